@@ -1,0 +1,6 @@
+from pycaffe_lite.backend.cpu._threads import Step
+from pycaffe_lite.backend.memory import Array
+
+class NoiseStep(Step):
+    def __init__(self, out: Array, count: int) -> None: ...
+    def rekey(self, key: int) -> None: ...

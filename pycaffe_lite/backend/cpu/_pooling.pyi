@@ -1,0 +1,14 @@
+from collections.abc import Mapping
+
+from pycaffe_lite.backend.cpu._threads import Step
+from pycaffe_lite.backend.memory import Array
+
+class PoolingStep(Step):
+    def __init__(
+        self,
+        plan: Mapping[str, object],
+        image: Array,
+        pooled: Array,
+        winners: Array | None,
+        backward: bool,
+    ) -> None: ...

@@ -1,0 +1,16 @@
+from libc.stdint cimport int64_t
+
+
+cdef extern from "pool.h" nogil:
+    ctypedef void (*Task)(const void* job, int64_t index, void* scratch) noexcept nogil
+    ctypedef struct Pool:
+        int (*run)(Task task, const void* job, int64_t count, size_t scratch_bytes) noexcept nogil
+        void* (*workspace)(size_t size) noexcept nogil
+
+cdef const Pool* shared_pool() noexcept nogil
+
+
+cdef class Step:
+    cdef list held
+    cdef void* hold(self, object array) except? NULL
+    cdef int run(self) noexcept nogil

@@ -1,0 +1,213 @@
+"""Lays out the direct float32 convolution kernels: tiles by a cost model, then their tables.
+
+taps.py explains phases, lanes and halos. Costs are rough cycle counts.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Iterator
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from pycaffe_lite.backend.cpu.machine import ceil_div, even_block, round_up
+from pycaffe_lite.backend.cpu.taps import Axis, Lanes, three_axes
+from pycaffe_lite.backend.memory import Array
+from pycaffe_lite.backend.ops import Direction, Windows
+
+TILE_ROWS = 6  # filters in a register tile
+LINE = 16  # floats in a cache line
+DEPTH = 256  # products summed between two visits to the sums
+STAGED_FLOATS = 40_000  # these two share L2
+SUMS_FLOATS = 48_000
+TASK_CYCLES = 600
+ROW_CYCLES = 8
+CYCLES_PER_TASK = 30_000  # small groups are batched up to this
+
+
+class Problem(NamedTuple):
+    direction: Direction
+    windows: Windows
+    images: int
+    groups: int
+    channels: int  # read, per group
+    filters: int  # written, per group
+    vector: int
+    threads: int
+
+
+class Layout(NamedTuple):
+    """The fields of `Correlation` in pyx/simd/kernels.h."""
+
+    plan: dict[str, object]
+    origins: Array
+    phase_taps: Array
+    tap_order: Array
+    offsets: Array
+
+
+class Tile(NamedTuple):
+    images: int
+    rows: int
+    columns: int
+    lanes: tuple[Lanes, Lanes, Lanes]
+
+    @property
+    def pitch(self) -> int:
+        return self.columns + self.lanes[2].halo
+
+    @property
+    def run(self) -> int:
+        return self.rows * self.images * self.pitch - self.lanes[2].halo
+
+    @property
+    def plane(self) -> int:
+        floats = (self.rows + self.lanes[1].halo) * self.images * self.pitch
+        floats += LINE - 1  # the last row's last vector spills
+        return (ceil_div(floats, LINE) | 1) * LINE  # an odd number of lines spreads over the cache
+
+    @property
+    def planes(self) -> int:
+        depth, height, width = self.lanes
+        return len(depth.origins) * len(height.origins) * len(width.origins)
+
+
+class Blocks(NamedTuple):
+    cycles: float
+    tile: Tile
+    groups: int
+    filters: int
+    channels: int
+    parts: int
+
+
+def _tiles(problem: Problem, axes: list[Axis]) -> Iterator[Tile]:
+    depth, height, width = axes
+    phases = prod(len(axis.phases) for axis in axes)
+    longest = 2048 if problem.channels * problem.filters < 16 else 400
+    if problem.direction is Direction.TO_WEIGHTS:
+        longest = max(longest, 1024)
+    longest = max(min(longest, SUMS_FLOATS // (phases * 4 * TILE_ROWS)), LINE)
+    # Sums over the gaps that a shared column lane leaves would spoil a weight gradient.
+    sharing = [False] if problem.direction is Direction.TO_WEIGHTS else [False, True]
+    column_lanes = {lanes.halo: lanes for lanes in map(width.lanes, sharing)}.values()
+    depth_lanes, own_rows, shared_rows = depth.lanes(False), height.lanes(False), height.lanes(True)
+    shapes = set()
+    for limit in longest, longest * 2 // 3, longest // 2, longest // 3, longest // 6:
+        for widest in limit, limit // 4 if shared_rows.halo else limit:
+            columns = even_block(width.grid, max(widest, 4 * LINE), LINE)
+            rows = even_block(height.grid, limit // columns)
+            whole = rows == height.grid and columns == width.grid
+            images = even_block(problem.images, limit // (rows * columns)) if whole else 1
+            shapes.add((images, rows, columns))
+    for images, rows, columns in sorted(shapes):
+        shared = len(shared_rows.origins) * (rows + shared_rows.halo) < len(own_rows.origins) * rows
+        for lanes in column_lanes:
+            if lanes.halo <= columns:
+                all_lanes = depth_lanes, shared_rows if shared else own_rows, lanes
+                yield Tile(images, rows, columns, all_lanes)
+
+
+def _blockings(problem: Problem, axes: list[Axis], tile: Tile) -> Iterator[Blocks]:
+    direction, windows, images, groups, channels, filters, vector, threads = problem
+    phases = prod(len(axis.phases) for axis in axes)
+    tiles = ceil_div(images, tile.images) * axes[0].grid
+    tiles *= ceil_div(axes[1].grid, tile.rows) * ceil_div(axes[2].grid, tile.columns)
+    vectors, row_cycles = ceil_div(tile.run, vector), tile.pitch / vector * 2 + ROW_CYCLES
+    staging = tile.planes * (tile.rows + tile.lanes[1].halo) * tile.images * row_cycles
+    staging *= 1 if axes[2].step <= 2 else 3
+    fitting = min(DEPTH * phases // windows.taps, STAGED_FLOATS // (tile.planes * tile.plane))
+    channel_block = even_block(channels, fitting)
+    channel_blocks = ceil_div(channels, channel_block)
+    most_filters = max(SUMS_FLOATS // (phases * vectors * vector), TILE_ROWS)
+    if channel_blocks == 1 and direction is not Direction.TO_WEIGHTS:
+        most_filters = filters
+    for split in sorted({1, threads, 2 * threads}):
+        filter_block = even_block(filters, min(most_filters, ceil_div(filters, split)), TILE_ROWS)
+        tasks, parts = ceil_div(filters, filter_block), 1
+        per_channel = staging + filter_block * windows.taps * (vectors / 2 + 0.5)
+        writing = filter_block * tile.rows * tile.images * phases * row_cycles
+        if direction is Direction.TO_WEIGHTS:
+            tasks *= channel_blocks
+            parts = min(tiles, ceil_div(4 * threads, tasks * groups)) if threads > 1 else 1
+            cycles = channel_block * (per_channel + filter_block * windows.taps * 2) + writing
+            cycles, tasks = cycles * ceil_div(tiles, parts), tasks * parts
+        else:
+            revisits = channel_blocks * filter_block * phases * vectors * 2
+            cycles, tasks = channels * per_channel + writing + revisits, tasks * tiles
+        group_block = even_block(groups, int(CYCLES_PER_TASK / cycles))
+        rounds = ceil_div(tasks * ceil_div(groups, group_block), threads)
+        total = rounds * (cycles * group_block + TASK_CYCLES)
+        yield Blocks(total, tile, group_block, filter_block, channel_block, parts)
+
+
+def _tap_tables(axes: list[Axis], tile: Tile, channel_block: int) -> tuple[Array, Array, Array]:
+    _, row_lanes, column_lanes = (len(lanes.origins) for lanes in tile.lanes)
+    lane_strides = row_lanes * column_lanes * tile.plane, column_lanes * tile.plane, tile.plane
+    shift_strides = 0, tile.images * tile.pitch, 1
+    tap_strides = axes[1].kernel * axes[2].kernel, axes[2].kernel, 1
+    steps = [
+        [
+            [
+                (tap * per_tap, lanes.place[at][0] * per_lane + lanes.place[at][1] * per_shift)
+                for tap, at in taps
+            ]
+            for taps in axis.phases
+        ]
+        for axis, lanes, per_tap, per_lane, per_shift in zip(
+            axes, tile.lanes, tap_strides, lane_strides, shift_strides, strict=True
+        )
+    ]
+    channel_starts = np.arange(channel_block)[:, None] * (tile.planes * tile.plane)
+    phase_taps, order, offsets = [0], [], []
+    for phase in itertools.product(*steps):
+        taps = list(itertools.product(*phase))
+        order += [z[0] + y[0] + x[0] for z, y, x in taps]
+        starts = np.array([z[1] + y[1] + x[1] for z, y, x in taps], np.int64)
+        offsets.append((channel_starts + starts).ravel())
+        phase_taps.append(len(order))
+    return (
+        np.array(phase_taps, np.int64),
+        np.array(order, np.int64),
+        np.concatenate(offsets).astype(np.int32),
+    )
+
+
+@functools.lru_cache(maxsize=2048)
+def lay_out(problem: Problem, accumulate: bool = False) -> Layout:
+    transposed = problem.direction is Direction.TO_IMAGE
+    axes = three_axes(problem.windows, transposed)
+    options = (b for tile in _tiles(problem, axes) for b in _blockings(problem, axes, tile))
+    best = min(options, key=lambda blocks: blocks.cycles)
+    tile = best.tile
+    plan: dict[str, object] = {
+        "images": problem.images,
+        "groups": problem.groups,
+        "channels": problem.channels,
+        "filters": problem.filters,
+        "input": [axis.input for axis in axes],
+        "output": [axis.output for axis in axes],
+        "grid": [axis.grid for axis in axes],
+        "step": [axis.step for axis in axes],
+        "phases": [len(axis.phases) for axis in axes],
+        "lanes": [len(lanes.origins) for lanes in tile.lanes],
+        "tile_images": tile.images,
+        "tile_rows": tile.rows,
+        "tile_columns": tile.columns,
+        "halo_rows": tile.lanes[1].halo,
+        "halo_columns": tile.lanes[2].halo,
+        "plane": tile.plane,
+        "sums_pitch": round_up(tile.run, LINE) + LINE,
+        "taps": problem.windows.taps,
+        "group_block": best.groups,
+        "filter_block": best.filters,
+        "channel_block": best.channels,
+        "parts": best.parts,
+        "transposed": transposed,
+        "accumulate": accumulate,
+    }
+    origins = np.array([origin for lanes in tile.lanes for origin in lanes.origins], np.int64)
+    return Layout(plan, origins, *_tap_tables(axes, tile, best.channels))

@@ -1,0 +1,93 @@
+"""Matrix products: our own kernels for float32, and BLAS on our threads for the rest."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from pycaffe_lite.backend import ops
+from pycaffe_lite.backend.base import Step
+from pycaffe_lite.backend.cpu import sweep
+from pycaffe_lite.backend.cpu._tuned import CorrelationStep, DotsStep, Variant
+from pycaffe_lite.backend.cpu.blas_threads import single_threaded
+from pycaffe_lite.backend.cpu.correlation import Problem, lay_out
+from pycaffe_lite.backend.cpu.machine import (
+    Choices,
+    address_of,
+    ceil_div,
+    even_block,
+    get_num_threads,
+    round_up,
+)
+from pycaffe_lite.backend.formula import trace
+
+MULTIPLICATIONS_PER_TASK = 50_000
+
+
+def bind(op: ops.MatMul, choices: Choices) -> list[Step]:
+    tuned = op.output.dtype == np.float32 and choices.algorithm != "general"
+    if tuned and op.a.is_dense and op.b.T.is_dense:
+        return [_dots(op, choices.variant)]
+    if tuned and op.b.is_dense and op.output.is_dense and (op.a.is_dense or op.a.T.is_dense):
+        steps = [_pointwise_convolution(op, choices.variant)]
+    else:
+        steps = [_blas(op)]
+    if op.bias is not None:
+        add_bias = ops.Map((op.output,), trace(lambda y, b: y + b, 2), (op.output, op.bias))
+        steps.append(sweep.bind(add_bias, choices.variant))
+    return steps
+
+
+def _dots(op: ops.MatMul, variant: Variant) -> Step:
+    (m, k), n = op.a.shape, op.b.shape[1]
+    m_block = even_block(m, 48, 3)
+    few_rows = m <= 3  # then b is read once, and long runs suit the prefetcher
+    n_block = max(
+        MULTIPLICATIONS_PER_TASK // (m_block * k), min(128, ceil_div(n, 4 * get_num_threads()))
+    )
+    plan = {
+        "m": m,
+        "n": n,
+        "k": k,
+        "a_pitch": k,
+        "b_pitch": k,
+        "c_pitch": op.output.strides[0],
+        "m_block": m_block,
+        "n_block": round_up(n_block, 4),
+        "k_block": k if few_rows else even_block(k, 1024, 16),
+        "accumulate": op.accumulate,
+    }
+    arrays = address_of(op.a), address_of(op.b), address_of(op.bias), address_of(op.output)
+    return DotsStep(variant, plan, *arrays)
+
+
+def _pointwise_convolution(op: ops.MatMul, variant: Variant) -> Step:
+    """The rows of b are an image's channels, and a holds the filters."""
+    (m, k), n = op.a.shape, op.b.shape[1]
+    direction = ops.Direction.TO_OUTPUT if op.a.is_dense else ops.Direction.TO_IMAGE
+    windows = ops.Windows((n,), (1,), (0,), (1,), (1,))
+    problem = Problem(direction, windows, 1, 1, k, m, variant.lanes, get_num_threads())
+    arrays = address_of(op.b), address_of(op.a), None, address_of(op.output)
+    return CorrelationStep(variant, lay_out(problem, op.accumulate), *arrays, False)
+
+
+def _blas(op: ops.MatMul) -> Step:
+    from pycaffe_lite.backend.cpu._general import ProductStep  # importing BLAS is slow
+
+    (m, k), n = op.a.shape, op.b.shape[1]
+    (trans_a, a_pitch), (trans_b, b_pitch) = op.a.as_matrix(), op.b.as_matrix()
+    tasks = max(min(2 * get_num_threads(), m * n * k // MULTIPLICATIONS_PER_TASK), 1)
+    shape = {
+        "m": m,
+        "n": n,
+        "k": k,
+        "a_pitch": a_pitch,
+        "b_pitch": b_pitch,
+        "c_pitch": op.output.strides[0],
+        "m_block": ceil_div(m, tasks) if m > n else m,
+        "n_block": n if m > n else round_up(ceil_div(n, tasks), 8),
+        "trans_a": trans_a,
+        "trans_b": trans_b,
+        "accumulate": op.accumulate,
+    }
+    arrays = address_of(op.a), address_of(op.b), address_of(op.output)
+    return single_threaded(ProductStep(shape, *arrays))

@@ -1,0 +1,57 @@
+"""Chooses and plans a pooling kernel."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from pycaffe_lite.backend import ops
+from pycaffe_lite.backend.base import Step
+from pycaffe_lite.backend.cpu import _pooling, _tuned, sweep
+from pycaffe_lite.backend.cpu.machine import Choices, address_of, ceil_div, even_block
+from pycaffe_lite.backend.formula import trace
+from pycaffe_lite.backend.memory import Array, host_zeros
+
+BAND_FLOATS = 6000  # a staged band stays in L1
+PIXELS_PER_TASK = 4096
+
+
+def bind(op: ops.Pool, choices: Choices) -> Step:
+    planes, height, width = op.image.shape
+    tuned = choices.algorithm != "general"
+    if tuned and op.method == "average" and op.kernel == (height, width) and not any(op.pad):
+        return sweep.bind(_whole_plane_average(op), choices.variant)
+    plan: dict[str, object] = {
+        "planes": planes,
+        "plane_block": ceil_div(PIXELS_PER_TASK, height * width),
+        "input": (height, width),
+        "output": op.pooled.shape[1:],
+        "kernel": op.kernel,
+        "stride": op.stride,
+        "pad": op.pad,
+        "is_max": op.method == "max",
+    }
+    image, pooled, winners = address_of(op.image), address_of(op.pooled), address_of(op.winners)
+    mostly_padding = max(op.kernel[1], op.stride[1]) > 2 * width + 16
+    if not tuned or op.to_image or op.image.dtype != np.float32 or mostly_padding:
+        return _pooling.PoolingStep(plan, image, pooled, winners, op.to_image)
+    rows = max(BAND_FLOATS // width, 4 * op.kernel[0]) // op.stride[0]
+    plan["band_rows"] = even_block(op.pooled.shape[1], rows)
+    sizes = _window_sizes(op, 0), _window_sizes(op, 1)
+    return _tuned.PoolingStep(choices.variant, plan, *sizes, image, pooled, winners)
+
+
+def _whole_plane_average(op: ops.Pool) -> ops.Map | ops.Reduce:
+    share, formula = 1 / (op.kernel[0] * op.kernel[1]), trace(lambda x, share: x * share, 2)
+    if op.to_image:
+        return ops.Map((op.image,), formula, (op.pooled, share))
+    return ops.Reduce(op.pooled, "sum", formula, (op.image, share))
+
+
+def _window_sizes(op: ops.Pool, axis: int) -> Array:
+    """Each window's length, padding included; 0 for one that holds no pixel."""
+    size, count, pad = op.image.shape[axis + 1], op.pooled.shape[axis + 1], op.pad[axis]
+    starts = np.arange(count) * op.stride[axis] - pad
+    stops = np.minimum(starts + op.kernel[axis], size + pad)
+    sizes = host_zeros(count, op.image.dtype)
+    sizes[:] = np.where((starts < size) & (stops > 0), stops - starts, 0)
+    return sizes

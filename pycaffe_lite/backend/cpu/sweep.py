@@ -1,0 +1,104 @@
+"""Plans element-wise maps and reductions as loops over blocks that fit in L1."""
+
+from __future__ import annotations
+
+from math import prod
+
+import numpy as np
+
+from pycaffe_lite.backend import ops
+from pycaffe_lite.backend.base import Step
+from pycaffe_lite.backend.cpu._tuned import SweepStep, Variant
+from pycaffe_lite.backend.cpu.bytecode import compile_formula
+from pycaffe_lite.backend.cpu.machine import address_of, ceil_div, even_block
+from pycaffe_lite.backend.loops import Loop, broadcast_loops
+from pycaffe_lite.backend.tensor import Tensor
+
+BLOCK_BYTES = 16384  # for all registers together
+WORK_PER_TASK = 32768  # elements times instructions
+FEW_RESULTS = 16
+WIDEST_VECTOR = 16
+FOLDS = {"sum": 1, "max": 2}
+
+
+def _block_shape(rows: Loop, columns: Loop, limit: int) -> tuple[int, int]:
+    if columns.size * 2 > limit:
+        return 1, even_block(columns.size, limit, WIDEST_VECTOR)
+    fitting = limit // columns.size
+    if fitting > WIDEST_VECTOR:  # whole vectors can be stored straight into the output
+        fitting -= fitting % WIDEST_VECTOR
+    return min(rows.size, fitting), columns.size
+
+
+def _blocks_of(loop: Loop, block: int) -> Loop:
+    return Loop(ceil_div(loop.size, block), tuple([stride * block for stride in loop.strides]))
+
+
+def _folds_within_blocks(loops: list[Loop], kept: list[Loop], folded: list[Loop]) -> bool:
+    """Whether vectors should run along folded axes rather than across results."""
+    if prod(loop.size for loop in kept) < FEW_RESULTS:
+        return True
+    if not folded:
+        return False
+    if loops[-1] is folded[-1]:
+        return prod(loop.size for loop in folded) >= WIDEST_VECTOR
+    return False
+
+
+def bind(op: ops.Map | ops.Reduce, variant: Variant) -> Step:
+    inputs = [operand for operand in op.inputs if isinstance(operand, Tensor)]
+    scalars = [operand for operand in op.inputs if not isinstance(operand, Tensor)]
+    outputs = op.outputs if isinstance(op, ops.Map) else (op.output,)
+    operands = [*inputs, *outputs]
+    bytecode = compile_formula(op.formula, tuple([isinstance(x, Tensor) for x in op.inputs]))
+    constants = scalars + bytecode.literals
+
+    loops = broadcast_loops(operands)
+    kept = [loop for loop in loops if loop.strides[-1]]
+    folded = [loop for loop in loops if not loop.strides[-1]]
+    within = isinstance(op, ops.Reduce) and _folds_within_blocks(loops, kept, folded)
+    single = Loop(1, (0,) * len(operands))
+    blocked = folded if within else kept
+    columns = blocked.pop() if blocked else single
+    rows = blocked.pop() if blocked else single
+    buffers = max(bytecode.registers - len(constants), 1)
+    limit = min(max(BLOCK_BYTES // (buffers * outputs[0].dtype.itemsize), 256), 2048)
+    block_rows, block_columns = _block_shape(rows, columns, limit)
+    row_loop = len(kept) + (len(folded) if within else 0)
+    blocked += [_blocks_of(rows, block_rows), _blocks_of(columns, block_columns)]
+
+    nest = kept + folded
+    results, per_result = prod(loop.size for loop in kept), prod(loop.size for loop in folded)
+    work = per_result * (block_rows * block_columns + 64) * max(bytecode.instructions, 1)
+    # Parts depend on the shape alone, so the bits do not depend on the number of threads.
+    parts = min(per_result, work // WORK_PER_TASK, 64) if within and results < FEW_RESULTS else 1
+    plan = {
+        "inputs": len(inputs),
+        "outputs": len(outputs),
+        "constants": len(constants),
+        "registers": bytecode.registers,
+        "instructions": bytecode.instructions,
+        "loops": len(nest),
+        "row_loop": row_loop,
+        "column_loop": row_loop + 1,
+        "rows": rows.size,
+        "columns": columns.size,
+        "block_rows": block_rows,
+        "block_columns": block_columns,
+        "blocks": results * per_result,
+        "blocks_per_task": per_result * ceil_div(WORK_PER_TASK, work),
+        "fold": FOLDS[op.fold] if isinstance(op, ops.Reduce) else 0,
+        "blocks_per_result": per_result,
+        "fold_within_block": within,
+        "parts": max(parts, 1),
+        "accumulate": isinstance(op, ops.Reduce) and op.accumulate,
+    }
+    return SweepStep(
+        variant,
+        plan,
+        bytecode.code,
+        np.array(constants, np.float64),
+        np.array([loop.size for loop in nest], np.int64),
+        np.array([s for loop in (*nest, rows, columns) for s in loop.strides], np.int64),
+        [address_of(operand) for operand in operands],
+    )

@@ -1,0 +1,102 @@
+"""Storage that is allocated on first use and copied to where it is needed on demand."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pycaffe_lite.errors import OutOfMemoryError
+
+Array = NDArray[Any]
+DType = np.dtype[Any]
+
+ALIGNMENT = 64
+OVERREAD = 256  # the vector kernels load this many bytes past an array's end
+
+
+class DeviceBuffer(Protocol):
+    address: int
+    is_lent: bool  # another library has been given the address
+
+    def upload(self, source: Array) -> None: ...
+    def download(self, target: Array) -> None: ...
+    def clear(self) -> None: ...
+
+
+class Device(Protocol):
+    def allocate(self, nbytes: int) -> DeviceBuffer: ...
+    def synchronize(self) -> None: ...
+
+
+def host_zeros(count: int, dtype: DType) -> Array:
+    nbytes = max(count, 1) * dtype.itemsize
+    try:
+        raw = np.zeros(nbytes + ALIGNMENT + OVERREAD, np.uint8)
+    except MemoryError:
+        raise OutOfMemoryError(f"cannot allocate {nbytes:,} bytes") from None
+    start = -raw.ctypes.data % ALIGNMENT
+    return raw[start : start + nbytes].view(dtype)
+
+
+class Memory:
+    """A fixed number of elements, with a copy on the host, on devices, or nowhere yet.
+
+    `current` lists the places whose copy is up to date; the host is None. A copy is never moved or
+    freed while the Memory lives, so bound steps and users' views stay valid.
+    """
+
+    __slots__ = ("buffers", "capacity", "current", "dtype", "host", "initial")
+
+    def __init__(self, capacity: int, dtype: DType) -> None:
+        self.capacity, self.dtype = capacity, dtype
+        self.host: Array = _UNALLOCATED
+        self.buffers: dict[Device, DeviceBuffer] = {}
+        self.current: tuple[Device | None, ...] = ()
+        self.initial: Callable[[Array], None] | None = None  # fills the host copy on first use
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether the contents are zeros that nobody has asked for yet."""
+        return not self.current and self.initial is None
+
+    def allocate(self, place: Device | None) -> None:
+        if place is None:
+            if self.host is _UNALLOCATED:
+                self.host = host_zeros(self.capacity, self.dtype)
+        elif place not in self.buffers:
+            self.buffers[place] = place.allocate(max(self.capacity, 1) * self.dtype.itemsize)
+
+    def read(self, place: Device | None) -> None:
+        """Bring the copy at `place` up to date."""
+        if place in self.current:
+            return
+        self.allocate(place)
+        if place is None:
+            if self.current:
+                assert self.current[0] is not None
+                self.buffers[self.current[0]].download(self.host)
+            elif self.initial is not None:
+                self.initial(self.host)
+                self.initial = None
+        elif self.is_blank:
+            self.buffers[place].clear()
+        else:
+            self.read(None)
+            self.buffers[place].upload(self.host)
+        self.current += (place,)
+
+    def modify(self, place: Device | None) -> None:
+        """As `read`, and the other copies go out of date."""
+        self.read(place)
+        self.current = (place,)
+
+    def overwrite(self, place: Device | None) -> None:
+        """As `modify`, for a caller who has no use for the old contents."""
+        self.allocate(place)
+        self.current, self.initial = (place,), None
+
+
+_UNALLOCATED: Array = np.empty(0)

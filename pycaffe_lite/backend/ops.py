@@ -1,0 +1,243 @@
+"""The operations that every backend runs. They are plain descriptions, already validated."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import IntEnum
+from math import prod
+from typing import Literal, NamedTuple
+
+from pycaffe_lite.backend.formula import Formula
+from pycaffe_lite.backend.tensor import Shape, Tensor
+
+Operand = Tensor | float | None
+
+
+class Op:
+    __slots__ = ()
+
+    def reads(self) -> tuple[Operand, ...]:
+        raise NotImplementedError
+
+    def writes(self) -> tuple[Operand, ...]:
+        raise NotImplementedError
+
+
+@dataclass(slots=True)
+class Map(Op):
+    """outputs = formula(inputs), with the inputs broadcast. An output may also be an input."""
+
+    outputs: tuple[Tensor, ...]
+    formula: Formula
+    inputs: tuple[Tensor | float, ...]
+
+    def reads(self) -> tuple[Operand, ...]:
+        return self.inputs
+
+    def writes(self) -> tuple[Operand, ...]:
+        return self.outputs
+
+
+@dataclass(slots=True)
+class Reduce(Op):
+    """Folds formula(inputs) over the axes along which `output` would be broadcast."""
+
+    output: Tensor
+    fold: Literal["sum", "max"]
+    formula: Formula
+    inputs: tuple[Tensor | float, ...]
+    accumulate: bool = False
+
+    def reads(self) -> tuple[Operand, ...]:
+        return (*self.inputs, self.output if self.accumulate else None)
+
+    def writes(self) -> tuple[Operand, ...]:
+        return (self.output,)
+
+
+@dataclass(slots=True)
+class MatMul(Op):
+    """output = a @ b + bias. a and b are dense along one axis, and output along its last."""
+
+    output: Tensor
+    a: Tensor
+    b: Tensor
+    bias: Tensor | None = None
+    accumulate: bool = False
+
+    def reads(self) -> tuple[Operand, ...]:
+        return self.a, self.b, self.bias, self.output if self.accumulate else None
+
+    def writes(self) -> tuple[Operand, ...]:
+        return (self.output,)
+
+
+class Windows(NamedTuple):
+    """How a kernel slides over an image: one value for each spatial axis."""
+
+    image: Shape
+    kernel: Shape
+    pad: Shape
+    stride: Shape
+    dilation: Shape
+
+    @property
+    def grid(self) -> Shape:
+        return tuple(
+            (size + 2 * pad - dilation * (kernel - 1) - 1) // stride + 1
+            for size, kernel, pad, stride, dilation in zip(*self, strict=True)
+        )
+
+    @property
+    def taps(self) -> int:
+        return prod(self.kernel)
+
+    @property
+    def is_pointwise(self) -> bool:
+        return self.taps == 1 == prod(self.stride) and not any(self.pad)
+
+
+class Direction(IntEnum):
+    """Which of a convolution's three arrays is computed from the other two."""
+
+    TO_OUTPUT = 0
+    TO_IMAGE = 1
+    TO_WEIGHTS = 2
+
+
+@dataclass(slots=True)
+class Convolve(Op):
+    """image (N, C, *image), weights (M, C / groups, *kernel) and output (N, M, *grid), all dense.
+
+    TO_WEIGHTS adds to the weights. The other directions overwrite their result, and add the bias.
+    """
+
+    direction: Direction
+    image: Tensor
+    weights: Tensor
+    output: Tensor
+    windows: Windows
+    groups: int
+    bias: Tensor | None = None
+    force_nd: bool = False
+    allow_cudnn: bool = True
+
+    @property
+    def result(self) -> Tensor:
+        return (self.output, self.image, self.weights)[self.direction]
+
+    @property
+    def source(self) -> Tensor:
+        return self.output if self.direction is Direction.TO_IMAGE else self.image
+
+    def reads(self) -> tuple[Operand, ...]:
+        gradient = self.output if self.direction is Direction.TO_WEIGHTS else None
+        return self.source, self.weights, self.bias, gradient
+
+    def writes(self) -> tuple[Operand, ...]:
+        return (self.result,)
+
+
+@dataclass(slots=True)
+class Columns(Op):
+    """im2col of (planes, *image) into (planes, taps, *grid), or with `to_image` col2im."""
+
+    image: Tensor
+    columns: Tensor
+    windows: Windows
+    to_image: bool = False
+    force_nd: bool = False
+
+    def reads(self) -> tuple[Operand, ...]:
+        return (self.columns if self.to_image else self.image,)
+
+    def writes(self) -> tuple[Operand, ...]:
+        return (self.image if self.to_image else self.columns,)
+
+
+@dataclass(slots=True)
+class Pool(Op):
+    """Pools dense (planes, H, W) into (planes, h, w), or with `to_image` spreads a gradient back.
+
+    `winners` is int32: where in its plane each maximum lies, or -1. An average counts the padding
+    but not what overhangs it. A window with no pixel in it gives 0.
+    """
+
+    method: Literal["max", "average"]
+    image: Tensor
+    pooled: Tensor
+    kernel: Shape
+    stride: Shape
+    pad: Shape
+    winners: Tensor | None = None
+    to_image: bool = False
+
+    def reads(self) -> tuple[Operand, ...]:
+        return (self.pooled, self.winners) if self.to_image else (self.image,)
+
+    def writes(self) -> tuple[Operand, ...]:
+        return (self.image,) if self.to_image else (self.pooled, self.winners)
+
+
+@dataclass(slots=True)
+class Convert(Op):
+    """Copies dense int32 values into a dense floating-point tensor."""
+
+    output: Tensor
+    integers: Tensor
+
+    def reads(self) -> tuple[Operand, ...]:
+        return (self.integers,)
+
+    def writes(self) -> tuple[Operand, ...]:
+        return (self.output,)
+
+
+@dataclass(slots=True)
+class Rows(Op):
+    """rows[i] = table[indices[i]], or with `to_table` table[indices[i]] += rows[i], in order.
+
+    All three are dense. An index outside the table is clamped; a Check reports it.
+    """
+
+    table: Tensor
+    indices: Tensor
+    rows: Tensor
+    to_table: bool = False
+
+    def reads(self) -> tuple[Operand, ...]:
+        return self.table, self.indices, self.rows if self.to_table else None
+
+    def writes(self) -> tuple[Operand, ...]:
+        return (self.table if self.to_table else self.rows,)
+
+
+@dataclass(slots=True)
+class Noise(Op):
+    """Fills a dense tensor with new uniform numbers from [0, 1) at every run."""
+
+    output: Tensor
+
+    def reads(self) -> tuple[Operand, ...]:
+        return ()
+
+    def writes(self) -> tuple[Operand, ...]:
+        return (self.output,)
+
+
+@dataclass(slots=True)
+class Check(Op):
+    """Raises InvalidInputError(complaint % offender) unless the one offender is -inf.
+
+    A device may put the error off until the host next waits for it.
+    """
+
+    offender: Tensor
+    complaint: str
+    layer: str
+
+    def reads(self) -> tuple[Operand, ...]:
+        return (self.offender,)
+
+    def writes(self) -> tuple[Operand, ...]:
+        return ()

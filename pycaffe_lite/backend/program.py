@@ -1,0 +1,111 @@
+"""A list of operations: written once by a layer, bound once to a device, and run many times."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from pycaffe_lite.backend import ops
+from pycaffe_lite.backend.base import Backend, Step
+from pycaffe_lite.backend.formula import Function, identity, trace
+from pycaffe_lite.backend.memory import Memory
+from pycaffe_lite.backend.tensor import Tensor
+
+
+class Bound(NamedTuple):
+    backend: Backend
+    steps: list[Step]
+    read: list[Memory]
+    written: list[Memory]
+
+
+def memories(operands: Iterable[ops.Operand]) -> list[Memory]:
+    return [operand.memory for operand in operands if isinstance(operand, Tensor)]
+
+
+class Program:
+    """Memory that a program writes before it reads must be written whole: it is not uploaded."""
+
+    def __init__(self) -> None:
+        self.ops: list[ops.Op] = []
+        self._bound: Bound | None = None
+
+    def add(self, op: ops.Op) -> None:
+        results = [result for result in op.writes() if isinstance(result, Tensor)]
+        if not results or results[0].size:
+            self.ops.append(op)
+
+    def map(
+        self, output: Tensor | tuple[Tensor, ...], function: Function, *inputs: Tensor | float
+    ) -> None:
+        outputs = output if isinstance(output, tuple) else (output,)
+        formula = trace(function, len(inputs))
+        read = tuple([0.0 if i in formula.unused_inputs else x for i, x in enumerate(inputs)])
+        self.add(ops.Map(outputs, formula, read))
+
+    def copy(self, output: Tensor, source: Tensor | float) -> None:
+        if source != output:
+            self.map(output, identity, source)
+
+    def sum(
+        self, output: Tensor, function: Function, *inputs: Tensor | float, accumulate: bool = False
+    ) -> None:
+        if not _any_empty(inputs):
+            self.add(ops.Reduce(output, "sum", trace(function, len(inputs)), inputs, accumulate))
+        elif not accumulate:
+            self.copy(output, 0.0)
+
+    def max(self, output: Tensor, function: Function, *inputs: Tensor | float) -> None:
+        if _any_empty(inputs):
+            self.copy(output, -float("inf"))
+        else:
+            self.add(ops.Reduce(output, "max", trace(function, len(inputs)), inputs))
+
+    def matmul(
+        self,
+        output: Tensor,
+        a: Tensor,
+        b: Tensor,
+        bias: Tensor | None = None,
+        accumulate: bool = False,
+    ) -> None:
+        if a.size:
+            self.add(ops.MatMul(output, a, b, bias, accumulate))
+        elif not accumulate:
+            self.copy(output, bias or 0.0)
+
+    def needs(self) -> list[Memory]:
+        """The memory whose contents from before the run are read."""
+        needed: dict[Memory, bool] = {}
+        for op in self.ops:
+            for memory in memories(op.reads()):
+                needed.setdefault(memory, True)
+            for memory in memories(op.writes()):
+                needed.setdefault(memory, False)
+        return [memory for memory, is_needed in needed.items() if is_needed]
+
+    def run(self, backend: Backend) -> None:
+        bound = self._bound
+        if bound is None or bound.backend is not backend:
+            bound = self._bound = self._bind(backend)
+        place = backend.device
+        for memory in bound.read:
+            if place not in memory.current:
+                memory.read(place)
+        only_here = (place,)
+        for memory in bound.written:
+            if memory.current != only_here:
+                memory.overwrite(place)
+        for step in bound.steps:
+            step()
+
+    def _bind(self, backend: Backend) -> Bound:
+        read = self.needs()
+        written = list(dict.fromkeys(m for op in self.ops for m in memories(op.writes())))
+        for memory in read + written:
+            memory.allocate(backend.device)
+        return Bound(backend, [step for op in self.ops for step in backend.bind(op)], read, written)
+
+
+def _any_empty(operands: Iterable[Tensor | float]) -> bool:
+    return any(isinstance(operand, Tensor) and not operand.size for operand in operands)

@@ -1,0 +1,47 @@
+"""The seedable source of all our randomness. Each thread has its own, as in Caffe."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import threading
+
+_MASK = 2**64 - 1
+
+
+class _State(threading.local):
+    def __init__(self) -> None:
+        self.seed, self.drawn, self.chosen = secrets.randbits(64), 0, False
+
+
+_state = _State()
+
+
+def set_random_seed(seed: int) -> None:
+    """Make this thread's fillers, dropout masks and shuffles repeatable."""
+    _state.seed, _state.drawn, _state.chosen = int(seed) & _MASK, 0, True
+
+
+def next_key() -> int:
+    """64 fresh bits, from SplitMix64, to seed one fill or one mask."""
+    _state.drawn += 1
+    z = (_state.seed + _state.drawn * 0x9E3779B97F4A7C15) & _MASK
+    z = ((z ^ (z >> 30)) * 0xBF58476D1CE4E5B9) & _MASK
+    z = ((z ^ (z >> 27)) * 0x94D049BB133111EB) & _MASK
+    return z ^ (z >> 31)
+
+
+def snapshot() -> tuple[int, int]:
+    return _state.seed, _state.drawn
+
+
+def restore(state: tuple[int, int]) -> None:
+    _state.seed, _state.drawn = state
+
+
+def _diverge_from_parent() -> None:
+    if not _state.chosen:
+        _state.seed = secrets.randbits(64)
+
+
+os.register_at_fork(after_in_child=_diverge_from_parent)

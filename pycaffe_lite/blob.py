@@ -1,0 +1,277 @@
+"""Blob: an array of values and an array of their gradients."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable
+from math import prod
+from typing import Any, SupportsIndex
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from pycaffe_lite.backend import eager
+from pycaffe_lite.backend.formula import magnitude, square
+from pycaffe_lite.backend.interop import DeviceArray
+from pycaffe_lite.backend.memory import Array, DType, Memory
+from pycaffe_lite.backend.mode import device_view
+from pycaffe_lite.backend.tensor import Shape, Tensor
+from pycaffe_lite.errors import InvalidInputError, InvalidTypeError, OutOfRangeError, require
+from pycaffe_lite.proto import arrays
+from pycaffe_lite.proto.caffe_pb2 import BlobProto
+
+MAX_AXES = 32
+MAX_COUNT = 2**31 - 1
+
+Sizes = SupportsIndex | Iterable[SupportsIndex]
+
+
+def checked_dtype(dtype: DTypeLike) -> DType:
+    try:
+        if dtype is not None and np.dtype(dtype) in (np.float32, np.float64):
+            return np.dtype(dtype)
+    except TypeError:
+        pass
+    raise InvalidTypeError(f"dtype must be float32 or float64, not {dtype!r}")
+
+
+def checked_shape(sizes: tuple[Any, ...]) -> Shape:
+    """Sizes given one by one, or as one sequence."""
+    try:
+        given = sizes[0] if len(sizes) == 1 and np.iterable(sizes[0]) else sizes
+        shape = tuple(map(operator.index, given))
+    except TypeError:
+        raise InvalidTypeError(f"a shape is made of whole numbers, not {sizes!r}") from None
+    if len(shape) > MAX_AXES:
+        raise InvalidInputError(f"a blob has {MAX_AXES} axes at most, not {len(shape)}")
+    if min(shape, default=0) < 0:
+        raise InvalidInputError(f"the shape {shape} has a negative size")
+    if prod(filter(None, shape)) > MAX_COUNT:
+        raise InvalidInputError(f"the shape {shape} is over the limit of {MAX_COUNT:,} elements")
+    return shape
+
+
+class Blob:
+    """Memory is allocated on first use, and a view of it stays valid whatever becomes of the blob."""
+
+    __slots__ = ("__dict__", "__weakref__", "_count", "_data", "_diff", "_layout", "_shape")
+
+    def __init__(self, *shape: Sizes, dtype: DTypeLike = np.float32) -> None:
+        self._shape: Shape = ()
+        self._count = 0
+        self._replace_memory(checked_dtype(dtype))
+        if shape:
+            self.reshape(*shape)
+
+    def __repr__(self) -> str:
+        return f"Blob({self._shape}, dtype={self.dtype})"
+
+    def _replace_memory(self, dtype: DType) -> None:
+        self._data, self._diff = Memory(self._count, dtype), Memory(self._count, dtype)
+        self._layout = object()  # a new one tells layers that their programs are out of date
+
+    def _retype(self, dtype: DType) -> None:
+        if dtype != self._data.dtype:
+            self._replace_memory(dtype)
+
+    def _tensor(self, diff: bool = False) -> Tensor:
+        return Tensor(self._diff if diff else self._data, self._array_shape)
+
+    @property
+    def _array_shape(self) -> Shape:
+        return self._shape if self._count or self._shape else (0,)
+
+    @property
+    def shape(self) -> Shape:
+        return self._shape
+
+    @property
+    def count(self) -> int:
+        return self._count
+
+    @property
+    def num_axes(self) -> int:
+        return len(self._shape)
+
+    @property
+    def dtype(self) -> DType:
+        return self._data.dtype
+
+    def _legacy_size(self, axis: int) -> int:
+        if len(self._shape) > 4:
+            raise OutOfRangeError(
+                f"num, channels, height and width need four axes at most, not {self._shape}"
+            )
+        return self._shape[axis] if axis < len(self._shape) else 1
+
+    @property
+    def num(self) -> int:
+        return self._legacy_size(0)
+
+    @property
+    def channels(self) -> int:
+        return self._legacy_size(1)
+
+    @property
+    def height(self) -> int:
+        return self._legacy_size(2)
+
+    @property
+    def width(self) -> int:
+        return self._legacy_size(3)
+
+    def offset(self, *indices: Sizes) -> int:
+        """Where an element lies in the flat data. Indices that are left out are 0."""
+        index = np.ravel(np.array(indices, np.int64)).tolist()
+        shape = self._shape + (1,) * (min(len(index), 4) - len(self._shape))
+        if len(index) > len(shape) or not all(
+            0 <= i < n for i, n in zip(index, shape, strict=False)
+        ):
+            raise OutOfRangeError(f"the index {tuple(index)} is outside the shape {self._shape}")
+        return sum(i * prod(shape[axis + 1 :]) for axis, i in enumerate(index))
+
+    def reshape(self, *shape: Sizes) -> None:
+        """The contents survive unless the blob outgrows its memory."""
+        checked = checked_shape(shape)
+        if checked == self._shape and (checked or self._count):
+            return
+        self._shape, self._count, self._layout = checked, prod(checked), object()
+        if self._count > self._data.capacity:
+            self._data = Memory(self._count, self.dtype)
+        if self._count > self._diff.capacity:
+            self._diff = Memory(self._count, self.dtype)
+
+    def reshape_like(self, other: Blob) -> None:
+        self.reshape(other._array_shape)
+
+    def _host_view(self, memory: Memory, writable: bool) -> Array:
+        if not writable:
+            memory.read(None)
+        elif memory.current != (None,):
+            memory.modify(None)
+        view = memory.host[: self._count].reshape(self._array_shape)
+        if not writable:
+            view.flags.writeable = False
+        return view
+
+    @property
+    def data(self) -> Array:
+        return self._host_view(self._data, True)
+
+    @property
+    def diff(self) -> Array:
+        return self._host_view(self._diff, True)
+
+    @property
+    def const_data(self) -> Array:
+        """A read-only view, which leaves the GPU's copy valid."""
+        return self._host_view(self._data, False)
+
+    @property
+    def const_diff(self) -> Array:
+        return self._host_view(self._diff, False)
+
+    @property
+    def gpu_data(self) -> DeviceArray:
+        """A writable view for CuPy or PyTorch, through `__cuda_array_interface__`."""
+        return device_view(self._tensor(), True)
+
+    @property
+    def gpu_diff(self) -> DeviceArray:
+        return device_view(self._tensor(diff=True), True)
+
+    @property
+    def const_gpu_data(self) -> DeviceArray:
+        return device_view(self._tensor(), False)
+
+    @property
+    def const_gpu_diff(self) -> DeviceArray:
+        return device_view(self._tensor(diff=True), False)
+
+    def asum_data(self) -> float:
+        return eager.total(magnitude, self._tensor())
+
+    def asum_diff(self) -> float:
+        return eager.total(magnitude, self._tensor(diff=True))
+
+    def sumsq_data(self) -> float:
+        return eager.total(square, self._tensor())
+
+    def sumsq_diff(self) -> float:
+        return eager.total(square, self._tensor(diff=True))
+
+    def scale_data(self, factor: float) -> None:
+        eager.scale(self._tensor(), float(factor))
+
+    def scale_diff(self, factor: float) -> None:
+        eager.scale(self._tensor(diff=True), float(factor))
+
+    def update(self) -> None:
+        """data -= diff"""
+        data = self._tensor()
+        eager.assign(data, lambda x, dx: x - dx, data, self._tensor(diff=True))
+
+    def copy_from(self, other: Blob, diff: bool = False, reshape: bool = False) -> None:
+        """Copy the other blob's data, or with `diff` its diff."""
+        if reshape:
+            self.reshape_like(other)
+        require(
+            self._array_shape == other._array_shape,
+            f"cannot copy shape {other.shape} into {self.shape} without reshape=True",
+        )
+        if self.dtype == other.dtype:
+            eager.assign(self._tensor(diff), lambda x: x, other._tensor(diff))
+        elif diff:
+            self.diff[...] = other.const_diff
+        else:
+            self.data[...] = other.const_data
+
+    def _check_shareable(self, other: Blob) -> None:
+        if (self._count, self.dtype) != (other._count, other.dtype):
+            raise InvalidInputError(f"{self} cannot share memory with {other}")
+
+    def share_data(self, other: Blob) -> None:
+        """Use the other blob's data from now on. The counts must be equal."""
+        self._check_shareable(other)
+        if self._data is not other._data:
+            self._data, self._layout = other._data, object()
+
+    def share_diff(self, other: Blob) -> None:
+        self._check_shareable(other)
+        if self._diff is not other._diff:
+            self._diff, self._layout = other._diff, object()
+
+    def _load(self, values: Array) -> None:
+        """Replace the data, without first filling or fetching what was there."""
+        self._data.overwrite(None)
+        with np.errstate(over="ignore", invalid="ignore"):
+            self.data[...] = values.reshape(self._array_shape)
+
+    def to_proto(self, diff: bool = False) -> BlobProto:
+        return arrays.to_message(self.const_data, self.const_diff if diff else None)
+
+    @classmethod
+    def from_proto(cls, message: BlobProto, dtype: DTypeLike = None) -> Blob:
+        """By default the dtype is float64 if the message holds doubles, else float32."""
+        stored = arrays.from_message(message)
+        if dtype is None:
+            dtype = np.promote_types(stored.data.dtype, np.float32)
+        blob = cls(stored.shape, dtype=dtype)
+        if stored.data.size:
+            blob._load(stored.values())
+        if stored.diff is not None:
+            blob.diff[...] = stored.shaped(stored.diff)
+        return blob
+
+    def shape_equals(self, message: BlobProto) -> bool:
+        """A legacy 4-D shape equals ours padded with ones in front."""
+        return arrays.shape_of(message).fits(self._shape)
+
+
+class BlobList(list[Blob]):
+    """A layer's parameters."""
+
+    dtype: DType = np.dtype(np.float32)
+
+    def add_blob(self, *shape: Sizes) -> None:
+        self.append(Blob(checked_shape(shape), dtype=self.dtype))

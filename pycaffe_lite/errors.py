@@ -1,0 +1,112 @@
+"""The library's exceptions. Each is a CaffeError and the built-in that a caller would expect."""
+
+from __future__ import annotations
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import TracebackType
+from typing import Any
+
+
+class CaffeError(Exception):
+    """The base of our errors. `file` and `layer` say where it arose, when that is known."""
+
+    file: str | None = None
+    layer: str | None = None
+
+    def __str__(self) -> str:
+        layer = None if self.layer is None else f"layer {self.layer!r}"
+        return ": ".join(filter(None, [self.file, layer, super().__str__()]))
+
+
+class InvalidInputError(CaffeError, ValueError):
+    """A file, setting, shape or array that cannot be used."""
+
+
+class InvalidTypeError(CaffeError, TypeError):
+    """An argument of the wrong kind."""
+
+
+class OutOfRangeError(CaffeError, IndexError):
+    """An axis or index that does not exist."""
+
+
+class UnknownNameError(CaffeError, KeyError, ValueError):
+    """A blob or layer that the net does not have."""
+
+    def __str__(self) -> str:  # KeyError would print the message's repr
+        return ": ".join(filter(None, [self.file, *map(str, self.args)]))
+
+
+class FileError(CaffeError, OSError, RuntimeError):
+    """A file that cannot be read or written. pycaffe raised RuntimeError for these."""
+
+
+class MissingFileError(FileError, FileNotFoundError):
+    """A file that does not exist."""
+
+
+class LayerImportError(CaffeError, ImportError):
+    """A Python layer that cannot, or may not, be imported."""
+
+
+class MissingExtraError(CaffeError, ImportError):
+    """An optional dependency that is not installed."""
+
+
+class OutOfMemoryError(CaffeError, MemoryError):
+    """The host or the device has no room."""
+
+
+class DeviceError(CaffeError, RuntimeError):
+    """The GPU is missing or has failed."""
+
+
+class UnsupportedError(CaffeError, NotImplementedError):
+    """Something that has no meaning here, such as the gradient of a label."""
+
+
+class located:
+    """A context that adds its file and layer to any CaffeError that names none yet."""
+
+    def __init__(self, file: object = None, layer: str | None = None) -> None:
+        self.file, self.layer = file, layer
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if isinstance(error, CaffeError):
+            self.mark(error)
+
+    def mark(self, error: CaffeError) -> None:
+        if error.file is None and self.file:
+            error.file = str(self.file)
+        if error.layer is None:
+            error.layer = self.layer
+
+
+def require(condition: object, complaint: str) -> None:
+    if not condition:
+        raise InvalidInputError(complaint)
+
+
+def import_extra(module: str, extra: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        advice = f"pip install 'pycaffe-lite[{extra}]'"
+        raise MissingExtraError(f"this needs {module} ({error}): {advice}") from error
+
+
+def suggestion(name: object, known: Iterable[str]) -> str:
+    """The end of a message about a misspelt name; empty when nothing is close."""
+    by_lower_case = {option.lower(): option for option in known}
+    close = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1)
+    return f" (did you mean {by_lower_case[close[0]]!r}?)" if close else ""

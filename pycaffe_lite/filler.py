@@ -1,0 +1,121 @@
+"""Caffe's seven ways to give a blob its first values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from math import isfinite, prod, sqrt
+
+import numpy as np
+
+from pycaffe_lite.backend import rng
+from pycaffe_lite.backend.memory import Array
+from pycaffe_lite.backend.tensor import Shape
+from pycaffe_lite.blob import Blob
+from pycaffe_lite.errors import require, suggestion
+from pycaffe_lite.proto.caffe_pb2 import FillerParameter
+from pycaffe_lite.proto.fields import assign
+
+Generator = np.random.Generator
+
+
+def _constant(values: Array, param: FillerParameter, random: Generator) -> None:
+    values[...] = param.value
+
+
+def _between(values: Array, low: float, high: float, random: Generator) -> None:
+    random.random(dtype=values.dtype, out=values)
+    values *= high - low
+    values += low
+
+
+def _uniform(values: Array, param: FillerParameter, random: Generator) -> None:
+    _between(values, param.min, param.max, random)
+
+
+def _gaussian(values: Array, param: FillerParameter, random: Generator) -> None:
+    random.standard_normal(dtype=values.dtype, out=values)
+    values *= param.std
+    values += param.mean
+    if param.sparse >= 0:  # the mean number of non-zero weights along the first axis
+        values *= random.random(values.shape, np.float32) < param.sparse / len(values)
+
+
+def _positive_unitball(values: Array, param: FillerParameter, random: Generator) -> None:
+    _between(values, 1, 0, random)  # never 0, so that no row can sum to it
+    rows = values.reshape(len(values), -1)
+    rows /= rows.sum(axis=1, keepdims=True)
+
+
+def _fan(shape: Shape, param: FillerParameter) -> float:
+    fan_in, fan_out = prod(shape[1:]), prod(shape[:1] + shape[2:])
+    return (fan_in, fan_out, (fan_in + fan_out) / 2)[param.variance_norm]
+
+
+def _xavier(values: Array, param: FillerParameter, random: Generator) -> None:
+    bound = sqrt(3 / _fan(values.shape, param))
+    _between(values, -bound, bound, random)
+
+
+def _msra(values: Array, param: FillerParameter, random: Generator) -> None:
+    random.standard_normal(dtype=values.dtype, out=values)
+    values *= sqrt(2 / _fan(values.shape, param))
+
+
+def _bilinear(values: Array, param: FillerParameter, random: Generator) -> None:
+    size = values.shape[-1]
+    ramp = 1 - np.abs(np.arange(size) - (size - 1) / 2) / ((size + 1) // 2)
+    values[...] = np.outer(ramp, ramp)
+
+
+FILLERS: dict[str, Callable[[Array, FillerParameter, Generator], None]] = {
+    "constant": _constant,
+    "uniform": _uniform,
+    "gaussian": _gaussian,
+    "positive_unitball": _positive_unitball,
+    "xavier": _xavier,
+    "msra": _msra,
+    "bilinear": _bilinear,
+}
+
+
+def _check(param: FillerParameter, shape: Shape) -> None:
+    kind = param.type
+    require(kind in FILLERS, f"unknown filler type {kind!r}{suggestion(kind, FILLERS)}")
+    require(param.sparse == -1 or kind == "gaussian", "only the gaussian filler can be sparse")
+    require(param.sparse >= -1, f"a filler's sparse cannot be {param.sparse}")
+    if kind == "uniform":
+        require(0 <= param.max - param.min < 3e38, "the uniform filler needs min <= max")
+    if kind == "gaussian":
+        require(param.std >= 0 and isfinite(param.std), f"a filler's std cannot be {param.std}")
+    if kind == "bilinear":
+        square = len(shape) == 4 and shape[2] == shape[3]
+        require(square, f"the bilinear filler needs four axes and a square kernel, not {shape}")
+
+
+def fill_on_first_use(blob: Blob, param: FillerParameter) -> None:
+    """Loading weights first then costs no filling. The values are decided now all the same."""
+    shape, count = blob.shape or (1,), blob.count
+    _check(param, shape)
+    settings = FillerParameter.FromString(param.SerializeToString())
+    key = 0 if param.type in ("constant", "bilinear") else rng.next_key()
+
+    def initial(host: Array) -> None:
+        values = host[:count].reshape(shape)
+        with np.errstate(over="ignore", invalid="ignore"):
+            FILLERS[settings.type](values, settings, np.random.default_rng(key))
+
+    if count:
+        blob._data.current, blob._data.initial = (), initial
+
+
+def fill(blob: Blob, filler: str | FillerParameter = "constant", **settings: object) -> None:
+    """Fill a blob's data: ``fill(blob, "gaussian", std=0.1)``. set_random_seed makes it repeat."""
+    param = FillerParameter()
+    if isinstance(filler, str):
+        param.type = filler
+    else:
+        param.MergeFromString(filler.SerializeToString())
+    for name, value in settings.items():
+        assign(param, name, value)
+    fill_on_first_use(blob, param)
+    blob._data.read(None)

@@ -1,0 +1,1 @@
+"""From a net's message to layers wired to blobs."""

@@ -1,0 +1,57 @@
+"""Works out which gradients anybody needs, and what the layers must keep for them."""
+
+from __future__ import annotations
+
+from pycaffe_lite.backend.memory import Memory
+from pycaffe_lite.blob import Blob
+from pycaffe_lite.graph.node import Node
+from pycaffe_lite.layer.compute import ComputeLayer
+
+
+def plan_backward(nodes: list[Node], force: bool) -> None:
+    _follow_learned_weights(nodes)
+    _follow_losses(nodes)
+    for node in nodes if force else []:
+        node.needs_backward = True
+        for index in filter(node.is_differentiable, range(len(node.bottom))):
+            node.propagate_down[index] = True
+    _brief_layers(nodes, force)
+
+
+def _follow_learned_weights(nodes: list[Node]) -> None:
+    """A gradient is of use only after something that learns."""
+    affected: set[Blob] = set()
+    for node in nodes:
+        inherited = [blob in affected for blob in node.bottom]
+        node.propagate_down = list(node.message.propagate_down) or inherited
+        learns = any(node.param_spec(i).lr_mult for i in range(len(node.layer.blobs)))
+        node.needs_backward = learns or any(inherited)
+        if node.needs_backward:
+            affected.update(node.top)
+
+
+def _follow_losses(nodes: list[Node]) -> None:
+    """A gradient exists only before a loss, and only where no later layer cuts it off."""
+    under_loss: set[Blob] = set()
+    cut_off: set[Blob] = set()
+    for node in reversed(nodes):
+        contributes = bool(node.losses) or not under_loss.isdisjoint(node.top)
+        if not contributes or (node.needs_backward and cut_off.issuperset(node.top)):
+            node.needs_backward, node.propagate_down = False, [False] * len(node.bottom)
+        if contributes:
+            under_loss.update(node.bottom)
+        pairs = zip(node.bottom, node.propagate_down, strict=True)
+        cut_off.update(blob for blob, is_wanted in pairs if not is_wanted)
+
+
+def _brief_layers(nodes: list[Node], force: bool) -> None:
+    overwritten: set[Memory] = set()
+    for node in reversed(nodes):
+        layer = node.layer
+        if isinstance(layer, ComputeLayer):
+            blobs, weights = node.bottom + node.top, range(len(layer.blobs))
+            layer.expects_backward = node.needs_backward
+            layer.fixed_weights = [i for i in weights if not (force or node.param_spec(i).lr_mult)]
+            layer.overwritten_later = [i for i, b in enumerate(blobs) if b._data in overwritten]
+            layer.invalidate()
+        overwritten.update(blob._data for blob in node.top if blob in node.bottom)

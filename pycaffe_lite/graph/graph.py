@@ -1,0 +1,130 @@
+"""Builds the layers of a net, in order, and runs them."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Iterable
+from typing import Literal
+
+from pycaffe_lite.backend import eager
+from pycaffe_lite.backend.formula import identity
+from pycaffe_lite.backend.memory import DType
+from pycaffe_lite.backend.mode import active
+from pycaffe_lite.blob import Blob
+from pycaffe_lite.errors import CaffeError, located, require
+from pycaffe_lite.graph import debug_info, gradients, parameters
+from pycaffe_lite.graph.node import Node
+from pycaffe_lite.graph.rules import included_layers
+from pycaffe_lite.graph.splits import insert_splits
+from pycaffe_lite.layer.base import Layer
+from pycaffe_lite.layer.builtin import BuiltinLayer
+from pycaffe_lite.layer.registry import instantiate, refuse_unknown
+from pycaffe_lite.proto.caffe_pb2 import LayerParameter, NetParameter
+
+AUTOMATIC_TOP = "(automatic)"
+Callback = Callable[[int], object]
+Moment = Literal["before_forward", "after_forward", "before_backward", "after_backward"]
+
+logger = logging.getLogger(__name__)
+
+
+class Graph:
+    """`net` must be the caller's own, upgraded message; `file` is named in errors."""
+
+    def __init__(
+        self,
+        net: NetParameter,
+        dtype: DType,
+        file: str = "",
+        make_layer: Callable[[LayerParameter], Layer] = instantiate,
+    ) -> None:
+        self.name, self.file, self.dtype, self.state = net.name, file, dtype, net.state
+        self.nodes: list[Node] = []
+        self.names: dict[Blob, str] = {}
+        self.blobs: dict[str, Blob] = {}
+        self.callbacks: dict[Moment, list[Callback]] = {}
+        self._unused: set[Blob] = set()
+        with located(file):
+            messages = included_layers(net)
+            refuse_unknown(messages)
+            for message in insert_splits(messages):
+                with located(layer=message.name):
+                    if not message.HasField("phase"):
+                        message.phase = net.state.phase
+                    self._add(message, make_layer(message))
+            self.learnables = parameters.share_by_name(self.nodes)
+        gradients.plan_backward(self.nodes, net.force_backward)
+        self.inputs = [b for node in self.nodes if node.message.type == "Input" for b in node.top]
+        self.outputs = sorted(self._unused, key=self.names.__getitem__)
+        if net.debug_info:
+            self.log_every_layer()
+
+    def _add(self, message: LayerParameter, layer: Layer) -> None:
+        flags, names = len(message.propagate_down), list(message.bottom)
+        require(
+            flags in (0, len(names)),
+            f"{flags} propagate_down values are given for {len(names)} bottom(s)",
+        )
+        message.ClearField("blobs")
+        bottom = [self.blobs[name] for name in names]
+        top = [self.blobs[name] if name in names else self._new_blob(name) for name in message.top]
+        self._unused.difference_update(bottom)
+        self._unused.update(top)
+        if not top and isinstance(layer, BuiltinLayer) and layer.is_loss:
+            top.append(self._new_blob(AUTOMATIC_TOP))
+        self.nodes.append(Node(message, layer, bottom, top))
+        self.nodes[-1].setup()
+        logger.debug("Layer %s has the tops %s", message.name, top)
+
+    def _new_blob(self, name: str) -> Blob:
+        blob = self.blobs[name] = Blob(dtype=self.dtype)
+        self.names[blob] = name
+        return blob
+
+    def add_callback(self, moment: Moment, callback: Callback) -> None:
+        self.callbacks.setdefault(moment, []).append(callback)
+
+    def log_every_layer(self) -> None:
+        nodes, names = self.nodes, self.names
+        self.add_callback("after_forward", lambda i: debug_info.log_forward(nodes[i], names))
+        self.add_callback("after_backward", lambda i: debug_info.log_backward(nodes[i], names))
+
+    def reshape(self) -> None:
+        self._visit(range(len(self.nodes)), Node.reshape, None, None)
+
+    def forward(self, first: int = 0, last: int | None = None) -> None:
+        positions = range(first, len(self.nodes) if last is None else last + 1)
+        self._visit(positions, Node.forward, "before_forward", "after_forward")
+
+    def backward(self, first: int | None = None, last: int = 0) -> None:
+        positions = range(len(self.nodes) - 1 if first is None else first, last - 1, -1)
+        self._visit(positions, Node.backward, "before_backward", "after_backward")
+
+    def _visit(
+        self,
+        positions: Iterable[int],
+        action: Callable[[Node], None],
+        before: Moment | None,
+        after: Moment | None,
+    ) -> None:
+        earlier, later = (
+            self.callbacks.get(moment, ()) if moment else () for moment in (before, after)
+        )
+        with active.backend.whole_pass():
+            for position in positions:
+                for callback in earlier:
+                    callback(position)
+                try:
+                    action(self.nodes[position])
+                except CaffeError as error:
+                    located(self.file, self.nodes[position].name).mark(error)
+                    raise
+                for callback in later:
+                    callback(position)
+
+    def loss(self, first: int = 0, last: int | None = None) -> float:
+        nodes = self.nodes[first : None if last is None else last + 1]
+        terms = (
+            weight * eager.total(identity, b._tensor()) for n in nodes for b, weight in n.losses
+        )
+        return sum(terms, 0.0)

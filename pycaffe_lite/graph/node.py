@@ -1,0 +1,65 @@
+"""One layer with its blobs."""
+
+from __future__ import annotations
+
+from pycaffe_lite.blob import Blob
+from pycaffe_lite.layer.base import Layer
+from pycaffe_lite.layer.builtin import BuiltinLayer, loss_weights
+from pycaffe_lite.proto.caffe_pb2 import LayerParameter, ParamSpec
+
+
+class Node:
+    """Keeps its own record of the wiring, since a user's layer may overwrite any attribute."""
+
+    def __init__(
+        self, message: LayerParameter, layer: Layer, bottom: list[Blob], top: list[Blob]
+    ) -> None:
+        self.name, self.message, self.layer = message.name, message, layer
+        self.bottom, self.top = bottom, top
+        self.is_builtin = isinstance(layer, BuiltinLayer)
+        self.loss_weights = loss_weights(layer, len(top))
+        self.losses = [
+            (b, weight) for b, weight in zip(top, self.loss_weights, strict=True) if weight
+        ]
+        self.needs_backward = False
+        self.propagate_down = [False] * len(bottom)
+        self.borrowed: list[int] = []  # the blobs that an earlier layer owns
+        self._weighted_layouts: list[object] = []
+
+    def param_spec(self, index: int) -> ParamSpec:
+        if isinstance(self.layer, BuiltinLayer) and index in self.layer.statistics:
+            name = self.message.param[index].name if index < len(self.message.param) else ""
+            return ParamSpec(name=name, lr_mult=0, decay_mult=0)
+        return self.message.param[index] if index < len(self.message.param) else ParamSpec()
+
+    def is_differentiable(self, index: int) -> bool:
+        return not isinstance(self.layer, BuiltinLayer) or self.layer.is_differentiable(index)
+
+    def setup(self) -> None:
+        self.layer.setup(self.bottom, self.top)
+        if not self.is_builtin:
+            self.layer.reshape(self.bottom, self.top)
+        self._weigh_losses()
+
+    def reshape(self) -> None:
+        self.layer.reshape(self.bottom, self.top)
+        self._weigh_losses()
+
+    def forward(self) -> None:
+        if not self.is_builtin:
+            self.layer.reshape(self.bottom, self.top)
+        self.layer.forward(self.bottom, self.top)
+        if self.losses:
+            self._weigh_losses()
+
+    def backward(self) -> None:
+        if self.needs_backward:
+            self.layer.backward(self.top, self.propagate_down, self.bottom)
+
+    def _weigh_losses(self) -> None:
+        """A loss's diff holds its weight, from which the backward pass starts."""
+        layouts = [blob._layout for blob, _ in self.losses]
+        if layouts != self._weighted_layouts:
+            self._weighted_layouts = layouts
+            for blob, weight in self.losses:
+                blob.diff[...] = weight

@@ -1,0 +1,137 @@
+"""A net's learned blobs: sharing them by name, loading them and listing them for saving."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import TypeVar
+
+from pycaffe_lite.backend.memory import Array
+from pycaffe_lite.blob import Blob
+from pycaffe_lite.errors import located, require
+from pycaffe_lite.graph.node import Node
+from pycaffe_lite.proto.caffe_pb2 import LayerParameter, ParamSpec
+from pycaffe_lite.proto.weights import LayerWeights, StoredLayer
+
+T = TypeVar("T")
+
+
+@dataclass
+class Learnable:
+    """A blob that no earlier layer owns, with what every layer that shares it has said."""
+
+    blob: Blob
+    owner: str
+    spec: ParamSpec
+
+
+def share_by_name(nodes: list[Node]) -> list[Learnable]:
+    learnables: list[Learnable] = []
+    named: dict[str, Learnable] = {}
+    for node in nodes:
+        specs, blobs = len(node.message.param), node.layer.blobs
+        with located(layer=node.name):
+            require(specs <= len(blobs), f"{specs} param blocks are given for {len(blobs)} blob(s)")
+            for index, blob in enumerate(blobs):
+                spec = ParamSpec()
+                spec.CopyFrom(node.param_spec(index))
+                if spec.name in named:
+                    _borrow(blob, spec, named[spec.name])
+                    node.borrowed.append(index)
+                    continue
+                learnables.append(Learnable(blob, node.name, spec))
+                if spec.name:
+                    named[spec.name] = learnables[-1]
+    return learnables
+
+
+def _borrow(blob: Blob, spec: ParamSpec, source: Learnable) -> None:
+    shared = f"the param {spec.name!r}, shared with layer {source.owner!r},"
+    is_permissive = spec.share_mode == ParamSpec.PERMISSIVE
+    require(
+        blob.count == source.blob.count if is_permissive else blob.shape == source.blob.shape,
+        f"{shared} has the shape {blob.shape} here and {source.blob.shape} there",
+    )
+    for name in "lr_mult", "decay_mult":
+        if spec.HasField(name):
+            agrees = getattr(spec, name) == getattr(source.spec, name)
+            require(agrees or not source.spec.HasField(name), f"{shared} differs in its {name}")
+            setattr(source.spec, name, getattr(spec, name))
+    blob.share_data(source.blob)
+    blob.share_diff(source.blob)
+
+
+def _namesakes(
+    nodes: list[Node], others: Iterable[tuple[str, bool, T]]
+) -> Iterator[tuple[Node, T]]:
+    """Pairs up layers of one name, in order. Those that hold blobs go before those that do not."""
+    waiting: dict[str, list[Node]] = defaultdict(list)
+    for node in sorted(reversed(nodes), key=lambda node: bool(node.layer.blobs)):
+        waiting[node.name].append(node)
+    for name, _, other in sorted(others, key=lambda other: not other[1]):
+        if waiting[name]:
+            yield waiting[name].pop(), other
+
+
+def load(nodes: list[Node], stored: list[StoredLayer]) -> list[Node]:
+    """Everything is checked before anything is written. Returns the layers that got weights."""
+    copies: list[tuple[Blob, Array]] = []
+    loaded = []
+    for node, found in _namesakes(nodes, ((s.name, bool(s.blobs), s.blobs) for s in stored)):
+        blobs = node.layer.blobs
+        needed = set(range(len(blobs)))
+        with located(layer=node.name):
+            require(
+                needed.difference(node.borrowed) <= found.keys() <= needed,
+                f"the file has {len(found)} blob(s) for it, and the net has {len(blobs)}",
+            )
+            for index, source in found.items():
+                shape = blobs[index].shape
+                # Forks and versions of Caffe disagree on whether a scalar has an axis.
+                require(
+                    source.fits(shape) or {source.shape, shape} == {(), (1,)},
+                    f"blob {index} has the shape {source.shape} in the file and {shape} in the "
+                    "net; to learn it afresh, rename the layer",
+                )
+                copies.append((blobs[index], source.values()))
+        loaded += [node] * bool(found)
+    wanting = [node.name for node in nodes if node.layer.blobs]
+    offered = [layer.name for layer in stored if layer.blobs]
+    require(
+        loaded or not wanting,
+        f"these weights match no layer of the net: the file has {_some(offered)}, "
+        f"and the net has {_some(wanting)}",
+    )
+    for blob, values in copies:
+        blob._load(values)
+    return loaded
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(map(repr, names[:3])) + ", ..." * (len(names) > 3) or "no weights"
+
+
+def share(nodes: list[Node], sources: list[Node]) -> None:
+    pairs: list[tuple[Blob, Blob]] = []
+    for node, theirs in _namesakes(
+        nodes, ((s.name, bool(s.layer.blobs), s.layer.blobs) for s in sources)
+    ):
+        ours = node.layer.blobs
+        with located(layer=node.name):
+            require(
+                [(b.shape, b.dtype) for b in ours] == [(b.shape, b.dtype) for b in theirs],
+                f"it has the blobs {list(ours)}, and the other net has {list(theirs)}",
+            )
+        pairs += zip(ours, theirs, strict=True)
+    for blob, source in pairs:
+        blob.share_data(source)
+
+
+def for_saving(nodes: list[Node], with_diffs: bool) -> Iterator[LayerWeights]:
+    for node in nodes:
+        message = LayerParameter()
+        message.CopyFrom(node.message)
+        message.ClearField("unknown_field")
+        blobs = [(b.const_data, b.const_diff if with_diffs else None) for b in node.layer.blobs]
+        yield LayerWeights(message, blobs, node.borrowed)

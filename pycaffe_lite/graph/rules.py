@@ -1,0 +1,29 @@
+"""Chooses the layers that belong to a phase, a level and a set of stages."""
+
+from __future__ import annotations
+
+from pycaffe_lite.errors import located, require
+from pycaffe_lite.proto.caffe_pb2 import LayerParameter, NetParameter, NetState, NetStateRule
+
+
+def _meets(state: NetState, rule: NetStateRule) -> bool:
+    stages = set(state.stage)
+    return (
+        (not rule.HasField("phase") or rule.phase == state.phase)
+        and (not rule.HasField("min_level") or state.level >= rule.min_level)
+        and (not rule.HasField("max_level") or state.level <= rule.max_level)
+        and stages.issuperset(rule.stage)
+        and stages.isdisjoint(rule.not_stage)
+    )
+
+
+def is_included(layer: LayerParameter, state: NetState) -> bool:
+    if layer.include:
+        with located(layer=layer.name):
+            require(not layer.exclude, "give include rules or exclude rules, not both")
+        return any(_meets(state, rule) for rule in layer.include)
+    return not any(_meets(state, rule) for rule in layer.exclude)
+
+
+def included_layers(net: NetParameter) -> list[LayerParameter]:
+    return [layer for layer in net.layer if is_included(layer, net.state)]

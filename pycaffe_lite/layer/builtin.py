@@ -1,0 +1,99 @@
+"""What the built-in layers declare about themselves, for nets to read."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import ClassVar
+
+from pycaffe_lite.backend.tensor import Shape
+from pycaffe_lite.errors import InvalidInputError, InvalidTypeError, located, require
+from pycaffe_lite.layer.base import Blobs, Layer
+
+MANY = 2**31
+
+
+def exactly(count: int) -> range:
+    return range(count, count + 1)
+
+
+def between(least: int, most: int) -> range:
+    return range(least, most + 1)
+
+
+def at_least(count: int) -> range:
+    return range(count, MANY)
+
+
+def canonical_axis(axis: int, shape: Shape, name: str = "axis") -> int:
+    require(-len(shape) <= axis < len(shape), f"{name} {axis} does not exist in the shape {shape}")
+    return axis % len(shape)
+
+
+def require_same(shapes: Sequence[Shape]) -> None:
+    for shape in shapes:
+        if shape != shapes[0]:
+            raise InvalidInputError(f"the bottoms' shapes differ: {shapes[0]} and {shape}")
+
+
+def _check_count(kind: str, what: str, allowed: range, count: int) -> None:
+    if count not in allowed:
+        most = (
+            ""
+            if len(allowed) == 1
+            else " or more"
+            if allowed.stop == MANY
+            else f" to {allowed[-1]}"
+        )
+        raise InvalidInputError(f"{kind} takes {allowed.start}{most} {what}(s), not {count}")
+
+
+class BuiltinLayer(Layer):
+    blocks: ClassVar[tuple[str, ...]] = ()
+    """The fields of LayerParameter that hold this type's settings."""
+    bottoms: ClassVar[range] = exactly(1)
+    tops: ClassVar[range] = exactly(1)
+    is_loss: ClassVar[bool] = False
+    shape_depends_on_data: ClassVar[bool] = False
+    statistics: ClassVar[tuple[int, ...]] = ()
+    """The blobs that the layer updates itself, and no solver may."""
+
+    @functools.cached_property
+    def name(self) -> str:
+        return self.layer_param.name or self.type
+
+    def is_differentiable(self, bottom_index: int) -> bool:
+        """False for a bottom such as a label, which force_backward then leaves alone."""
+        return True
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        with located(layer=self.name):
+            _check_count(self.type, "bottom", self.bottoms, len(bottom))
+            _check_count(self.type, "top", self.tops, len(top))
+            self.prepare(bottom, top)
+            self.reshape(bottom, top)
+            for blob, weight in zip(top, loss_weights(self, len(top)), strict=True):
+                if weight:
+                    blob.diff[...] = weight
+
+    def prepare(self, bottom: Blobs, top: Blobs) -> None:
+        """The part of setup that is the layer's own."""
+
+
+class SourceLayer(BuiltinLayer):
+    """Has no bottoms, and gives its tops their shapes when it fills them."""
+
+    bottoms, tops = exactly(0), at_least(1)
+
+
+def require_one_dtype(blobs: Blobs) -> None:
+    if len({blob.dtype for blob in blobs}) > 1:
+        raise InvalidTypeError("float32 and float64 blobs cannot be mixed in one layer")
+
+
+def loss_weights(layer: Layer, tops: int) -> list[float]:
+    given = list(layer.layer_param.loss_weight)
+    if isinstance(layer, BuiltinLayer) and layer.is_loss and len(given) <= 1:
+        return (given or [1.0]) + [0.0] * (tops - 1)
+    require(len(given) in (0, tops), f"{len(given)} loss_weight values are given for {tops} top(s)")
+    return given or [0.0] * tops

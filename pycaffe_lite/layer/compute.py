@@ -1,0 +1,235 @@
+"""The base of layers that describe their work as backend operations, for any device.
+
+A subclass turns shapes into shapes (`resolve`) and tensors into programs (`describe_forward`,
+`describe_backward`). These run only when a blob's shape or memory changes; a pass runs the programs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from math import prod
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from pycaffe_lite.backend.memory import DType, Memory
+from pycaffe_lite.backend.mode import active
+from pycaffe_lite.backend.program import Program
+from pycaffe_lite.backend.tensor import Shape, Tensor
+from pycaffe_lite.blob import Blob, checked_shape
+from pycaffe_lite.errors import InvalidInputError, UnsupportedError, located, require
+from pycaffe_lite.filler import fill_on_first_use
+from pycaffe_lite.layer.base import Blobs
+from pycaffe_lite.layer.builtin import BuiltinLayer, require_one_dtype
+from pycaffe_lite.proto.caffe_pb2 import FillerParameter, LayerParameter
+
+Shapes = Sequence[Shape]
+Tensors = Sequence[Tensor]
+WeightSpec = tuple[Shape, FillerParameter]
+
+
+class Pair(NamedTuple):
+    """A blob's data and diff, and whether this backward pass is to compute the diff."""
+
+    data: Tensor
+    diff: Tensor
+    wanted: bool = True
+
+    def reshape(self, *shape: int) -> Pair:
+        return Pair(self.data.reshape(*shape), self.diff.reshape(*shape), self.wanted)
+
+    def grouped(self, *cuts: int) -> Pair:
+        return self.reshape(*self.data.grouped(*cuts).shape)
+
+
+Pairs = Sequence[Pair]
+
+
+def constant(value: float) -> FillerParameter:
+    return FillerParameter(value=value)
+
+
+def _without_ones(shape: Shape) -> Shape:
+    return tuple(size for size in shape if size != 1)
+
+
+class ComputeLayer(BuiltinLayer):
+    works_in_place: ClassVar[bool] = False
+    """Whether the programs are right when top 0 is bottom 0. If not, they are given copies."""
+    shares_data = False
+    """Whether the tops are views of bottom 0's data."""
+    shares_diff = False
+
+    def __init__(self, layer_param: LayerParameter | None = None) -> None:
+        super().__init__(layer_param)
+        # A net sets these three.
+        self.expects_backward = True
+        self.fixed_weights: Collection[int] = ()
+        self.overwritten_later: Collection[int] = ()  # positions among the bottoms, then the tops
+
+        self.top_count = 0
+        self.weights: list[Pair] = []
+        self._weight_shapes: list[Shape] = []
+        self._scratch: dict[str, Memory] = {}
+        self._layouts: list[object] | None = None
+        self._forward: Program | None = None
+        self._backward: dict[tuple[bool, ...], Program] = {}
+
+    def resolve(self, bottom: Shapes) -> Shapes:
+        """Check the settings against these shapes, and return the tops' shapes."""
+        return bottom[:1]
+
+    def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:
+        pass
+
+    def describe_backward(self, program: Program, top: Pairs, bottom: Pairs) -> None:
+        """Write the wanted diffs of the differentiable bottoms, and add to those of the weights."""
+
+    def expect_weights(self, *specs: WeightSpec) -> None:
+        """From `resolve`: make the blobs the first time, and later check that they still fit."""
+        if not self.blobs:
+            made = [Blob(shape, dtype=self.blobs.dtype) for shape, _ in specs]
+            for blob, (_, filler) in zip(made, specs, strict=True):
+                fill_on_first_use(blob, filler)
+            self.blobs.extend(made)
+        held = len(self.blobs)
+        require(held == len(specs), f"the layer needs {len(specs)} weight blob(s) and has {held}")
+        for blob, (shape, _) in zip(self.blobs, specs, strict=True):
+            if _without_ones(blob._array_shape) != _without_ones(shape):
+                raise InvalidInputError(
+                    f"the input no longer fits the weights: it needs the shape {shape}, "
+                    f"and they have {blob.shape}"
+                )
+        self._weight_shapes = [shape for shape, _ in specs]
+
+    def scratch(self, name: str, shape: Shape, dtype: DType | None = None) -> Tensor:
+        """Memory of the layer's own. The same name gives the same memory in both directions."""
+        dtype = self.blobs.dtype if dtype is None else dtype
+        memory, count = self._scratch.get(name), prod(checked_shape((shape,)))
+        if memory is None or memory.capacity < count or memory.dtype != dtype:
+            memory = self._scratch[name] = Memory(count, dtype)
+        return Tensor(memory, shape)
+
+    def positions(self, name: str, shape: Shape) -> Tensor:
+        return self.scratch(name, shape, np.dtype(np.int32))
+
+    def counting(self, count: int) -> Tensor:
+        return Tensor.counting(count, self.blobs.dtype)
+
+    def invalidate(self) -> None:
+        self._layouts = None
+
+    def prepare(self, bottom: Blobs, top: Blobs) -> None:
+        self.top_count = len(top)
+        self.invalidate()
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        if [blob._layout for blob in (*bottom, *top, *self.blobs)] != self._layouts:
+            with located(layer=self.name):
+                self._resolve_blobs(bottom, top)
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        self.reshape(bottom, top)
+        if self._forward is None:
+            with located(layer=self.name):
+                self._forward = self._forward_program(bottom, top)
+        self._forward.run(active.backend)
+
+    def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
+        ComputeLayer.reshape(self, bottom, top)
+        wanted = tuple(propagate_down)
+        if wanted not in self._backward:
+            with located(layer=self.name):
+                if not self.expects_backward:
+                    raise UnsupportedError("its net keeps nothing for this: set force_backward")
+                require(len(wanted) == len(bottom), "propagate_down needs one value per bottom")
+                self._backward[wanted] = self._backward_program(top, wanted, bottom)
+        self._backward[wanted].run(active.backend)
+
+    def _resolve_blobs(self, bottom: Blobs, top: Blobs) -> None:
+        self._layouts, self._forward, self._backward = None, None, {}
+        require(
+            len(top) == self.top_count
+            and len(bottom) in self.bottoms
+            and self.top_count in self.tops,
+            "call setup first, with as many blobs as now",
+        )
+        require_one_dtype([*bottom, *top, *self.blobs, Blob(dtype=self.blobs.dtype)])
+        shapes = self.resolve([blob._array_shape for blob in bottom])
+        require(
+            len(self.blobs) == len(self._weight_shapes), f"{self.type} has no use for weight blobs"
+        )
+        for blob, shape in zip(top, shapes, strict=False):
+            if blob in bottom and blob._array_shape != shape:
+                raise InvalidInputError(
+                    f"{self.type} turns the shape {blob.shape} into {shape}, so it cannot work in "
+                    "place: give its top another name"
+                )
+            blob.reshape(shape)
+            if self.shares_data:
+                blob.share_data(bottom[0])
+            if self.shares_diff:
+                blob.share_diff(bottom[0])
+        self.weights = [
+            Pair(blob._tensor(), blob._tensor(diff=True), i not in self.fixed_weights).reshape(
+                *shape
+            )
+            for i, (blob, shape) in enumerate(zip(self.blobs, self._weight_shapes, strict=True))
+        ]
+        self._layouts = [blob._layout for blob in (*bottom, *top, *self.blobs)]
+
+    def _needs_copies(self, bottom: Blobs, top: Blobs) -> list[int]:
+        """The bottoms that are also tops, in a way that the programs do not allow for."""
+        safe = 1 if self.works_in_place and bottom[:1] == top[:1] else 0
+        return [i for i, blob in enumerate(bottom) if i >= safe and blob in top]
+
+    def _stashes(self, bottom: Blobs, top: Blobs) -> dict[int, Tensor]:
+        """A stand-in for each blob whose data is gone by the time of the backward pass."""
+        blobs = [*bottom, *top]
+        lost = {*self.overwritten_later, *(i for i, blob in enumerate(bottom) if blob in top)}
+        return {i: self.scratch(f"stash {i}", blobs[i]._array_shape) for i in sorted(lost)}
+
+    def _forward_program(self, bottom: Blobs, top: Blobs) -> Program:
+        tensors, split = [blob._tensor() for blob in (*bottom, *top)], len(bottom)
+        stashes, copied = self._stashes(bottom, top), self._needs_copies(bottom, top)
+        read_later: list[Memory] = []
+        if stashes and self.expects_backward:
+            wanted = [self.is_differentiable(i) for i in range(split)]
+            read_later = self._backward_program(top, wanted, bottom).needs()
+        kept = [i for i, stash in stashes.items() if stash.memory in read_later or i in copied]
+
+        program = Program()
+        for i in kept:
+            if i < split:
+                program.copy(stashes[i], tensors[i])
+        sources = [stashes[i] if i in copied else tensors[i] for i in range(split)]
+        self.describe_forward(program, sources, tensors[split:])
+        for i in kept:
+            if i >= split:
+                program.copy(stashes[i], tensors[i])
+        return program
+
+    def _backward_program(self, top: Blobs, wanted: Sequence[bool], bottom: Blobs) -> Program:
+        program, stashes = Program(), self._stashes(bottom, top)
+        copied = [bottom[i] for i in self._needs_copies(bottom, top)]
+        sources = [
+            Pair(
+                stashes.get(i) or blob._tensor(),
+                blob._tensor(diff=True),
+                bool(wanted[i]) and self.is_differentiable(i),
+            )
+            for i, blob in enumerate(bottom)
+        ]
+        results = []
+        for i, blob in enumerate(top, len(bottom)):
+            diff = blob._tensor(diff=True)
+            if blob in copied:
+                diff = self.scratch(f"diff {i}", diff.shape)
+                program.copy(diff, blob._tensor(diff=True))
+            results.append(Pair(stashes.get(i) or blob._tensor(), diff))
+        if any(pair.wanted for pair in (*sources, *self.weights)):
+            self.describe_backward(program, results, sources)
+        for pair, is_wanted in zip(sources, wanted, strict=True):
+            if is_wanted and not pair.wanted:
+                program.copy(pair.diff, 0.0)
+        return program

@@ -1,0 +1,81 @@
+"""Whole numbers that arrive in floating-point blobs: class labels and row indices."""
+
+from __future__ import annotations
+
+from math import inf, prod
+
+from pycaffe_lite.backend import ops
+from pycaffe_lite.backend.formula import (
+    Value,
+    floor,
+    maximum,
+    sign,
+    where,
+)
+from pycaffe_lite.backend.program import Program
+from pycaffe_lite.backend.tensor import Shape, Tensor
+from pycaffe_lite.errors import require
+from pycaffe_lite.layer.builtin import (
+    canonical_axis,
+)
+from pycaffe_lite.layer.compute import (
+    ComputeLayer,
+)
+from pycaffe_lite.proto import caffe_pb2
+
+NO_LABEL = float("nan")  # equals nothing
+
+
+def whole(label: Value) -> Value:
+    """Rounded towards zero, as Caffe's casts do."""
+    return sign(label) * floor(abs(label))
+
+
+def counts(label: Value, ignored: Value) -> Value:
+    return whole(label) != ignored
+
+
+def ignored_label(param: caffe_pb2.LossParameter | caffe_pb2.AccuracyParameter) -> float:
+    return param.ignore_label if param.HasField("ignore_label") else NO_LABEL
+
+
+def _offence(label: Value, limit: Value, ignored: Value) -> Value:
+    is_fine = (label > -1) * (label < limit) + (whole(label) == ignored)
+    return where(is_fine, -inf, where(label == label, maximum(label, -3e38), inf))
+
+
+def describe_range_check(
+    layer: ComputeLayer,
+    program: Program,
+    what: str,
+    values: Tensor,
+    limit: int,
+    ignored: float = NO_LABEL,
+) -> None:
+    offender = layer.scratch("offender", ())
+    program.max(offender, _offence, values, limit, ignored)
+    program.add(
+        ops.Check(
+            offender, f"{what} %g is out of range: it must be from 0 to {limit - 1}", layer.name
+        )
+    )
+
+
+def class_view(scores: Shape, labels: Shape, axis: int) -> Shape:
+    """The scores as (outer, classes, inner), with one label for each outer and inner position."""
+    axis = canonical_axis(axis, scores)
+    outer, inner = prod(scores[:axis]), prod(scores[axis + 1 :])
+    require(
+        prod(labels) == outer * inner,
+        f"scores of shape {scores} need {outer * inner} labels, and the labels' shape is {labels}",
+    )
+    return outer, scores[axis], inner
+
+
+def describe_pick(layer: ComputeLayer, program: Program, scores: Tensor, labels: Tensor) -> Tensor:
+    """Each label's own score, from (outer, classes, inner) and (outer, 1, inner)."""
+    picked, index = layer.scratch("picked", labels.shape), layer.counting(scores.shape[1])[:, None]
+    classes = layer.scratch("classes", labels.shape)
+    program.map(classes, whole, labels)
+    program.sum(picked, lambda x, label, index: where(label == index, x, 0), scores, classes, index)
+    return picked

@@ -1,0 +1,150 @@
+"""Layer types by name, and how a message becomes a layer."""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+import json
+from collections.abc import Callable
+from typing import TypeVar
+
+from google.protobuf.message import Message
+
+from pycaffe_lite.errors import (
+    InvalidInputError,
+    InvalidTypeError,
+    LayerImportError,
+    located,
+    require,
+    suggestion,
+)
+from pycaffe_lite.layer.base import Layer, configure
+from pycaffe_lite.layer.builtin import BuiltinLayer
+from pycaffe_lite.proto.caffe_pb2 import LayerParameter, PythonParameter
+from pycaffe_lite.proto.fields import assign, field_table
+from pycaffe_lite.proto.text import MAX_LISTED, listing
+
+L = TypeVar("L", bound=type[Layer])
+PYTHON = "Python"
+HOW_TO_REGISTER = (
+    'To add a type, subclass caffe.Layer under @caffe.register_layer("TheType"); '
+    "it finds unknown *_param blocks in self.extra_params."
+)
+
+_types: dict[str, type[Layer]] = {}
+_python_layers_allowed = True
+
+
+def register_layer(name: str) -> Callable[[L], L]:
+    """A class decorator: prototxts may then say ``type: name``. The last registration wins."""
+    if not isinstance(name, str) or name == PYTHON:
+        raise InvalidTypeError('write @register_layer("MyType"), with a type name of your own')
+
+    def register(cls: L) -> L:
+        if not (isinstance(cls, type) and issubclass(cls, Layer)):
+            raise InvalidTypeError(f"{cls!r} is not a subclass of Layer")
+        _types[name] = cls
+        if "type" not in vars(cls):
+            cls.type = name
+        return cls
+
+    return register
+
+
+def layer_type_list() -> list[str]:
+    """The names that a layer's `type` may have."""
+    return sorted([*_types, PYTHON])
+
+
+def allow_python_layers(allowed: bool) -> None:
+    """With False, a net that names a Python layer is refused, and its module is not imported."""
+    global _python_layers_allowed
+    _python_layers_allowed = bool(allowed)
+
+
+def builtin_class(kind: str) -> type[BuiltinLayer] | None:
+    cls = _types.get(kind)
+    return cls if cls and issubclass(cls, BuiltinLayer) else None
+
+
+def refuse_unknown(messages: list[LayerParameter]) -> None:
+    """Raise one error that lists every type and field that nothing here understands."""
+    complaints: list[str] = []
+    unknown_types: set[str] = set()
+    for message in messages:
+        kind, notes = message.type, list(message.unknown_field)
+        if kind in unknown_types:
+            continue
+        if kind not in _types and kind != PYTHON:
+            unknown_types.add(kind)
+            hint = suggestion(kind, layer_type_list()) if len(complaints) < MAX_LISTED else ""
+            complaints.append(f"layer {message.name!r}: unknown layer type {kind!r}{hint}")
+        elif not builtin_class(kind):
+            notes = [note for note in notes if not note.block]
+        complaints += [f"layer {message.name!r}: {note.complaint}" for note in notes]
+    if complaints:
+        raise InvalidInputError(listing(complaints) + f"\n{HOW_TO_REGISTER}" * bool(unknown_types))
+
+
+def _python_class(param: PythonParameter) -> type[Layer]:
+    where = f"{param.module}.{param.layer}"
+    if not _python_layers_allowed:
+        raise LayerImportError(f"{where} is a Python layer, and those are switched off")
+    require(param.layer and all(param.module.split(".")), "python_param needs a module and a layer")
+    try:
+        module = importlib.import_module(param.module)
+    except ImportError as error:
+        raise LayerImportError(f"cannot import {where}: {error} (is it on PYTHONPATH?)") from error
+    cls = getattr(module, param.layer, None)
+    if cls is None:
+        raise LayerImportError(f"there is no {where}{suggestion(param.layer, vars(module))}")
+    require(
+        isinstance(cls, type) and issubclass(cls, Layer),
+        f"{where} is not a subclass of this library's Layer",
+    )
+    assert isinstance(cls, type)
+    return cls
+
+
+def instantiate(message: LayerParameter) -> Layer:
+    cls = _python_class(message.python_param) if message.type == PYTHON else _types[message.type]
+    if issubclass(cls, BuiltinLayer):
+        return cls(message)
+    # Old Python layers have an __init__ of any form, which seldom calls ours.
+    layer = cls.__new__(cls)
+    configure(layer, message)
+    parameters = list(inspect.signature(cls.__init__).parameters.values())[1:]
+    takes_message = bool(parameters) and parameters[0].default is inspect.Parameter.empty
+    takes_message = takes_message and parameters[0].kind is not inspect.Parameter.VAR_KEYWORD
+    cls.__init__(layer, *[layer.layer_param] * takes_message)
+    return layer
+
+
+def create_layer(layer: str | LayerParameter, /, **settings: object) -> Layer:
+    """A layer outside any net: ``create_layer("Pooling", kernel_size=2, pool="AVE")``.
+
+    A setting is a field of the type's own block, or of LayerParameter (`phase`, `loss_param`).
+    """
+    message = LayerParameter()
+    if isinstance(layer, Message):
+        message.MergeFromString(layer.SerializePartialToString())
+    else:
+        assign(message, "type", layer)
+    refuse_unknown([message])
+    with located(layer=message.name or message.type):
+        for name, value in settings.items():
+            _apply_setting(message, name, value)
+        return instantiate(message)
+
+
+def _apply_setting(message: LayerParameter, name: str, value: object) -> None:
+    cls = builtin_class(message.type)
+    owners = [getattr(message, block) for block in (cls.blocks if cls else ["python_param"])]
+    for owner in (*owners, message):
+        if name in field_table(owner.DESCRIPTOR):
+            return assign(owner, name, value)
+    if cls or not (name.endswith("_param") and isinstance(value, dict)):
+        known = [field for owner in (*owners, message) for field in field_table(owner.DESCRIPTOR)]
+        raise InvalidInputError(f"there is no setting {name!r}{suggestion(name, known)}")
+    message.unknown_field.add(block=name, json=json.dumps(value))
+    return None

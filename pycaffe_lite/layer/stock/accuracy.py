@@ -1,0 +1,76 @@
+"""Accuracy: the share of labels that are among the top_k scores."""
+
+from __future__ import annotations
+
+from pycaffe_lite.backend.formula import (
+    Function,
+    Value,
+    identity,
+    maximum,
+)
+from pycaffe_lite.backend.program import Program
+from pycaffe_lite.backend.tensor import Tensor
+from pycaffe_lite.errors import require
+from pycaffe_lite.layer.builtin import (
+    between,
+    exactly,
+)
+from pycaffe_lite.layer.compute import (
+    ComputeLayer,
+    Shapes,
+    Tensors,
+)
+from pycaffe_lite.layer.labels import (
+    class_view,
+    counts,
+    describe_pick,
+    describe_range_check,
+    ignored_label,
+    whole,
+)
+from pycaffe_lite.layer.registry import register_layer
+
+
+def _outranks(x: Value, index: Value, own: Value, label: Value) -> Value:
+    """A tie goes to the higher index. With NaN, even the label's own score counts against it."""
+    return 1 - (x < own) - (x == own) * (index <= whole(label))
+
+
+@register_layer("Accuracy")
+class Accuracy(ComputeLayer):
+    """An optional second top has each class's accuracy. With no label to count, the result is 0."""
+
+    blocks = ("accuracy_param",)
+    bottoms, tops = exactly(2), between(1, 2)
+
+    def is_differentiable(self, bottom_index: int) -> bool:
+        return False
+
+    def resolve(self, bottom: Shapes) -> Shapes:
+        param = self.layer_param.accuracy_param
+        self.view = class_view(bottom[0], bottom[1], param.axis)
+        classes = self.view[1]
+        require(1 <= param.top_k <= classes, f"top_k {param.top_k} must be from 1 to {classes}")
+        return [(), (classes,)]
+
+    def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:
+        param, (outer, classes, inner) = self.layer_param.accuracy_param, self.view
+        x, labels = bottom[0].reshape(*self.view), bottom[1].reshape(outer, 1, inner)
+        ignored, index = ignored_label(param), self.counting(classes)[:, None]
+        hit, counted = self.scratch("hit", labels.shape), self.scratch("counted", labels.shape)
+        describe_range_check(self, program, "the label", labels, classes, ignored)
+        program.sum(hit, _outranks, x, index, describe_pick(self, program, x, labels), labels)
+        program.map(counted, counts, labels, ignored)
+        program.map(hit, lambda rank, counted, k: (rank < k) * counted, hit, counted, param.top_k)
+
+        def describe_ratio(result: Tensor, term: Function, *inputs: Tensor) -> None:
+            total = self.scratch(f"total of {result.size}", result.shape)
+            program.sum(result, term, hit, *inputs)
+            program.sum(total, term, counted, *inputs)
+            program.map(result, lambda hits, total: hits / maximum(total, 1), result, total)
+
+        describe_ratio(top[0], identity)
+        for each in top[1:]:
+            describe_ratio(
+                each[:, None], lambda n, label, i: n * (whole(label) == i), labels, index
+            )

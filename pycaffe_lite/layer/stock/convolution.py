@@ -1,0 +1,173 @@
+"""Convolution, its transpose, and the im2col that defines both."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import ClassVar
+
+from pycaffe_lite.backend import ops
+from pycaffe_lite.backend.formula import (
+    identity,
+)
+from pycaffe_lite.backend.ops import Direction, Windows
+from pycaffe_lite.backend.program import Program
+from pycaffe_lite.backend.tensor import Shape, Tensor
+from pycaffe_lite.errors import require
+from pycaffe_lite.layer.builtin import (
+    at_least,
+    canonical_axis,
+    require_same,
+)
+from pycaffe_lite.layer.compute import (
+    ComputeLayer,
+    Pairs,
+    Shapes,
+    Tensors,
+)
+from pycaffe_lite.layer.registry import register_layer
+from pycaffe_lite.proto import caffe_pb2
+
+
+def _per_axis(
+    param: caffe_pb2.ConvolutionParameter, name: str, axes: int, default: int | None
+) -> Shape:
+    prefix = name.removesuffix("_size")
+    values, pair = tuple(getattr(param, name)), (f"{prefix}_h", f"{prefix}_w")
+    if name != "dilation" and any(map(param.HasField, pair)):  # type: ignore[arg-type]
+        require(axes == 2, f"{' and '.join(pair)} need two spatial axes, and there are {axes}")
+        require(not values, f"give {name} or {' and '.join(pair)}, not both")
+        values = tuple(getattr(param, field) for field in pair)
+    if not values and axes:
+        require(default is not None, "kernel_size is missing")
+        values = (default,)
+    require(
+        len(values) in (1, axes), f"{name} is given {len(values)} times for {axes} spatial axes"
+    )
+    least = 0 if name == "pad" else 1
+    in_range = all(least <= value < 2**31 for value in values)
+    require(in_range, f"{prefix} must be at least {least} and under 2**31 on every axis: {values}")
+    return values * axes if len(values) == 1 else values
+
+
+def windows_over(param: caffe_pb2.ConvolutionParameter, image: Shape) -> Windows:
+    require(all(image), f"the bottom's spatial size {image} is empty")
+    return Windows(
+        image,
+        _per_axis(param, "kernel_size", len(image), None),
+        _per_axis(param, "pad", len(image), 0),
+        _per_axis(param, "stride", len(image), 1),
+        _per_axis(param, "dilation", len(image), 1),
+    )
+
+
+def checked_grid(windows: Windows) -> Shape:
+    require(
+        min(windows.grid, default=1) > 0,
+        f"the kernel {windows.kernel} at dilation {windows.dilation} is larger than "
+        f"the input {windows.image} with pad {windows.pad}",
+    )
+    return windows.grid
+
+
+@register_layer("Convolution")
+class Convolution(ComputeLayer):
+    """The weights are (outputs, channels / group, *kernel). Each bottom has a top of its own."""
+
+    blocks = ("convolution_param",)
+    bottoms = tops = at_least(1)
+    is_transposed: ClassVar[bool] = False
+
+    def group_count(self, channels: int) -> int:
+        return self.layer_param.convolution_param.group
+
+    def resolve(self, bottom: Shapes) -> Shapes:
+        param, shape = self.layer_param.convolution_param, bottom[0]
+        require(len(bottom) == self.top_count, "each bottom needs a top of its own")
+        require_same(bottom)
+        self.axis = axis = canonical_axis(param.axis, shape)
+        channels, outputs = shape[axis], param.num_output
+        self.groups = groups = self.group_count(channels)
+        require(outputs, "num_output is missing or 0")
+        require(channels, f"the bottom, of shape {shape}, has no channels")
+        require(
+            groups and channels % groups == outputs % groups == 0,
+            f"group {groups} must divide the {channels} channels and the {outputs} outputs",
+        )
+        windows = windows_over(param, shape[axis + 1 :])
+        if self.is_transposed:
+            size = tuple(
+                s * (n - 1) + d * (k - 1) + 1 - 2 * p
+                for n, k, p, s, d in zip(*windows, strict=True)
+            )
+            require(min(size, default=1) > 0, f"pad {windows.pad} leaves no output: {size}")
+            self.windows, filters = windows._replace(image=size), (channels, outputs // groups)
+        else:
+            size = checked_grid(windows)
+            self.windows, filters = windows, (outputs, channels // groups)
+        bias = [((outputs,), param.bias_filler)] * param.bias_term
+        self.expect_weights((filters + windows.kernel, param.weight_filler), *bias)
+        return [(*shape[:axis], outputs, *size)] * len(bottom)
+
+    def _convolve(
+        self,
+        direction: Direction,
+        x: Tensor,
+        weights: Tensor,
+        y: Tensor,
+        bias: Tensor | None = None,
+    ) -> ops.Convolve:
+        param = self.layer_param.convolution_param
+        x, y = (t.reshape(prod(t.shape[: self.axis]), *t.shape[self.axis :]) for t in (x, y))
+        image, output = (y, x) if self.is_transposed else (x, y)
+        options = bias, param.force_nd_im2col, param.engine != param.CAFFE
+        return ops.Convolve(direction, image, weights, output, self.windows, self.groups, *options)
+
+    def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:
+        weights, *bias = (pair.data for pair in self.weights)
+        direction = Direction.TO_IMAGE if self.is_transposed else Direction.TO_OUTPUT
+        for x, y in zip(bottom, top, strict=True):
+            program.add(self._convolve(direction, x, weights, y, *bias))
+
+    def describe_backward(self, program: Program, top: Pairs, bottom: Pairs) -> None:
+        weights, *biases = self.weights
+        direction = Direction.TO_OUTPUT if self.is_transposed else Direction.TO_IMAGE
+        for x, y in zip(bottom, top, strict=True):
+            if biases and biases[0].wanted:
+                dy = y.diff.grouped(self.axis, self.axis + 1)
+                program.sum(biases[0].diff[:, None], identity, dy, accumulate=True)
+            if weights.wanted and x.data.size:
+                program.add(self._convolve(Direction.TO_WEIGHTS, x.data, weights.diff, y.diff))
+            if x.wanted:
+                program.add(self._convolve(direction, x.diff, weights.data, y.diff))
+
+
+@register_layer("Deconvolution")
+class Deconvolution(Convolution):
+    """A convolution run backwards. The weights are (channels, outputs / group, *kernel)."""
+
+    is_transposed = True
+
+
+@register_layer("Im2col")
+class Im2col(ComputeLayer):
+    """Turns each window of a convolution into channels."""
+
+    blocks = ("convolution_param",)
+
+    def resolve(self, bottom: Shapes) -> Shapes:
+        param, shape = self.layer_param.convolution_param, bottom[0]
+        axis = canonical_axis(param.axis, shape)
+        self.planes = prod(shape[: axis + 1])
+        self.windows = windows_over(param, shape[axis + 1 :])
+        return [(*shape[:axis], shape[axis] * self.windows.taps, *checked_grid(self.windows))]
+
+    def _columns(self, image: Tensor, columns: Tensor, to_image: bool) -> ops.Columns:
+        image = image.reshape(self.planes, *self.windows.image)
+        force_nd = self.layer_param.convolution_param.force_nd_im2col
+        return ops.Columns(image, columns, self.windows, to_image, force_nd)
+
+    def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:
+        program.add(self._columns(bottom[0], top[0], False))
+
+    def describe_backward(self, program: Program, top: Pairs, bottom: Pairs) -> None:
+        program.add(self._columns(bottom[0].diff, top[0].diff, True))

@@ -1,0 +1,119 @@
+"""Eltwise: the sum, product or maximum of bottoms of one shape."""
+
+from __future__ import annotations
+
+import functools
+import operator
+
+from pycaffe_lite.backend.formula import (
+    Function,
+    Value,
+    maximum,
+    product,
+    where,
+)
+from pycaffe_lite.backend.program import Program
+from pycaffe_lite.backend.tensor import Tensor
+from pycaffe_lite.errors import require
+from pycaffe_lite.layer.builtin import (
+    at_least,
+    require_same,
+)
+from pycaffe_lite.layer.compute import (
+    ComputeLayer,
+    Pairs,
+    Shapes,
+    Tensors,
+)
+from pycaffe_lite.layer.registry import register_layer
+from pycaffe_lite.proto.caffe_pb2 import EltwiseParameter
+
+TERMS_PER_PASS = 6
+
+
+def _sum(*terms: Value) -> Value:
+    return functools.reduce(operator.add, terms)
+
+
+def _product(*terms: Value) -> Value:
+    return functools.reduce(operator.mul, terms)
+
+
+def _maximum(*terms: Value) -> Value:
+    return functools.reduce(maximum, terms)
+
+
+def _weighted_sum(*terms: Value) -> Value:
+    return _sum(*map(operator.mul, terms[::2], terms[1::2]))
+
+
+def describe_fold(
+    program: Program, result: Tensor, terms: Tensors, function: Function = _sum
+) -> None:
+    program.map(result, function, *terms[:TERMS_PER_PASS])
+    for start in range(TERMS_PER_PASS, len(terms), TERMS_PER_PASS):
+        program.map(result, function, result, *terms[start : start + TERMS_PER_PASS])
+
+
+@register_layer("Eltwise")
+class Eltwise(ComputeLayer):
+    blocks = ("eltwise_param",)
+    bottoms = at_least(2)
+    works_in_place = True
+
+    def resolve(self, bottom: Shapes) -> Shapes:
+        param = self.layer_param.eltwise_param
+        given = len(param.coeff)
+        require(
+            given in (0, len(bottom)), f"{given} coeff values are given for {len(bottom)} bottoms"
+        )
+        require(not given or param.operation != param.PROD, "only SUM takes coeff")
+        require_same(bottom)
+        self.operation, self.coefficients = (
+            param.operation,
+            list(param.coeff) or [1.0] * len(bottom),
+        )
+        return bottom[:1]
+
+    def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:
+        if self.operation != EltwiseParameter.SUM:
+            function = _product if self.operation == EltwiseParameter.PROD else _maximum
+            describe_fold(program, top[0], bottom, function)
+        elif set(self.coefficients) == {1}:
+            describe_fold(program, top[0], bottom)
+        else:
+            terms = [term for pair in zip(bottom, self.coefficients, strict=True) for term in pair]
+            for start in range(0, len(terms), 2 * TERMS_PER_PASS):
+                so_far: list[Tensor | float] = [top[0], 1.0] if start else []
+                program.map(
+                    top[0], _weighted_sum, *so_far, *terms[start : start + 2 * TERMS_PER_PASS]
+                )
+
+    def describe_backward(self, program: Program, top: Pairs, bottom: Pairs) -> None:
+        dy = top[0].diff
+        if self.operation == EltwiseParameter.MAX:
+            winner = self._describe_winner(program, [x.data for x in bottom])
+        for index, x in reversed(list(enumerate(bottom))):  # in place, the first diff is dy itself
+            if not x.wanted:
+                continue
+            if self.operation == EltwiseParameter.SUM:
+                program.map(x.diff, product, dy, self.coefficients[index])
+            elif self.operation == EltwiseParameter.MAX:
+                program.map(
+                    x.diff, lambda dy, winner, i: where(winner == i, dy, 0), dy, winner, index
+                )
+            else:
+                others = [other.data for other in bottom if other is not x]
+                describe_fold(program, x.diff, [dy, *others], _product)
+
+    def _describe_winner(self, program: Program, terms: Tensors) -> Tensor:
+        """As in Caffe, a tie goes to the second of the first two bottoms, and then to the earlier."""
+        results = self.scratch("best", terms[0].shape), self.scratch("winner", terms[0].shape)
+        program.map(results, lambda a, b: (maximum(a, b), 1 - (a > b)), *terms[:2])
+        for index in range(2, len(terms)):
+            program.map(
+                results,
+                lambda best, winner, x, i: (maximum(best, x), where(x > best, i, winner)),
+                *(*results, terms[index], index),
+            )
+        return results[1]

@@ -1,0 +1,156 @@
+"""BatchNorm and MVN: layers that subtract a mean and divide by a deviation."""
+
+from __future__ import annotations
+
+from math import prod
+
+from pycaffe_lite.backend.formula import (
+    Value,
+    identity,
+    product,
+    sqrt,
+    square,
+    where,
+)
+from pycaffe_lite.backend.program import Program
+from pycaffe_lite.backend.tensor import Shape, Tensor
+from pycaffe_lite.layer.compute import (
+    ComputeLayer,
+    Pairs,
+    Shapes,
+    Tensors,
+    constant,
+)
+from pycaffe_lite.layer.registry import register_layer
+from pycaffe_lite.proto import caffe_pb2
+
+
+class Standardizer(ComputeLayer):
+    """y = (x - mean) * gain, with both constant along the axes where `stat_shape` has length 1."""
+
+    works_in_place = True
+    stat_shape: Shape
+
+    def stat(self, name: str) -> Tensor:
+        return self.scratch(name, self.stat_shape)
+
+    def share(self, x: Tensor) -> float:
+        """One over the number of values behind each statistic."""
+        return prod(self.stat_shape) / max(x.size, 1)
+
+    def describe_mean(self, program: Program, name: str, x: Tensor) -> Tensor:
+        program.sum(self.stat(name), identity, x)
+        program.map(self.stat(name), product, self.stat(name), self.share(x))
+        return self.stat(name)
+
+    def describe_moments(self, program: Program, x: Tensor) -> tuple[Tensor, Tensor]:
+        mean, variance = self.describe_mean(program, "mean", x), self.stat("variance")
+        program.sum(variance, lambda x, mean: square(x - mean), x, mean)
+        program.map(variance, product, variance, self.share(x))
+        return mean, variance
+
+    def describe_standardizing(self, program: Program, x: Tensor, y: Tensor) -> None:
+        program.map(
+            y, lambda x, mean, gain: (x - mean) * gain, x, self.stat("mean"), self.stat("gain")
+        )
+
+    def describe_batch_gradient(self, program: Program, dx: Tensor, y: Tensor, dy: Tensor) -> None:
+        """For statistics that were taken from x itself."""
+        total, along_y = self.stat("total"), self.stat("along y")
+        program.sum(total, identity, dy)
+        program.sum(along_y, product, y, dy)
+        program.map(
+            dx,
+            lambda y, dy, total, along_y, gain, share: (
+                (dy - total * share - y * (along_y * share)) * gain
+            ),
+            *(y, dy, total, along_y, self.stat("gain"), self.share(y)),
+        )
+
+
+@register_layer("BatchNorm")
+class BatchNorm(Standardizer):
+    """The blobs are decayed sums of the mean, of the unbiased variance, and of ones."""
+
+    blocks = ("batch_norm_param",)
+    statistics = (0, 1, 2)
+
+    def resolve(self, bottom: Shapes) -> Shapes:
+        param, shape = self.layer_param.batch_norm_param, bottom[0]
+        channels = shape[1] if len(shape) > 1 else 1
+        self.view, self.stat_shape = (prod(shape[:1]), channels, prod(shape[2:])), (channels, 1)
+        self.uses_stored = self.phase == caffe_pb2.TEST
+        if param.HasField("use_global_stats"):
+            self.uses_stored = param.use_global_stats
+        self.expect_weights(*((size, constant(0)) for size in [(channels,), (channels,), (1,)]))
+        return bottom
+
+    def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:
+        param, x = self.layer_param.batch_norm_param, bottom[0].reshape(*self.view)
+        means, variances, weight = (pair.data[:, None] for pair in self.weights)
+        if self.uses_stored:
+
+            def stored(
+                means: Value, variances: Value, weight: Value, eps: Value
+            ) -> tuple[Value, Value]:
+                factor = where(weight == 0, 0, 1 / weight)
+                return means * factor, 1 / sqrt(variances * factor + eps)
+
+            results = self.stat("mean"), self.stat("gain")
+            program.map(results, stored, means, variances, weight, param.eps)
+        elif x.size:
+            mean, variance = self.describe_moments(program, x)
+            count, decay = x.size // mean.size, param.moving_average_fraction
+            program.map(weight, lambda weight, decay: weight * decay + 1, weight, decay)
+            program.map(
+                (means, variances, self.stat("gain")),
+                lambda means, variances, mean, variance, decay, unbias, eps: (
+                    means * decay + mean,
+                    variances * decay + variance * unbias,
+                    1 / sqrt(variance + eps),
+                ),
+                *(means, variances, mean, variance, decay, count / max(count - 1, 1), param.eps),
+            )
+        self.describe_standardizing(program, x, top[0].reshape(*self.view))
+
+    def describe_backward(self, program: Program, top: Pairs, bottom: Pairs) -> None:
+        x, y = bottom[0].reshape(*self.view), top[0].reshape(*self.view)
+        if x.wanted and self.uses_stored:
+            program.map(x.diff, product, y.diff, self.stat("gain"))
+        elif x.wanted:
+            self.describe_batch_gradient(program, x.diff, y.data, y.diff)
+
+
+@register_layer("MVN")
+class MVN(Standardizer):
+    """Standardizes each plane, or each sample. eps is added after the square root."""
+
+    blocks = ("mvn_param",)
+
+    def resolve(self, bottom: Shapes) -> Shapes:
+        self.axis = min(1 if self.layer_param.mvn_param.across_channels else 2, len(bottom[0]))
+        self.stat_shape = prod(bottom[0][: self.axis]), 1
+        return [bottom[0] + (1,) * (4 - len(bottom[0]))]  # Caffe's top has four axes
+
+    def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:
+        param, x, y = (
+            self.layer_param.mvn_param,
+            bottom[0].grouped(self.axis),
+            top[0].grouped(self.axis),
+        )
+        if param.normalize_variance:
+            _, variance = self.describe_moments(program, x)
+            program.map(self.stat("gain"), lambda v, eps: 1 / (sqrt(v) + eps), variance, param.eps)
+            self.describe_standardizing(program, x, y)
+        else:
+            self._describe_centring(program, x, y)
+
+    def describe_backward(self, program: Program, top: Pairs, bottom: Pairs) -> None:
+        dx, y = bottom[0].diff.grouped(self.axis), top[0].grouped(self.axis)
+        if self.layer_param.mvn_param.normalize_variance:
+            self.describe_batch_gradient(program, dx, y.data, y.diff)
+        else:
+            self._describe_centring(program, y.diff, dx)
+
+    def _describe_centring(self, program: Program, x: Tensor, y: Tensor) -> None:
+        program.map(y, lambda x, mean: x - mean, x, self.describe_mean(program, "mean", x))

@@ -1,0 +1,67 @@
+"""Reshape and Flatten: another shape for the same memory."""
+
+from __future__ import annotations
+
+from math import prod
+
+from pycaffe_lite.errors import require
+from pycaffe_lite.layer.builtin import (
+    canonical_axis,
+)
+from pycaffe_lite.layer.compute import (
+    ComputeLayer,
+    Shapes,
+)
+from pycaffe_lite.layer.registry import register_layer
+
+
+class View(ComputeLayer):
+    shares_data = shares_diff = works_in_place = True
+
+
+@register_layer("Reshape")
+class Reshape(View):
+    """Replaces num_axes axes from `axis` on. A size of 0 copies the bottom's, and -1 is inferred."""
+
+    blocks = ("reshape_param",)
+
+    def resolve(self, bottom: Shapes) -> Shapes:
+        param, shape = self.layer_param.reshape_param, bottom[0]
+        sizes = list(param.shape.dim)
+        start = param.axis if param.axis >= 0 else len(shape) + 1 + param.axis
+        stop = len(shape) if param.num_axes == -1 else start + param.num_axes
+        require(
+            0 <= start <= stop <= len(shape),
+            f"axis {param.axis} and num_axes {param.num_axes} do not fit the shape {shape}",
+        )
+        require(
+            sizes.count(-1) <= 1 and min(sizes, default=0) >= -1,
+            f"in {sizes}, one size at most may be -1, and none less",
+        )
+        require(
+            0 not in sizes[len(shape) - start :], f"a 0 in {sizes} copies an axis {shape} lacks"
+        )
+        copied = [size or shape[axis] for axis, size in enumerate(sizes, start)]
+        top = [*shape[:start], *copied, *shape[stop:]]
+        if -1 in top:
+            # An empty batch still has a size for each sample.
+            known = prod(size for size in top if size > 0)
+            top[top.index(-1)] = prod(filter(None, shape) if 0 in top else shape) // known
+        require(prod(top) == prod(shape), f"the shape {shape} cannot be reshaped by {sizes}")
+        return [tuple(top)]
+
+
+@register_layer("Flatten")
+class Flatten(View):
+    """Merges the axes from `axis` to `end_axis`."""
+
+    blocks = ("flatten_param",)
+
+    def resolve(self, bottom: Shapes) -> Shapes:
+        param, shape = self.layer_param.flatten_param, bottom[0]
+        start, end = (
+            canonical_axis(param.axis, shape),
+            canonical_axis(param.end_axis, shape, "end_axis"),
+        )
+        require(start <= end + 1, f"axis {param.axis} comes after end_axis {param.end_axis}")
+        return [(*shape[:start], prod(shape[start : end + 1]), *shape[end + 1 :])]

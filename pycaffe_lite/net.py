@@ -1,0 +1,272 @@
+"""Net: pycaffe's interface to a graph of layers."""
+
+from __future__ import annotations
+
+import functools
+import logging
+import os
+from collections import OrderedDict
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import Message
+from numpy.typing import ArrayLike, DTypeLike
+
+from pycaffe_lite import feeding
+from pycaffe_lite.backend import eager
+from pycaffe_lite.backend.memory import Array
+from pycaffe_lite.blob import Blob, checked_dtype
+from pycaffe_lite.errors import (
+    InvalidTypeError,
+    OutOfRangeError,
+    UnknownNameError,
+    located,
+    require,
+    suggestion,
+)
+from pycaffe_lite.files import FilePath, using
+from pycaffe_lite.graph import parameters
+from pycaffe_lite.graph.graph import Callback, Graph
+from pycaffe_lite.graph.node import Node
+from pycaffe_lite.layer.base import Layer
+from pycaffe_lite.proto import hdf5, reading
+from pycaffe_lite.proto import weights as caffemodel
+from pycaffe_lite.proto.caffe_pb2 import TEST, TRAIN, NetParameter
+from pycaffe_lite.proto.fields import assign
+
+Arrays = dict[str, Array]
+Names = Iterable[str] | None
+
+logger = logging.getLogger(__name__)
+
+
+class Net:
+    """``Net(model, phase, weights=None)``, or pycaffe's older ``Net(model, weights, phase)``.
+
+    `network_file` is a prototxt's path or a NetParameter. `level` and `stages` choose layers by
+    their include and exclude rules.
+    """
+
+    def __init__(
+        self,
+        network_file: FilePath | NetParameter,
+        phase: int | FilePath = TEST,
+        level: int | None = None,
+        stages: Names = None,
+        weights: FilePath | None = None,
+        *,
+        dtype: DTypeLike = np.float32,
+    ) -> None:
+        if isinstance(phase, (str, bytes, os.PathLike)):
+            require(weights is None, f"the phase must be caffe.TRAIN or caffe.TEST, not {phase!r}")
+            weights, phase, level = phase, TEST if level is None else level, None
+        if phase not in (TRAIN, TEST):
+            raise InvalidTypeError(f"the phase must be caffe.TRAIN or caffe.TEST, not {phase!r}")
+        message = reading.read_net(network_file)
+        assign(message.state, "phase", int(phase))
+        if level is not None:
+            assign(message.state, "level", level)
+        assign(message.state, "stage", [stages] if isinstance(stages, str) else list(stages or []))
+        file = "" if isinstance(network_file, Message) else os.fsdecode(network_file)
+        self._adopt(Graph(message, checked_dtype(dtype), file))
+        if weights is not None:
+            self.copy_from(weights)
+
+    def _adopt(self, graph: Graph) -> None:
+        self._graph = graph
+        self._given_weights: set[Node] = set()
+        self._layer_names = [node.name for node in graph.nodes]
+        self._blob_names = list(graph.names.values())
+        self._blobs = list(graph.names)
+        self.layers: list[Layer] = [node.layer for node in graph.nodes]
+        self.blobs: OrderedDict[str, Blob] = OrderedDict(graph.blobs)
+        self.inputs = [graph.names[blob] for blob in graph.inputs]
+        self.outputs = [graph.names[blob] for blob in graph.outputs]
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._graph.dtype
+
+    @functools.cached_property
+    def layer_dict(self) -> OrderedDict[str, Layer]:
+        return OrderedDict((node.name, node.layer) for node in self._graph.nodes)
+
+    @functools.cached_property
+    def params(self) -> OrderedDict[str, list[Blob]]:
+        return OrderedDict((n.name, n.layer.blobs) for n in self._graph.nodes if n.layer.blobs)
+
+    @functools.cached_property
+    def top_names(self) -> OrderedDict[str, list[str]]:
+        return OrderedDict((node.name, self._names(node.top)) for node in self._graph.nodes)
+
+    @functools.cached_property
+    def bottom_names(self) -> OrderedDict[str, list[str]]:
+        return OrderedDict((node.name, self._names(node.bottom)) for node in self._graph.nodes)
+
+    @functools.cached_property
+    def blob_loss_weights(self) -> OrderedDict[str, float]:
+        weights = {blob: weight for node in self._graph.nodes for blob, weight in node.losses}
+        return OrderedDict((name, weights.get(blob, 0.0)) for name, blob in self.blobs.items())
+
+    def _names(self, blobs: Iterable[Blob]) -> list[str]:
+        return [self._graph.names[blob] for blob in blobs]
+
+    def _known(self, kind: str, name: str, known: Mapping[str, object]) -> str:
+        if name not in known:
+            with located(self._graph.file):
+                raise UnknownNameError(f"the net has no {kind} {name!r}{suggestion(name, known)}")
+        return name
+
+    def _position(self, layer: str) -> int:
+        return self._layer_names.index(self._known("layer", layer, self.layer_dict))
+
+    def _wanted(self, usual: list[str], extra: Names) -> list[str]:
+        if extra is None:
+            return usual
+        names = [extra] if isinstance(extra, str) else extra
+        return usual + [self._known("blob", name, self.blobs) for name in names]
+
+    def _fitted(self, given: Mapping[str, ArrayLike], names: list[str], kind: str) -> Arrays:
+        with located(self._graph.file):
+            feeding.require_names(given, names, kind)
+            return {n: feeding.fitted(n, given[n], self.blobs[n]._array_shape) for n in names}
+
+    def reshape(self) -> None:
+        """Carry the inputs' shapes through the net. `forward` does so too."""
+        self._graph.reshape()
+
+    def forward(
+        self,
+        blobs: Names = None,
+        start: str | None = None,
+        end: str | None = None,
+        **inputs: ArrayLike,
+    ) -> Arrays:
+        """Run from layer `start` to layer `end`. Returns views of the outputs, and of `blobs`."""
+        first = 0 if start is None else self._position(start)
+        last = None if end is None else self._position(end)
+        usual = self.outputs if last is None else self._names(self._graph.nodes[last].top)
+        names = self._wanted(usual, blobs)
+        if inputs:
+            for name, values in self._fitted(inputs, self.inputs, "inputs").items():
+                self.blobs[name]._load(values)
+        self._graph.forward(first, last)
+        return {name: self.blobs[name].data for name in names}
+
+    def backward(
+        self,
+        diffs: Names = None,
+        start: str | None = None,
+        end: str | None = None,
+        **outputs: ArrayLike,
+    ) -> Arrays:
+        """Run back from layer `start` to layer `end`. Returns the diffs of the inputs and `diffs`."""
+        first = None if start is None else self._position(start)
+        last = 0 if end is None else self._position(end)
+        usual = self.inputs if end is None else self._names(self._graph.nodes[last].bottom)
+        names = self._wanted(usual, diffs)
+        if outputs:
+            for name, values in self._fitted(outputs, self.outputs, "outputs").items():
+                self.blobs[name].diff[...] = values
+        self._graph.backward(first, last)
+        return {name: self.blobs[name].diff for name in names}
+
+    def _check_positions(self, *positions: int) -> None:
+        if not all(0 <= position < len(self.layers) for position in positions):
+            raise OutOfRangeError(f"the layers are 0 to {len(self.layers) - 1}, not {positions}")
+
+    def _forward(self, start: int, end: int) -> float:
+        self._check_positions(start, end)
+        self._graph.forward(start, end)
+        return self._graph.loss(start, end)
+
+    def _backward(self, start: int, end: int) -> None:
+        self._check_positions(start, end)
+        self._graph.backward(start, end)
+
+    def _batch(self, arrays: Mapping[str, Array]) -> Iterator[Arrays]:
+        return feeding.batches(arrays, self._batch_size(arrays))
+
+    def _batch_size(self, arrays: Mapping[str, Array]) -> int:
+        require(arrays, "give the inputs as keyword arguments")
+        return (self.blobs[self._known("blob", next(iter(arrays)), self.blobs)].shape or (1,))[0]
+
+    def forward_all(self, blobs: Names = None, **inputs: ArrayLike) -> Arrays:
+        """Run any number of samples, a batch at a time. Returns arrays that the caller owns."""
+        return self._run_all(self._wanted(self.outputs, blobs), None, inputs)[0]
+
+    def forward_backward_all(
+        self, blobs: Names = None, diffs: Names = None, **arrays: ArrayLike
+    ) -> tuple[Arrays, Arrays]:
+        """As `forward_all`, both ways. `arrays` holds the inputs' data and the outputs' diffs."""
+        return self._run_all(
+            self._wanted(self.outputs, blobs), self._wanted(self.inputs, diffs), arrays
+        )
+
+    def _run_all(
+        self, blobs: list[str], diffs: list[str] | None, given: Mapping[str, ArrayLike]
+    ) -> tuple[Arrays, Arrays]:
+        arrays = {name: feeding.as_numbers(name, values) for name, values in given.items()}
+        data_parts: dict[str, list[Array]] = {name: [] for name in blobs}
+        diff_parts: dict[str, list[Array]] = {name: [] for name in diffs or []}
+        for batch in self._batch(arrays):
+            seeds = {} if diffs is None else {n: batch.pop(n) for n in self.outputs if n in batch}
+            found = self.forward(blobs, None, None, **batch)
+            for name, parts in data_parts.items():
+                parts.append(found[name].copy())
+            found = {} if diffs is None else self.backward(diffs, None, None, **seeds)
+            for name, parts in diff_parts.items():
+                parts.append(found[name].copy())
+        sizes = self._batch_size(arrays), feeding.sample_count(arrays)
+        return (
+            {name: feeding.joined(parts, *sizes) for name, parts in data_parts.items()},
+            {name: feeding.joined(parts, *sizes) for name, parts in diff_parts.items()},
+        )
+
+    def clear_param_diffs(self) -> None:
+        """Backward adds to the parameters' diffs; this sets them to 0."""
+        for learnable in self._graph.learnables:
+            eager.clear(learnable.blob._tensor(diff=True))
+
+    def before_forward(self, callback: Callback) -> None:
+        """Call `callback` with each layer's position, before that layer runs."""
+        self._graph.add_callback("before_forward", callback)
+
+    def after_forward(self, callback: Callback) -> None:
+        self._graph.add_callback("after_forward", callback)
+
+    def before_backward(self, callback: Callback) -> None:
+        self._graph.add_callback("before_backward", callback)
+
+    def after_backward(self, callback: Callback) -> None:
+        self._graph.add_callback("after_backward", callback)
+
+    def copy_from(self, path: FilePath) -> None:
+        """Load a caffemodel or HDF5 weights into the layers of the same names, or change nothing."""
+        with using(path):
+            self._load(reading.read_weights(path), os.fsdecode(path))
+
+    load_hdf5 = copy_from
+
+    def _load(self, stored: list[caffemodel.StoredLayer], source: str) -> None:
+        nodes = self._graph.nodes
+        self._given_weights.update(parameters.load(nodes, stored))
+        unloaded = (node for node in nodes if node not in self._given_weights)
+        if names := [node.name for node in unloaded if len(node.layer.blobs) > len(node.borrowed)]:
+            logger.warning("%s has no weights for %s", source, ", ".join(map(repr, names)))
+
+    def share_with(self, other: Net) -> None:
+        """Use the other net's weights, uncopied, in the layers of the same names."""
+        if not isinstance(other, Net):
+            raise InvalidTypeError(f"share_with takes a Net, not {type(other).__name__}")
+        with located(self._graph.file):
+            parameters.share(self._graph.nodes, other._graph.nodes)
+
+    def save(self, path: FilePath, diff: bool = False) -> None:
+        """Write a caffemodel. An existing file is replaced only once the new one is whole."""
+        layers = parameters.for_saving(self._graph.nodes, diff)
+        caffemodel.write(path, caffemodel.encode(self._graph.name, layers))
+
+    def save_hdf5(self, path: FilePath, diff: bool = False) -> None:
+        hdf5.write(path, parameters.for_saving(self._graph.nodes, diff))

@@ -1,0 +1,1 @@
+"""Caffe's file formats. Only `caffe_pb2` is public."""

@@ -1,0 +1,23 @@
+# mypy reads the generated caffe_pb2.pyi in place of this file.
+"""Caffe's messages and enums, built from a descriptor so that any protobuf release will do."""
+
+from importlib import resources as _resources
+
+from google.protobuf import descriptor_pb2 as _descriptor_pb2
+from google.protobuf import descriptor_pool as _descriptor_pool
+from google.protobuf import message_factory as _message_factory
+from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper as _EnumTypeWrapper
+
+_files = _descriptor_pb2.FileDescriptorSet.FromString(
+    (_resources.files(__package__) / "caffe.desc").read_bytes()
+)
+_pool = _descriptor_pool.DescriptorPool()  # private, so another caffe_pb2 can be imported too
+_pool.Add(_files.file[0])
+DESCRIPTOR = _pool.FindFileByName(_files.file[0].name)
+
+for _name, _message in DESCRIPTOR.message_types_by_name.items():
+    globals()[_name] = _message_factory.GetMessageClass(_message)
+    globals()[_name].__module__ = __name__  # for pickle
+for _name, _enum in DESCRIPTOR.enum_types_by_name.items():
+    globals()[_name] = _EnumTypeWrapper(_enum)
+    globals().update({_value.name: _value.number for _value in _enum.values})

@@ -1,0 +1,183 @@
+"""Parses prototxt.
+
+protobuf's own parser stops at the first unknown field and cannot hand one over. This one notes
+them all, on the layer they belong to, so that a net can list them or give them to a user's layer.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from google.protobuf.descriptor import FieldDescriptor as Field
+from google.protobuf.message import Message
+
+from pycaffe_lite.errors import InvalidInputError, suggestion
+from pycaffe_lite.proto.caffe_pb2 import LayerParameter
+from pycaffe_lite.proto.fields import field_table
+from pycaffe_lite.proto.tokens import BOOLEANS, END, Tokens, as_float, as_integer
+
+MAX_DEPTH = 64
+MAX_LISTED = 50
+_CLOSER = {"{": "}", "<": ">"}
+_PATH_FIELDS = re.compile(r"source|.*(file|folder|prefix|net|weights)(_name)?")
+
+
+def listing(complaints: list[str]) -> str:
+    more = [f"and {len(complaints) - MAX_LISTED} more"] if len(complaints) > MAX_LISTED else []
+    lines = complaints[:MAX_LISTED] + more
+    return lines[0] if len(lines) == 1 else "\n  ".join([f"{len(complaints)} problems:", *lines])
+
+
+def parse(text: str, message: Message) -> None:
+    parser = _Parser(text)
+    parser.read_fields(message, END, None, 0)
+    if parser.complaints:
+        raise InvalidInputError(listing(parser.complaints))
+
+
+class _Parser:
+    def __init__(self, text: str) -> None:
+        self.tokens = Tokens(text)
+        self.complaints: list[str] = []
+        self.hints = 0
+
+    def names(self, closer: str, depth: int) -> Iterator[tuple[str, int]]:
+        """Each field's name and position. The caller reads its value."""
+        tokens = self.tokens
+        if depth > MAX_DEPTH:
+            raise tokens.error(f"blocks are nested more than {MAX_DEPTH} deep")
+        while tokens.current != closer:
+            if not tokens.current.isidentifier():
+                raise tokens.unexpected("a field's name" + (f" or {closer!r}" if closer else ""))
+            position = tokens.start
+            name = tokens.take()
+            if not tokens.skip(":") and tokens.current not in ("{", "<", "["):
+                raise tokens.unexpected(f"':' or '{{' after {name!r}")
+            yield name, position
+            tokens.skip(",", ";")
+        tokens.take()
+
+    def values(self) -> Iterator[None]:
+        """Stops at each value of a field: the only one, or those of a [list]."""
+        if not self.tokens.skip("["):
+            yield
+        elif not self.tokens.skip("]"):
+            yield
+            while self.tokens.skip(","):
+                yield
+            if not self.tokens.skip("]"):
+                raise self.tokens.unexpected("',' or ']'")
+
+    def read_fields(
+        self, message: Message, closer: str, layer: LayerParameter | None, depth: int
+    ) -> None:
+        table = field_table(message.DESCRIPTOR)
+        layer = message if isinstance(message, LayerParameter) else layer
+        for name, position in self.names(closer, depth):
+            if name not in table:
+                self.read_unknown(message, name, position, layer, depth)
+                continue
+            field, repeated = table[name]
+            for _ in self.values():
+                if not repeated and message.HasField(name):
+                    raise self.tokens.error(f"{name!r} is given twice", position)
+                if field.type != Field.TYPE_MESSAGE:
+                    self.read_scalar(message, field, repeated)
+                    continue
+                if self.tokens.current not in _CLOSER:
+                    raise self.tokens.unexpected(f"'{{' after {name!r}")
+                child = getattr(message, name).add() if repeated else getattr(message, name)
+                child.SetInParent()
+                self.read_fields(child, _CLOSER[self.tokens.take()], layer, depth + 1)
+
+    def read_scalar(self, message: Message, field: Field, repeated: bool) -> None:
+        position, word = self.tokens.start, self.tokens.current
+        value = self.scalar(field)
+        try:
+            if repeated:
+                getattr(message, field.name).append(value)
+            else:
+                setattr(message, field.name, value)
+        except ValueError:
+            complaint = f"{word[:40]} is out of range for {field.name!r}"
+            raise self.tokens.error(complaint, position) from None
+
+    def scalar(self, field: Field) -> object:
+        tokens, word = self.tokens, self.tokens.current
+        value: object
+        if field.type in (Field.TYPE_STRING, Field.TYPE_BYTES):
+            return self.string(field)
+        if field.type == Field.TYPE_BOOL:
+            value, wanted = BOOLEANS.get(word), "true or false"
+        elif field.type in (Field.TYPE_FLOAT, Field.TYPE_DOUBLE):
+            value, wanted = as_float(word), "a number"
+        elif field.enum_type is None:
+            value, wanted = as_integer(word), "a whole number"
+        else:
+            options = {option.name: option.number for option in field.enum_type.values}
+            number = as_integer(word)
+            value = number if number in options.values() else options.get(word)
+            wanted = "one of " + ", ".join(options)
+            if value is None and field.enum_type.name == "LayerType" and tokens.at_string:
+                raise tokens.error(f"type {word} is the new style, so write `layer`, not `layers`")
+        if value is None:
+            raise tokens.unexpected(f"{wanted} for {field.name!r}")
+        tokens.take()
+        return value
+
+    def string(self, field: Field) -> str | bytes:
+        tokens, position, word = self.tokens, self.tokens.start, self.tokens.current
+        if not tokens.at_string:
+            old_style = field.full_name == "caffe.LayerParameter.type" and word.isupper()
+            hint = " (a bare type belongs to the old `layers`)" if old_style else ""
+            raise tokens.unexpected(f"a quoted string for {field.name!r}{hint}")
+        value = tokens.take_bytes()
+        if field.type == Field.TYPE_BYTES:
+            return value
+        if _PATH_FIELDS.fullmatch(field.name) and min(value, default=32) < 32:
+            complaint = f"{word[:80]} has a backslash that reads as an escape: write / or \\\\"
+            raise tokens.error(complaint, position)
+        try:
+            return value.decode()
+        except UnicodeDecodeError:
+            raise tokens.error("this string is not UTF-8", position) from None
+
+    def read_unknown(
+        self, message: Message, name: str, position: int, layer: LayerParameter | None, depth: int
+    ) -> None:
+        self.hints += 1
+        hint = suggestion(name, field_table(message.DESCRIPTOR)) if self.hints <= MAX_LISTED else ""
+        complaint = (
+            f"{self.tokens.place(position)}: {message.DESCRIPTOR.name} has no field {name!r}"
+        )
+        values = [self.any_value(depth) for _ in self.values()]
+        if layer is None:
+            self.complaints.append(complaint + hint)
+            return
+        note = layer.unknown_field.add(complaint=complaint + hint)
+        if message is layer and name.endswith("_param") and list(map(type, values)) == [dict]:
+            note.block, note.json = name, json.dumps(values[0])
+
+    def any_value(self, depth: int) -> Any:
+        """A value with no schema. In a block, a field that is repeated or bracketed is a list."""
+        tokens = self.tokens
+        if tokens.at_string:
+            return tokens.take_bytes().decode(errors="replace")
+        if tokens.current in _CLOSER:
+            block: dict[str, list[Any]] = {}
+            bracketed = set()
+            for name, _ in self.names(_CLOSER[tokens.take()], depth + 1):
+                if tokens.current == "[":
+                    bracketed.add(name)
+                block.setdefault(name, []).extend(self.any_value(depth + 1) for _ in self.values())
+            return {k: v[0] if len(v) == 1 and k not in bracketed else v for k, v in block.items()}
+        word = tokens.current
+        readings = as_integer(word), as_float(word), BOOLEANS.get(word) if word[1:] else None
+        value = next((reading for reading in readings if reading is not None), word)
+        if value is word and not word.isidentifier():
+            raise tokens.unexpected("a value")
+        tokens.take()
+        return value

@@ -1,0 +1,180 @@
+"""Rewrites the earlier forms of a net or a solver as the current one."""
+
+from __future__ import annotations
+
+from google.protobuf.message import Message
+
+from pycaffe_lite.errors import InvalidInputError, located, require
+from pycaffe_lite.proto.caffe_pb2 import (
+    LayerParameter,
+    NetParameter,
+    SolverParameter,
+    V0LayerParameter,
+    V1LayerParameter,
+)
+from pycaffe_lite.proto.fields import assign, field_table
+
+# The other V1 names differ from today's only in their underscores and case.
+V1_TYPES = {
+    "ABSVAL": "AbsVal",
+    "ARGMAX": "ArgMax",
+    "HDF5_DATA": "HDF5Data",
+    "HDF5_OUTPUT": "HDF5Output",
+    "IM2COL": "Im2col",
+    "RELU": "ReLU",
+    "SOFTMAX_LOSS": "SoftmaxWithLoss",
+    "TANH": "TanH",
+    **{name: name for name in ("BNLL", "LRN", "MVN")},
+}
+V0_TYPES = {
+    "conv": "CONVOLUTION",
+    "images": "IMAGE_DATA",
+    "innerproduct": "INNER_PRODUCT",
+    "pool": "POOLING",
+}
+V0_BLOCKS = {
+    "CONVOLUTION": "convolution_param",
+    "POOLING": "pooling_param",
+    "INFOGAIN_LOSS": "infogain_loss_param",
+    **{
+        name: f"{name.lower()}_param"
+        for name in [
+            "CONCAT",
+            "DATA",
+            "DROPOUT",
+            "HDF5_DATA",
+            "IMAGE_DATA",
+            "INNER_PRODUCT",
+            "LRN",
+            "WINDOW_DATA",
+        ]
+    },
+}
+V0_FIELDS = {
+    "biasterm": "bias_term",
+    "kernelsize": "kernel_size",
+    "batchsize": "batch_size",
+    "meanfile": "mean_file",
+    "cropsize": "crop_size",
+    "shuffle_images": "shuffle",
+}
+TRANSFORM_FIELDS = "scale", "mean_file", "crop_size", "mirror"
+DATA_BLOCKS = "data_param", "image_data_param", "window_data_param"
+SOLVER_TYPES = "SGD", "Nesterov", "AdaGrad", "RMSProp", "AdaDelta", "Adam"
+
+
+def upgrade_net(net: NetParameter) -> None:
+    require(
+        not (net.layers and net.layer),
+        "the old `layers` and the new `layer` are mixed: write every block as `layer`",
+    )
+    _fold_v0_padding(net)
+    for old in net.layers:
+        with located(layer=old.name or old.layer.name):
+            if old.HasField("layer"):
+                _lift_v0(old)
+            _copy_v1(old, net.layer.add())
+    net.ClearField("layers")
+    for layer in net.layer:
+        _move_transform_fields(layer)
+        if layer.type == "BatchNorm" and len(layer.param) == 3:
+            for spec in layer.param:
+                spec.lr_mult = spec.decay_mult = 0
+    _declare_inputs(net)
+
+
+def upgrade_solver(solver: SolverParameter) -> None:
+    if solver.HasField("solver_type"):
+        require(not solver.HasField("type"), "give `type` or the old `solver_type`, not both")
+        solver.type = SOLVER_TYPES[solver.solver_type]
+        solver.ClearField("solver_type")
+
+
+def _fold_v0_padding(net: NetParameter) -> None:
+    """V0 padded in a layer of its own, ahead of a convolution or a pooling."""
+    padded: dict[str, V1LayerParameter] = {}
+    for old in net.layers:
+        for index, name in enumerate(old.bottom):
+            if name in padded:
+                with located(layer=old.layer.name):
+                    require(old.layer.type in ("conv", "pool"), "only conv and pool take padding")
+                old.layer.pad, old.bottom[index] = padded[name].layer.pad, padded[name].bottom[0]
+        for name in old.top:
+            padded.pop(name, None)
+        if old.layer.type == "padding":
+            with located(layer=old.layer.name):
+                require(
+                    len(old.bottom) == len(old.top) == 1, "padding takes one bottom and one top"
+                )
+            padded[old.top[0]] = old
+    for index in reversed(range(len(net.layers))):
+        if net.layers[index].layer.type == "padding":
+            del net.layers[index]
+
+
+def _lift_v0(outer: V1LayerParameter) -> None:
+    inner: V0LayerParameter = outer.layer
+    kind = V0_TYPES.get(inner.type, inner.type.upper())
+    require(kind in V1LayerParameter.LayerType.keys(), f"unknown layer type {inner.type!r}")  # noqa: SIM118
+    assign(outer, "type", kind)
+    for field, value in inner.ListFields():
+        name = V0_FIELDS.get(field.name, field.name.removeprefix("det_"))
+        if name in ("name", "hdf5_output_param"):
+            assign(outer, name, value)
+        elif name in ("blobs", "blobs_lr", "weight_decay"):
+            getattr(outer, name).extend(value)
+        elif name in TRANSFORM_FIELDS:
+            assign(outer.transform_param, name, value)
+        elif name != "type":
+            block = getattr(outer, V0_BLOCKS[kind]) if kind in V0_BLOCKS else None
+            if block is None or name not in field_table(block.DESCRIPTOR):
+                raise InvalidInputError(f"a {inner.type!r} layer has no use for {field.name!r}")
+            assign(block, name, value)
+    outer.ClearField("layer")
+
+
+def _copy_v1(old: V1LayerParameter, layer: LayerParameter) -> None:
+    spec_fields = {
+        "param": "name",
+        "blob_share_mode": "share_mode",
+        "blobs_lr": "lr_mult",
+        "weight_decay": "decay_mult",
+    }
+    for field, value in old.ListFields():
+        if field.name == "type":
+            name = V1LayerParameter.LayerType.Name(value)
+            layer.type = V1_TYPES.get(name, name.title().replace("_", ""))
+        elif field.name in spec_fields:
+            for index, item in enumerate(value):
+                spec = layer.param[index] if index < len(layer.param) else layer.param.add()
+                setattr(spec, spec_fields[field.name], item)
+        else:
+            assign(layer, field.name, value if isinstance(value, (str, Message)) else list(value))
+
+
+def _move_transform_fields(layer: LayerParameter) -> None:
+    for block in (getattr(layer, name) for name in DATA_BLOCKS if layer.HasField(name)):  # type: ignore[arg-type]
+        for name in filter(block.HasField, TRANSFORM_FIELDS):
+            setattr(layer.transform_param, name, getattr(block, name))
+            block.ClearField(name)
+
+
+def _declare_inputs(net: NetParameter) -> None:
+    names, dims = net.input, net.input_dim
+    require(not (dims and net.input_shape), "give input_dim or input_shape, not both")
+    require(
+        len(dims) in (0, 4 * len(names)),
+        f"input_dim needs four values for each of {len(names)} inputs, and has {len(dims)}; "
+        "input_shape takes any number of axes",
+    )
+    require(
+        len(net.input_shape) in (0, len(names)),
+        f"there are {len(names)} inputs and {len(net.input_shape)} input_shape blocks",
+    )
+    if names:
+        layer = LayerParameter(name="input", type="Input", top=names)
+        layer.input_param.shape.extend(net.input_shape)
+        for start in range(0, len(dims), 4):
+            layer.input_param.shape.add(dim=dims[start : start + 4])
+        net.layer.insert(0, layer)
+    del net.input[:], net.input_dim[:], net.input_shape[:]

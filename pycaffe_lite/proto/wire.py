@@ -1,0 +1,61 @@
+"""Protobuf's binary encoding, walked in place so that large arrays are never copied or boxed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from pycaffe_lite.errors import InvalidInputError
+
+VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
+MAX_MESSAGE_BYTES = 2**31 - 1
+
+Chunks = list[bytes | memoryview]
+
+
+def read_varint(data: memoryview, at: int) -> tuple[int, int]:
+    """The value, and the position after it."""
+    value = 0
+    for count, byte in enumerate(data[at : at + 10]):
+        value |= (byte & 0x7F) << (7 * count)
+        if byte < 0x80:
+            return value, at + count + 1
+    raise InvalidInputError("the data is cut short or damaged: a number has no end")
+
+
+def fields(data: memoryview) -> Iterator[tuple[int, int, memoryview]]:
+    """The number, wire type and payload of each field of one message."""
+    at = 0
+    while at < len(data):
+        tag, at = read_varint(data, at)
+        number, kind = tag >> 3, tag & 7
+        if kind == DELIMITED:
+            size, at = read_varint(data, at)
+        elif kind == VARINT:
+            size = read_varint(data, at)[1] - at
+        else:
+            size = {FIXED64: 8, FIXED32: 4}.get(kind, -1)
+        if size < 0 or not number:
+            raise InvalidInputError("this is not a binary protobuf message, or it is damaged")
+        if size > len(data) - at:
+            missing = size - (len(data) - at)
+            raise InvalidInputError(
+                f"the data is truncated: at least {missing:,} bytes are missing"
+            )
+        yield number, kind, data[at : at + size]
+        at += size
+
+
+def varint(value: int) -> bytes:
+    encoded = bytearray()
+    while value >= 0x80:
+        encoded.append(value & 0x7F | 0x80)
+        value >>= 7
+    return bytes([*encoded, value])
+
+
+def size_of(chunks: Sequence[bytes | memoryview]) -> int:
+    return sum(map(len, chunks))
+
+
+def delimited(number: int, payload: Chunks) -> Chunks:
+    return [varint(number << 3 | DELIMITED) + varint(size_of(payload)), *payload]

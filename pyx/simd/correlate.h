@@ -1,0 +1,141 @@
+/* Convolution and transposed convolution: stage a tile, multiply, write the sums out. */
+#ifndef PYCAFFE_LITE_CORRELATE_H
+#define PYCAFFE_LITE_CORRELATE_H
+
+#include "multiply.h"
+#include "stage.h"
+
+/* Writes `count` outputs from `phases` runs of sums, which alternate along the row.
+   What lies between the row's end and `limit` is overwritten later, and may be spoiled. */
+INLINE void write_row(const CorrelationPlan *plan, float *to, const float *sums, int64_t count,
+                      const float *limit) {
+    const int64_t phases = plan->phases[2], pitch = plan->sums_pitch;
+    if (phases == 1 && plan->accumulate) {
+        for (int64_t i = 0; i < count; i += LANES)
+            store_before(to + i, load(to + i) + load(sums + i), to + count);
+    } else if (phases == 1) {
+        for (int64_t i = 0; i < count; i += LANES) store_before(to + i, load(sums + i), limit);
+    } else if (phases == 2) {
+        for (int64_t i = 0; i < count; i += 2 * LANES, sums += LANES) {
+            Floats even = load(sums), odd = load(sums + pitch);
+            store_before(to + i, SHUFFLE(even, odd, EACH_LANE(LANE_ZIP_LOW)), limit);
+            store_before(to + i + LANES, SHUFFLE(even, odd, EACH_LANE(LANE_ZIP_HIGH)), limit);
+        }
+    } else {
+        for (int64_t i = 0; i < count; sums++)
+            for (int64_t phase = 0; phase < phases && i < count; phase++) to[i++] = sums[phase * pitch];
+    }
+}
+
+/* Writes one filter's sums, laid out as [phase][row][image][column]. */
+INLINE void write_tile(const Correlation *job, const Tile *tile, int64_t filter, const float *sums) {
+    const CorrelationPlan *plan = &job->plan;
+    const int64_t *phases = plan->phases, width = plan->output[2];
+    const int64_t top = tile->row * phases[1], left = tile->column * phases[2];
+    const int64_t rows = min64(tile->rows * phases[1], plan->output[1] - top);
+    const int64_t columns = min64(tile->columns * phases[2], width - left);
+    const int64_t line = plan->tile_images * tile->pitch, row_phase = phases[2] * plan->sums_pitch;
+    for (int64_t image = 0; image < tile->images; image++) {
+        int64_t map = (tile->image + image) * plan->groups * plan->filters + filter;
+        for (int64_t z = 0; z < phases[0] && tile->slice * phases[0] + z < plan->output[0]; z++) {
+            int64_t slice = map * plan->output[0] + tile->slice * phases[0] + z;
+            float *to = job->output + (slice * plan->output[1] + top) * width + left;
+            const float *from = sums + z * phases[1] * row_phase + image * tile->pitch;
+            const float *end = to + rows * width;
+            if (phases[1] * phases[2] == 1 && line == width && columns == width) {
+                write_row(plan, to, from, rows * width, end);
+                continue;
+            }
+            for (int64_t y = 0, phase = 0; y < rows; y++, to += width) {
+                write_row(plan, to, from + phase * row_phase, columns, columns == width ? end : to + columns);
+                if (++phase == phases[1]) phase = 0, from += line;
+            }
+        }
+    }
+}
+
+/* Sums wait in scratch between channel blocks; with one block they leave at once. */
+INLINE int64_t kept_filters(const CorrelationPlan *plan) {
+    return plan->channels > plan->channel_block ? plan->filter_block : TILE_ROWS;
+}
+
+static void correlate_task(const void *untyped, int64_t task, void *scratch) {
+    static const float no_bias[TILE_ROWS];
+    const Correlation *job = untyped;
+    const CorrelationPlan *plan = &job->plan;
+    const int64_t phases = volume(plan->phases), filter_sums = phases * plan->sums_pitch;
+    const int64_t first = take_digit(&task, ceil_div(plan->filters, plan->filter_block)) * plan->filter_block;
+    const int64_t last = min64(first + plan->filter_block, plan->filters);
+    const int64_t first_group = take_digit(&task, ceil_div(plan->groups, plan->group_block)) * plan->group_block;
+    const Tile tile = locate_tile(plan, task);
+    float *staged = scratch, *all_sums = staged + staged_floats(plan);
+    Product product = {.weights_pitch = plan->channels * plan->taps, .staged = staged, .sums_pitch = filter_sums};
+
+    for (int64_t group = first_group; group < min64(first_group + plan->group_block, plan->groups); group++)
+        for (int64_t channel = 0; channel < plan->channels; channel += plan->channel_block) {
+            int64_t channels = min64(plan->channel_block, plan->channels - channel);
+            stage_tile(job, &tile, group * plan->channels + channel, channels, staged);
+            for (int64_t m = first; m < last; m += TILE_ROWS) {
+                int64_t rows = min64(TILE_ROWS, last - m), filter = group * plan->filters + m;
+                float *sums = all_sums + (channels < plan->channels ? m - first : 0) * filter_sums;
+                product.start = channel ? NULL : job->bias ? job->bias + filter : no_bias;
+                for (int64_t phase = 0; phase < phases; phase++) {
+                    int64_t before = job->phase_taps[phase], taps = job->phase_taps[phase + 1] - before;
+                    product.weights =
+                        job->weights + filter * product.weights_pitch + before * plan->channels + channel * taps;
+                    product.offsets = job->offsets + before * plan->channel_block;
+                    product.depth = channels * taps;
+                    product.sums = sums + phase * plan->sums_pitch;
+                    multiply(&product, rows, tile.run);
+                }
+                if (channel + channels == plan->channels)
+                    for (int64_t r = 0; r < rows; r++) write_tile(job, &tile, filter + r, sums + r * filter_sums);
+            }
+        }
+}
+
+enum { REORDER_BLOCK = 16 };
+
+typedef struct {
+    const Correlation *job;
+    float *reordered;
+} Reordering;
+
+/* From [group][channel][filter][tap] to [group][filter][phase][channel][tap of the phase]. */
+static void reorder_task(const void *untyped, int64_t task, void *scratch) {
+    (void)scratch;
+    const Reordering *reordering = untyped;
+    const Correlation *job = reordering->job;
+    const int64_t channels = job->plan.channels, filters = job->plan.filters, taps = job->plan.taps;
+    const int64_t first = take_digit(&task, ceil_div(filters, REORDER_BLOCK)) * REORDER_BLOCK;
+    const int64_t group_start = task * channels * filters * taps;
+    for (int64_t block = 0; block < channels; block += REORDER_BLOCK / 2)
+        for (int64_t m = first; m < min64(first + REORDER_BLOCK, filters); m++)
+            for (int64_t phase = 0; phase < volume(job->plan.phases); phase++) {
+                int64_t before = job->phase_taps[phase], count = job->phase_taps[phase + 1] - before;
+                int64_t length = min64(REORDER_BLOCK / 2, channels - block);
+                float *to = reordering->reordered + group_start + (m * taps + before) * channels + block * count;
+                const float *from = job->weights + group_start + (block * filters + m) * taps;
+                for (int64_t t = 0; t < count; t++) {
+                    const float *tap = from + job->tap_order[before + t];
+                    for (int64_t c = 0; c < length; c++) to[c * count + t] = tap[c * filters * taps];
+                }
+            }
+}
+
+static int correlate(const Pool *pool, const Correlation *given) {
+    Correlation job = *given;
+    const CorrelationPlan *plan = &job.plan;
+    if (plan->transposed) {
+        job.weights = pool->workspace(plan->groups * plan->filters * plan->channels * plan->taps * sizeof(float));
+        Reordering reordering = {given, job.weights};
+        int64_t tasks = plan->groups * ceil_div(plan->filters, REORDER_BLOCK);
+        if (!job.weights || pool->run(reorder_task, &reordering, tasks, 0)) return -1;
+    }
+    int64_t tasks = count_tiles(plan) * ceil_div(plan->groups, plan->group_block) *
+                    ceil_div(plan->filters, plan->filter_block);
+    int64_t floats = staged_floats(plan) + kept_filters(plan) * volume(plan->phases) * plan->sums_pitch;
+    return pool->run(correlate_task, &job, tasks, floats * sizeof(float));
+}
+
+#endif

@@ -1,0 +1,100 @@
+/* What the vector kernels take. kernels.c is compiled once for each instruction set.
+
+   Nothing here is validated: the planners in pycaffe_lite/backend/cpu fill these structures.
+   Every array must be followed by 256 readable bytes, because loads are whole vectors. */
+#ifndef PYCAFFE_LITE_KERNELS_H
+#define PYCAFFE_LITE_KERNELS_H
+
+#include "../pool.h"
+
+enum { MAX_LOOPS = 40, MAX_OPERANDS = 24, MAX_REGISTERS = 96 };
+
+/* In the order of OPCODES in backend/cpu/bytecode.py. */
+enum {
+    OP_COPY, OP_NEG, OP_ABS, OP_SQRT, OP_EXP, OP_LOG, OP_LOG1P, OP_TANH, OP_FLOOR,
+    OP_ADD, OP_SUB, OP_MUL, OP_DIV, OP_POW, OP_MAX, OP_MIN, OP_LT, OP_LE, OP_EQ, OP_NE,
+    OP_WHERE, OP_MULADD
+};
+
+enum { FOLD_NONE, FOLD_SUM, FOLD_MAX };
+
+/* A formula evaluated over a nest of loops. The innermost body is one block of rows x columns. */
+typedef struct {
+    int64_t inputs, outputs, constants, registers, instructions;
+    int64_t loops, row_loop, column_loop;
+    int64_t rows, columns, block_rows, block_columns;
+    int64_t blocks, blocks_per_task;
+    int64_t fold;              /* how blocks combine into the output */
+    int64_t blocks_per_result; /* consecutive blocks that fold together */
+    int64_t fold_within_block; /* a block gives one value rather than one for each element */
+    int64_t parts;             /* tasks that share one result; needs fold_within_block */
+    int64_t accumulate;
+} SweepPlan;
+
+typedef struct {
+    SweepPlan plan;
+    const int32_t *code;    /* opcode, target, three sources; then the register of each output */
+    const double *constants;
+    const int64_t *counts;  /* [loop] */
+    const int64_t *strides; /* [loop, then row, then column][operand] */
+    void *data[MAX_OPERANDS];
+} Sweep;
+
+/* A convolution or its transpose, as correlations over a grid of depth x height x width points.
+   See backend/cpu/correlation.py for the terms. */
+typedef struct {
+    int64_t images, groups, channels, filters; /* the last two are per group */
+    int64_t input[3], output[3], grid[3], step[3], phases[3], lanes[3];
+    int64_t tile_images, tile_rows, tile_columns, halo_rows, halo_columns;
+    int64_t plane, sums_pitch, taps;
+    int64_t group_block, filter_block, channel_block, parts;
+    int64_t transposed, accumulate;
+} CorrelationPlan;
+
+typedef struct {
+    CorrelationPlan plan;
+    const int64_t *origins;    /* input coordinate of grid point 0: depth, row, column lanes */
+    const int64_t *phase_taps; /* [phase + 1]: taps before this phase */
+    const int64_t *tap_order;  /* [tap]: its place in a filter */
+    const int32_t *offsets;    /* [phase][channel of a block][tap]: where its staged run starts */
+    float *input, *weights, *bias, *output;
+} Correlation;
+
+/* c[i, j] = bias[j] + a[i, :] . b[j, :] */
+typedef struct {
+    int64_t m, n, k, a_pitch, b_pitch, c_pitch, m_block, n_block, k_block, accumulate;
+} DotsPlan;
+
+typedef struct {
+    DotsPlan plan;
+    float *a, *b, *bias, *c;
+} Dots;
+
+typedef struct {
+    int64_t planes, input[2], output[2], kernel[2], stride[2], pad[2];
+    int64_t is_max, band_rows, plane_block;
+} PoolingPlan;
+
+typedef struct {
+    PoolingPlan plan;
+    const float *row_sizes, *column_sizes; /* factors of a window's divisor; 0 if it is empty */
+    float *input, *output;
+    int32_t *winners;
+} Pooling;
+
+/* Each function returns 0, or -1 when memory ran out. */
+typedef struct {
+    const char *name;
+    int lanes, tile_vectors;
+    int (*sweep_float)(const Pool *, const Sweep *);
+    int (*sweep_double)(const Pool *, const Sweep *);
+    int (*correlate)(const Pool *, const Correlation *);
+    int (*weight_gradient)(const Pool *, const Correlation *);
+    int (*dots)(const Pool *, const Dots *);
+    int (*pool)(const Pool *, const Pooling *);
+} Kernels;
+
+/* The variants that this processor can run, fastest first; NULL after the last. */
+const Kernels *supported_kernels(int rank);
+
+#endif

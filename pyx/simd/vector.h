@@ -1,0 +1,96 @@
+/* Vectors of VECTOR_BYTES, through the extensions that GCC and Clang share. */
+#ifndef PYCAFFE_LITE_VECTOR_H
+#define PYCAFFE_LITE_VECTOR_H
+
+#include <stdint.h>
+#include <string.h>
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLL _Pragma("GCC unroll 16")
+#define JOIN_(a, b) a##_##b
+#define JOIN(a, b) JOIN_(a, b)
+#define QUOTE_(a) #a
+#define QUOTE(a) QUOTE_(a)
+
+#define LANES (VECTOR_BYTES / 4)
+
+typedef float Floats __attribute__((vector_size(VECTOR_BYTES)));
+typedef int32_t Ints __attribute__((vector_size(VECTOR_BYTES)));
+typedef double Doubles __attribute__((vector_size(VECTOR_BYTES)));
+typedef float Quad __attribute__((vector_size(16)));
+typedef int32_t QuadInts __attribute__((vector_size(16)));
+
+/* The same vectors at any address. */
+typedef Floats LooseFloats __attribute__((aligned(4), may_alias));
+typedef Quad LooseQuad __attribute__((aligned(4), may_alias));
+
+#if LANES == 4
+#define EACH_LANE(f) f(0), f(1), f(2), f(3)
+#elif LANES == 8
+#define EACH_LANE(f) f(0), f(1), f(2), f(3), f(4), f(5), f(6), f(7)
+#else
+#define EACH_LANE(f) \
+    f(0), f(1), f(2), f(3), f(4), f(5), f(6), f(7), f(8), f(9), f(10), f(11), f(12), f(13), f(14), f(15)
+#endif
+
+#ifdef __clang__
+#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#define SHUFFLE_QUAD SHUFFLE
+#else
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (Ints){__VA_ARGS__})
+#define SHUFFLE_QUAD(a, b, ...) __builtin_shuffle(a, b, (QuadInts){__VA_ARGS__})
+#endif
+
+#define LANE_ITSELF(i) i
+#define LANE_EVEN(i) 2 * i
+#define LANE_ZIP_LOW(i) i / 2 + i % 2 * LANES
+#define LANE_ZIP_HIGH(i) LANES / 2 + i / 2 + i % 2 * LANES
+
+INLINE int64_t min64(int64_t a, int64_t b) { return a < b ? a : b; }
+INLINE int64_t max64(int64_t a, int64_t b) { return a > b ? a : b; }
+INLINE int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+INLINE Floats load(const float *from) { return *(const LooseFloats *)from; }
+INLINE void store(float *to, Floats value) { *(LooseFloats *)to = value; }
+INLINE Floats splat(float value) { return value - (Floats){0}; }
+INLINE Ints lane_numbers(void) { return (Ints){EACH_LANE(LANE_ITSELF)}; }
+
+INLINE Floats choose(Ints mask, Floats yes, Floats no) {
+    return (Floats)((mask & (Ints)yes) | (~mask & (Ints)no));
+}
+
+/* Stores the first `count` lanes, fewer than all. */
+INLINE void store_first(float *to, Floats value, int64_t count) {
+    const float *from = (const float *)&value;
+    UNROLL for (int piece = LANES / 2; piece; piece /= 2) {
+        if (!(count & piece)) continue;
+        memcpy(to, from, piece * sizeof(float));
+        to += piece;
+        from += piece;
+    }
+}
+
+/* Stores the lanes that fall before `limit`. */
+INLINE void store_before(float *to, Floats value, const float *limit) {
+    if (__builtin_expect(limit - to >= LANES, 1))
+        store(to, value);
+    else if (limit > to)
+        store_first(to, value, limit - to);
+}
+
+INLINE Quad fold_to_quad(Floats value) {
+    union { Floats whole; Quad quads[LANES / 4]; } parts = {value};
+    Quad sum = parts.quads[0];
+    UNROLL for (int i = 1; i < LANES / 4; i++) sum += parts.quads[i];
+    return sum;
+}
+
+/* The sum of the lanes of each of four vectors. */
+INLINE Quad sum_each(Floats a, Floats b, Floats c, Floats d) {
+    Quad p = fold_to_quad(a), q = fold_to_quad(b), r = fold_to_quad(c), s = fold_to_quad(d);
+    Quad pq = SHUFFLE_QUAD(p, q, 0, 4, 1, 5) + SHUFFLE_QUAD(p, q, 2, 6, 3, 7);
+    Quad rs = SHUFFLE_QUAD(r, s, 0, 4, 1, 5) + SHUFFLE_QUAD(r, s, 2, 6, 3, 7);
+    return SHUFFLE_QUAD(pq, rs, 0, 1, 4, 5) + SHUFFLE_QUAD(pq, rs, 2, 3, 6, 7);
+}
+
+#endif

@@ -1,0 +1,172 @@
+"""Steps that call the vector kernels of simd/, in the variant chosen for this processor."""
+
+from libc.stdint cimport int32_t, int64_t
+
+from pycaffe_lite.backend.cpu._threads cimport Pool, Step, shared_pool
+
+
+cdef extern from "simd/kernels.h" nogil:
+    enum:
+        MAX_OPERANDS
+        MAX_REGISTERS
+
+    ctypedef struct SweepPlan:
+        int64_t inputs, outputs, constants, registers, instructions, loops, row_loop, column_loop
+        int64_t rows, columns, block_rows, block_columns, blocks, blocks_per_task
+        int64_t fold, blocks_per_result, fold_within_block, parts, accumulate
+
+    ctypedef struct Sweep:
+        SweepPlan plan
+        const int32_t* code
+        const double* constants
+        const int64_t* counts
+        const int64_t* strides
+        void* data[MAX_OPERANDS]
+
+    ctypedef struct CorrelationPlan:
+        int64_t images, groups, channels, filters
+        int64_t input[3]
+        int64_t output[3]
+        int64_t grid[3]
+        int64_t step[3]
+        int64_t phases[3]
+        int64_t lanes[3]
+        int64_t tile_images, tile_rows, tile_columns, halo_rows, halo_columns
+        int64_t plane, sums_pitch, taps, group_block, filter_block, channel_block, parts
+        int64_t transposed, accumulate
+
+    ctypedef struct Correlation:
+        CorrelationPlan plan
+        const int64_t* origins
+        const int64_t* phase_taps
+        const int64_t* tap_order
+        const int32_t* offsets
+        float* input
+        float* weights
+        float* bias
+        float* output
+
+    ctypedef struct DotsPlan:
+        int64_t m, n, k, a_pitch, b_pitch, c_pitch, m_block, n_block, k_block, accumulate
+
+    ctypedef struct Dots:
+        DotsPlan plan
+        float* a
+        float* b
+        float* bias
+        float* c
+
+    ctypedef struct PoolingPlan:
+        int64_t planes, is_max, band_rows, plane_block
+        int64_t input[2]
+        int64_t output[2]
+        int64_t kernel[2]
+        int64_t stride[2]
+        int64_t pad[2]
+
+    ctypedef struct Pooling:
+        PoolingPlan plan
+        const float* row_sizes
+        const float* column_sizes
+        float* input
+        float* output
+        int32_t* winners
+
+    ctypedef struct Kernels:
+        const char* name
+        int lanes, tile_vectors
+        int (*sweep_float)(const Pool*, const Sweep*) noexcept nogil
+        int (*sweep_double)(const Pool*, const Sweep*) noexcept nogil
+        int (*correlate)(const Pool*, const Correlation*) noexcept nogil
+        int (*weight_gradient)(const Pool*, const Correlation*) noexcept nogil
+        int (*dots)(const Pool*, const Dots*) noexcept nogil
+        int (*pool)(const Pool*, const Pooling*) noexcept nogil
+
+    const Kernels* supported_kernels(int rank)
+
+
+cdef class Variant:
+    """The kernels compiled for one instruction set, given by the address of their table."""
+
+    cdef const Kernels* table
+    cdef readonly str name
+    cdef readonly int lanes, tile_vectors
+
+    def __init__(self, size_t address):
+        self.table = <const Kernels*>address
+        self.name = self.table.name.decode()
+        self.lanes, self.tile_vectors = self.table.lanes, self.table.tile_vectors
+
+
+def supported_variants():
+    found = []
+    while supported_kernels(len(found)):
+        found.append(Variant(<size_t>supported_kernels(len(found))))
+    return found
+
+
+cdef class SweepStep(Step):
+    cdef Sweep job
+    cdef int (*sweep)(const Pool*, const Sweep*) noexcept nogil
+
+    def __init__(self, Variant variant, plan, code, constants, counts, strides, operands):
+        self.job.plan = plan
+        if len(operands) > MAX_OPERANDS or self.job.plan.registers > MAX_REGISTERS:
+            raise ValueError("the formula has too many operands or temporaries")
+        self.job.code = <int32_t*>self.hold(code)
+        self.job.constants = <double*>self.hold(constants)
+        self.job.counts = <int64_t*>self.hold(counts)
+        self.job.strides = <int64_t*>self.hold(strides)
+        for index, operand in enumerate(operands):
+            self.job.data[index] = self.hold(operand)
+        single = operands[0].itemsize == 4
+        self.sweep = variant.table.sweep_float if single else variant.table.sweep_double
+
+    cdef int run(self) noexcept nogil:
+        return self.sweep(shared_pool(), &self.job)
+
+
+cdef class CorrelationStep(Step):
+    cdef Correlation job
+    cdef int (*kernel)(const Pool*, const Correlation*) noexcept nogil
+
+    def __init__(self, Variant variant, layout, input, weights, bias, output, bint to_weights):
+        self.job.plan = layout.plan
+        self.job.origins = <int64_t*>self.hold(layout.origins)
+        self.job.phase_taps = <int64_t*>self.hold(layout.phase_taps)
+        self.job.tap_order = <int64_t*>self.hold(layout.tap_order)
+        self.job.offsets = <int32_t*>self.hold(layout.offsets)
+        self.job.input, self.job.output = <float*>self.hold(input), <float*>self.hold(output)
+        self.job.weights, self.job.bias = <float*>self.hold(weights), <float*>self.hold(bias)
+        self.kernel = variant.table.weight_gradient if to_weights else variant.table.correlate
+
+    cdef int run(self) noexcept nogil:
+        return self.kernel(shared_pool(), &self.job)
+
+
+cdef class DotsStep(Step):
+    cdef Dots job
+    cdef const Kernels* table
+
+    def __init__(self, Variant variant, plan, a, b, bias, c):
+        self.table, self.job.plan = variant.table, plan
+        self.job.a, self.job.b = <float*>self.hold(a), <float*>self.hold(b)
+        self.job.bias, self.job.c = <float*>self.hold(bias), <float*>self.hold(c)
+
+    cdef int run(self) noexcept nogil:
+        return self.table.dots(shared_pool(), &self.job)
+
+
+cdef class PoolingStep(Step):
+    cdef Pooling job
+    cdef const Kernels* table
+
+    def __init__(self, Variant variant, plan, row_sizes, column_sizes, input, output, winners):
+        self.table, self.job.plan = variant.table, plan
+        self.job.row_sizes = <float*>self.hold(row_sizes)
+        self.job.column_sizes = <float*>self.hold(column_sizes)
+        self.job.input, self.job.output = <float*>self.hold(input), <float*>self.hold(output)
+        self.job.winners = <int32_t*>self.hold(winners)
+
+    cdef int run(self) noexcept nogil:
+        return self.table.pool(shared_pool(), &self.job)
