@@ -59,6 +59,10 @@ class OutOfMemoryError(CaffeError, MemoryError):
     """The host or the device has no room."""
 
 
+class DivergenceError(CaffeError, FloatingPointError):
+    """Training has led to NaN or infinity."""
+
+
 class DeviceError(CaffeError, RuntimeError):
     """The GPU is missing or has failed."""
 

@@ -13,10 +13,9 @@ import numpy as np
 from google.protobuf.message import Message
 from numpy.typing import ArrayLike, DTypeLike
 
-from pycaffe_lite import feeding
-from pycaffe_lite.backend import eager
 from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.blob import Blob, checked_dtype
+from pycaffe_lite.data import feeding
 from pycaffe_lite.errors import (
     InvalidTypeError,
     OutOfRangeError,
@@ -29,11 +28,12 @@ from pycaffe_lite.files import FilePath, using
 from pycaffe_lite.graph import parameters
 from pycaffe_lite.graph.graph import Callback, Graph
 from pycaffe_lite.graph.node import Node
+from pycaffe_lite.graph.rules import choose_state
 from pycaffe_lite.layer.base import Layer
+from pycaffe_lite.layer.feeds.memory import MemoryData
 from pycaffe_lite.proto import hdf5, reading
 from pycaffe_lite.proto import weights as caffemodel
 from pycaffe_lite.proto.caffe_pb2 import TEST, TRAIN, NetParameter
-from pycaffe_lite.proto.fields import assign
 
 Arrays = dict[str, Array]
 Names = Iterable[str] | None
@@ -64,10 +64,7 @@ class Net:
         if phase not in (TRAIN, TEST):
             raise InvalidTypeError(f"the phase must be caffe.TRAIN or caffe.TEST, not {phase!r}")
         message = reading.read_net(network_file)
-        assign(message.state, "phase", int(phase))
-        if level is not None:
-            assign(message.state, "level", level)
-        assign(message.state, "stage", [stages] if isinstance(stages, str) else list(stages or []))
+        choose_state(message, phase, level, stages or [])
         file = "" if isinstance(network_file, Message) else os.fsdecode(network_file)
         self._adopt(Graph(message, checked_dtype(dtype), file))
         if weights is not None:
@@ -226,8 +223,16 @@ class Net:
 
     def clear_param_diffs(self) -> None:
         """Backward adds to the parameters' diffs; this sets them to 0."""
-        for learnable in self._graph.learnables:
-            eager.clear(learnable.blob._tensor(diff=True))
+        self._graph.clear_param_diffs()
+
+    def set_input_arrays(self, data: ArrayLike, labels: ArrayLike) -> None:
+        """Give the net's MemoryData layer its samples, which it reads in place from the start."""
+        feeds = [layer for layer in self.layers if isinstance(layer, MemoryData)]
+        with located(self._graph.file):
+            require(feeds, "set_input_arrays needs a MemoryData layer")
+            feeds[0].reset(data, labels)
+
+    _set_input_arrays = set_input_arrays
 
     def before_forward(self, callback: Callback) -> None:
         """Call `callback` with each layer's position, before that layer runs."""

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 from pycaffe_lite.backend.memory import Device
 from pycaffe_lite.backend.ops import Op
@@ -20,6 +20,10 @@ class Backend(ABC):
     def bind(self, op: Op) -> list[Step]:
         """Choose kernels and resolve addresses. The op's memory is already on this device."""
 
-    @abstractmethod
+    def run(self, steps: Sequence[Step]) -> None:
+        for step in steps:
+            step()
+
     def whole_pass(self) -> AbstractContextManager[object]:
-        """A context around many steps, so that they can share a costly preparation."""
+        """A context around many runs, so that they can share a costly preparation."""
+        return nullcontext()

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from pycaffe_lite.backend.base import Backend
-from pycaffe_lite.backend.cpu.backend import CPU
-from pycaffe_lite.backend.formula import Function, identity, product
+from pycaffe_lite.backend.formula import Function, product
+from pycaffe_lite.backend.mode import active, backend_on
 from pycaffe_lite.backend.program import Program
 from pycaffe_lite.backend.tensor import Tensor
 
@@ -12,8 +12,8 @@ from pycaffe_lite.backend.tensor import Tensor
 def _backend_holding(*tensors: Tensor) -> Backend:
     for tensor in tensors:
         if tensor.memory.current:
-            return next((p for p in tensor.memory.current if isinstance(p, Backend)), CPU)
-    return CPU
+            return backend_on(next(filter(None, tensor.memory.current), None))
+    return active.backend
 
 
 def value_of(tensor: Tensor) -> float:
@@ -40,8 +40,3 @@ def assign(output: Tensor, function: Function, *inputs: Tensor | float) -> None:
 def scale(tensor: Tensor, factor: float) -> None:
     if not tensor.memory.is_blank:
         assign(tensor, product, tensor, factor)
-
-
-def clear(tensor: Tensor) -> None:
-    if not tensor.memory.is_blank:
-        assign(tensor, identity, 0.0)

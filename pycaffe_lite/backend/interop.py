@@ -19,7 +19,6 @@ class DeviceArray:
         device.synchronize()  # PyTorch ignores the interface's stream, so leave nothing in flight
         self.shape, self.dtype, self._writable = tensor.shape, tensor.dtype, writable
         self._buffer = tensor.memory.buffers[device]
-        self._buffer.is_lent = True
 
     def __repr__(self) -> str:
         return f"DeviceArray({self.shape}, dtype={self.dtype})"

@@ -19,7 +19,6 @@ OVERREAD = 256  # the vector kernels load this many bytes past an array's end
 
 class DeviceBuffer(Protocol):
     address: int
-    is_lent: bool  # another library has been given the address
 
     def upload(self, source: Array) -> None: ...
     def download(self, target: Array) -> None: ...
@@ -27,6 +26,8 @@ class DeviceBuffer(Protocol):
 
 
 class Device(Protocol):
+    number: int
+
     def allocate(self, nbytes: int) -> DeviceBuffer: ...
     def synchronize(self) -> None: ...
 

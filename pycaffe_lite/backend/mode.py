@@ -2,17 +2,52 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 import threading
+from typing import TYPE_CHECKING
 
 from pycaffe_lite.backend.base import Backend
 from pycaffe_lite.backend.cpu.backend import CPU
+from pycaffe_lite.backend.interop import DeviceArray
+from pycaffe_lite.backend.memory import Device
+from pycaffe_lite.backend.tensor import Tensor
+from pycaffe_lite.errors import DeviceError
+
+if TYPE_CHECKING:
+    from pycaffe_lite.backend.cuda.backend import CudaBackend
 
 
 class _Mode(threading.local):
     backend: Backend = CPU
+    device_number = 0
+    tf32 = False
+    deterministic = True
 
 
 active = _Mode()
+
+
+@functools.cache
+def _cuda_backend(number: int, tf32: bool, deterministic: bool) -> CudaBackend:
+    from pycaffe_lite.backend.cuda.backend import CudaBackend
+    from pycaffe_lite.backend.cuda.device import open_gpu
+
+    return CudaBackend(open_gpu(number), tf32, deterministic)
+
+
+def gpu_backend(number: int | None = None) -> CudaBackend:
+    number = active.device_number if number is None else number
+    return _cuda_backend(number, active.tf32, active.deterministic)
+
+
+def backend_on(place: Device | None) -> Backend:
+    return CPU if place is None else gpu_backend(place.number)
+
+
+def _refresh() -> None:
+    if active.backend.device is not None:
+        set_mode_gpu()
 
 
 def set_mode_cpu() -> None:
@@ -20,5 +55,37 @@ def set_mode_cpu() -> None:
     active.backend = CPU
 
 
-def device_view(tensor, writable):
-    raise NotImplementedError
+def set_mode_gpu() -> None:
+    """Run this thread's nets and layers on the GPU. If that cannot be, the error says why."""
+    active.backend = gpu_backend()
+
+
+def set_device(number: int) -> None:
+    """Choose this thread's GPU. Blobs follow when they are next used."""
+    active.device_number = gpu_backend(operator.index(number)).device.number
+    _refresh()
+
+
+def set_gpu_math(*, tf32: bool = False, deterministic: bool = True) -> None:
+    """Let this thread's cuBLAS and cuDNN calls trade precision, or repeatability, for speed."""
+    active.tf32, active.deterministic = bool(tf32), bool(deterministic)
+    _refresh()
+
+
+def gpu_available() -> bool:
+    """Whether set_mode_gpu() would work."""
+    try:
+        gpu_backend()
+    except DeviceError:
+        return False
+    return True
+
+
+def device_view(tensor: Tensor, writable: bool) -> DeviceArray:
+    return DeviceArray(tensor, gpu_backend().device, writable)
+
+
+def synchronize() -> None:
+    """Wait until this thread's device has done all that was asked of it."""
+    if active.backend.device is not None:
+        active.backend.device.synchronize()

@@ -85,6 +85,8 @@ class Program:
         return [memory for memory, is_needed in needed.items() if is_needed]
 
     def run(self, backend: Backend) -> None:
+        if not self.ops:
+            return
         bound = self._bound
         if bound is None or bound.backend is not backend:
             bound = self._bound = self._bind(backend)
@@ -96,8 +98,7 @@ class Program:
         for memory in bound.written:
             if memory.current != only_here:
                 memory.overwrite(place)
-        for step in bound.steps:
-            step()
+        backend.run(bound.steps)
 
     def _bind(self, backend: Backend) -> Bound:
         read = self.needs()

@@ -23,9 +23,14 @@ def set_random_seed(seed: int) -> None:
 
 
 def next_key() -> int:
-    """64 fresh bits, from SplitMix64, to seed one fill or one mask."""
+    """64 fresh bits, to seed one fill or one mask."""
     _state.drawn += 1
-    z = (_state.seed + _state.drawn * 0x9E3779B97F4A7C15) & _MASK
+    return bits_at(_state.seed, _state.drawn)
+
+
+def bits_at(key: int, position: int) -> int:
+    """SplitMix64, which can jump to any place in its sequence."""
+    z = (key + position * 0x9E3779B97F4A7C15) & _MASK
     z = ((z ^ (z >> 30)) * 0xBF58476D1CE4E5B9) & _MASK
     z = ((z ^ (z >> 27)) * 0x94D049BB133111EB) & _MASK
     return z ^ (z >> 31)

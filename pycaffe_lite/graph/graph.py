@@ -10,6 +10,7 @@ from pycaffe_lite.backend import eager
 from pycaffe_lite.backend.formula import identity
 from pycaffe_lite.backend.memory import DType
 from pycaffe_lite.backend.mode import active
+from pycaffe_lite.backend.program import Program
 from pycaffe_lite.blob import Blob
 from pycaffe_lite.errors import CaffeError, located, require
 from pycaffe_lite.graph import debug_info, gradients, parameters
@@ -44,6 +45,7 @@ class Graph:
         self.blobs: dict[str, Blob] = {}
         self.callbacks: dict[Moment, list[Callback]] = {}
         self._unused: set[Blob] = set()
+        self._clearing: tuple[list[object], Program] = [], Program()
         with located(file):
             messages = included_layers(net)
             refuse_unknown(messages)
@@ -56,8 +58,7 @@ class Graph:
         gradients.plan_backward(self.nodes, net.force_backward)
         self.inputs = [b for node in self.nodes if node.message.type == "Input" for b in node.top]
         self.outputs = sorted(self._unused, key=self.names.__getitem__)
-        if net.debug_info:
-            self.log_every_layer()
+        self.logs_layers = net.debug_info
 
     def _add(self, message: LayerParameter, layer: Layer) -> None:
         flags, names = len(message.propagate_down), list(message.bottom)
@@ -84,11 +85,6 @@ class Graph:
     def add_callback(self, moment: Moment, callback: Callback) -> None:
         self.callbacks.setdefault(moment, []).append(callback)
 
-    def log_every_layer(self) -> None:
-        nodes, names = self.nodes, self.names
-        self.add_callback("after_forward", lambda i: debug_info.log_forward(nodes[i], names))
-        self.add_callback("after_backward", lambda i: debug_info.log_backward(nodes[i], names))
-
     def reshape(self) -> None:
         self._visit(range(len(self.nodes)), Node.reshape, None, None)
 
@@ -110,6 +106,9 @@ class Graph:
         earlier, later = (
             self.callbacks.get(moment, ()) if moment else () for moment in (before, after)
         )
+        if self.logs_layers and after:
+            log = debug_info.log_forward if after == "after_forward" else debug_info.log_backward
+            later = [*later, lambda position: log(self.nodes[position], self.names)]
         with active.backend.whole_pass():
             for position in positions:
                 for callback in earlier:
@@ -122,9 +121,21 @@ class Graph:
                 for callback in later:
                     callback(position)
 
+    def clear_param_diffs(self) -> None:
+        blobs = [each.blob for each in self.learnables if not each.blob._diff.is_blank]
+        layouts = [blob._layout for blob in blobs]
+        if layouts != self._clearing[0]:
+            self._clearing = layouts, Program()
+            for blob in blobs:
+                self._clearing[1].copy(blob._tensor(diff=True), 0.0)
+        self._clearing[1].run(active.backend)
+
     def loss(self, first: int = 0, last: int | None = None) -> float:
         nodes = self.nodes[first : None if last is None else last + 1]
-        terms = (
-            weight * eager.total(identity, b._tensor()) for n in nodes for b, weight in n.losses
-        )
-        return sum(terms, 0.0)
+        return sum((weight * _total(blob) for n in nodes for blob, weight in n.losses), 0.0)
+
+
+def _total(blob: Blob) -> float:
+    return (
+        float(blob.const_data.item()) if blob.count == 1 else eager.total(identity, blob._tensor())
+    )

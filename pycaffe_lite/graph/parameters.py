@@ -67,7 +67,7 @@ def _namesakes(
 ) -> Iterator[tuple[Node, T]]:
     """Pairs up layers of one name, in order. Those that hold blobs go before those that do not."""
     waiting: dict[str, list[Node]] = defaultdict(list)
-    for node in sorted(reversed(nodes), key=lambda node: bool(node.layer.blobs)):
+    for node in sorted(nodes[::-1], key=lambda node: bool(node.layer.blobs)):
         waiting[node.name].append(node)
     for name, _, other in sorted(others, key=lambda other: not other[1]):
         if waiting[name]:

@@ -2,8 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from pycaffe_lite.errors import located, require
 from pycaffe_lite.proto.caffe_pb2 import LayerParameter, NetParameter, NetState, NetStateRule
+from pycaffe_lite.proto.fields import assign
+
+
+def choose_state(net: NetParameter, phase: int, level: int | None, stages: Iterable[str]) -> None:
+    assign(net.state, "phase", int(phase))
+    if level is not None:
+        assign(net.state, "level", level)
+    assign(net.state, "stage", [stages] if isinstance(stages, str) else list(stages))
 
 
 def _meets(state: NetState, rule: NetStateRule) -> bool:

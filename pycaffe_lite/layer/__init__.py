@@ -1,5 +1,5 @@
 """Layers. Importing this package registers the built-in ones."""
 
-from pycaffe_lite.layer import stock
+from pycaffe_lite.layer import feeds, stock
 
-__all__ = ["stock"]
+__all__ = ["feeds", "stock"]

@@ -31,6 +31,7 @@ def _adopting_dtype(setup: Setup) -> Setup:
                     blob._retype(dtype)
                     blob._load(values)
         setup(self, bottom, top)
+        self._is_set_up = True
 
     return typed_setup
 
@@ -44,6 +45,7 @@ class Layer:
     type: str = "Python"
     phase: int = TRAIN
     param_str: str = ""
+    _is_set_up = False
 
     def __init__(self, layer_param: LayerParameter | None = None) -> None:
         if layer_param is not None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from pycaffe_lite.backend.tensor import Shape
 from pycaffe_lite.errors import InvalidInputError, InvalidTypeError, located, require
@@ -78,6 +78,12 @@ class BuiltinLayer(Layer):
 
     def prepare(self, bottom: Blobs, top: Blobs) -> None:
         """The part of setup that is the layer's own."""
+
+    def save_state(self) -> Any:
+        """What a resumed run needs besides the blobs, as JSON values; None if nothing."""
+
+    def load_state(self, state: Any) -> None:
+        pass
 
 
 class SourceLayer(BuiltinLayer):

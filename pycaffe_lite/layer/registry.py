@@ -133,13 +133,25 @@ def create_layer(layer: str | LayerParameter, /, **settings: object) -> Layer:
     refuse_unknown([message])
     with located(layer=message.name or message.type):
         for name, value in settings.items():
-            _apply_setting(message, name, value)
+            apply_setting(message, name, value)
         return instantiate(message)
 
 
-def _apply_setting(message: LayerParameter, name: str, value: object) -> None:
-    cls = builtin_class(message.type)
-    owners = [getattr(message, block) for block in (cls.blocks if cls else ["python_param"])]
+def apply_setting(message: LayerParameter, name: str, value: object) -> None:
+    """Set a field of the type's own block if that has it, else of the message."""
+    cls, table = builtin_class(message.type), field_table(message.DESCRIPTOR)
+    namesakes = (
+        [
+            block
+            for block, (field, _) in table.items()
+            if block.endswith("_param") and field.message_type.name == f"{message.type}Parameter"
+        ]
+        if cls is None
+        else []
+    )
+    owners = [
+        getattr(message, block) for block in (cls.blocks if cls else [*namesakes, "python_param"])
+    ]
     for owner in (*owners, message):
         if name in field_table(owner.DESCRIPTOR):
             return assign(owner, name, value)

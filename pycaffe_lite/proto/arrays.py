@@ -1,4 +1,4 @@
-"""BlobProto to and from NumPy, in bulk."""
+"""BlobProto and Datum to and from NumPy, in bulk."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.backend.tensor import Shape
 from pycaffe_lite.errors import InvalidInputError, require
 from pycaffe_lite.proto import wire
-from pycaffe_lite.proto.caffe_pb2 import BlobProto
+from pycaffe_lite.proto.caffe_pb2 import BlobProto, Datum
 
 DATA, DIFF, DOUBLE_DATA, DOUBLE_DIFF, RAW_DATA = 5, 6, 8, 9, 12
 ITEM_TYPES = {DATA: "<f4", DIFF: "<f4", DOUBLE_DATA: "<f8", DOUBLE_DIFF: "<f8"}
@@ -75,12 +75,10 @@ def decode(encoded: memoryview) -> StoredBlob:
             repacked = _parse(encoded)  # the values come one by one, or in several runs
             repacked.DiscardUnknownFields()
             return from_message(repacked)
-        if kind != wire.DELIMITED:
-            header += wire.varint(number << 3 | kind) + payload
-        elif number in ITEM_TYPES or number == RAW_DATA:
+        if kind == wire.DELIMITED and (number in ITEM_TYPES or number == RAW_DATA):
             payloads[number] = payload
         else:
-            header += b"".join(wire.delimited(number, [payload]))
+            header += wire.field(number, kind, payload)
     message = _parse(bytes(header))
     found = {n: _items(payloads[n], kind) for n, kind in ITEM_TYPES.items() if payloads.get(n)}
     if payloads.get(RAW_DATA) and not found.keys() & {DATA, DOUBLE_DATA}:
@@ -116,3 +114,10 @@ def to_message(data: Array, diff: Array | None = None) -> BlobProto:
     chunks = encode(data, diff)
     require(wire.size_of(chunks) <= wire.MAX_MESSAGE_BYTES, "a BlobProto holds 2 GiB at most")
     return BlobProto.FromString(b"".join(chunks))
+
+
+def datum_values(datum: Datum) -> Array:
+    """Channels x height x width, of a Datum that is not encoded."""
+    raw = datum.data
+    flat = np.frombuffer(raw, np.uint8) if raw else np.array(datum.float_data, np.float32)
+    return StoredBlob((datum.channels, datum.height, datum.width), flat).values()

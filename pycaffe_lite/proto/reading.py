@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from typing import TypeVar
 
 from google.protobuf.message import DecodeError, Message
@@ -16,8 +15,6 @@ MAX_TEXT_BYTES = 64 * 2**20
 MAX_BINARY_BYTES = 2**31
 
 M = TypeVar("M", bound=Message)
-_SOLVER_FIELD = re.compile(rb"^\s*(base_lr|lr_policy|max_iter|train_net|net)\s*:", re.MULTILINE)
-_NET_FIELD = re.compile(rb"^(layers?\s*:?\s*\{|input\s*:)", re.MULTILINE)
 
 
 def content_of(path: FilePath, limit: int) -> bytes:
@@ -37,10 +34,9 @@ def parse_text(content: bytes, message: M) -> M:
     try:
         text.parse(content.decode("utf-8-sig", "surrogateescape"), message)
     except InvalidInputError:
-        is_solver, is_net = _SOLVER_FIELD.search(content), _NET_FIELD.search(content)
-        if isinstance(message, NetParameter) and is_solver and not is_net:
+        if isinstance(message, NetParameter) and recognise.is_solver(content):
             raise InvalidInputError("this is a solver, not a net: give the file it names") from None
-        if isinstance(message, SolverParameter) and is_net and not is_solver:
+        if isinstance(message, SolverParameter) and recognise.is_net(content):
             raise InvalidInputError("this is a net, not a solver") from None
         raise
     return message

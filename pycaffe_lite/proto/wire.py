@@ -57,5 +57,11 @@ def size_of(chunks: Sequence[bytes | memoryview]) -> int:
     return sum(map(len, chunks))
 
 
+def field(number: int, kind: int, payload: memoryview) -> bytes:
+    """Encodes again what `fields` gave."""
+    length = varint(len(payload)) if kind == DELIMITED else b""
+    return varint(number << 3 | kind) + length + payload
+
+
 def delimited(number: int, payload: Chunks) -> Chunks:
     return [varint(number << 3 | DELIMITED) + varint(size_of(payload)), *payload]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from math import prod
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from pycaffe_lite.backend.formula import (
     Value,
@@ -159,6 +159,23 @@ class Recurrent(ComputeLayer):
         return self.scratch(state, (self.steps + 1, self.batch, self.width))
 
     @property
+    def carried(self) -> list[Tensor]:
+        """The states that the last pass at this batch size ended in."""
+        shape = 1, self.batch, self.width
+        return [self.scratch(f"{name} of {self.batch}", shape) for name in self.states]
+
+    def save_state(self) -> Any:
+        for tensor in self.carried:
+            tensor.memory.read(None)
+        return [tensor.host_view().ravel().tolist() for tensor in self.carried]
+
+    def load_state(self, state: Any) -> None:
+        for tensor, values in zip(self.carried, state, strict=False):
+            if len(values) == tensor.size:
+                tensor.memory.overwrite(None)
+                tensor.host_view().flat = values
+
+    @property
     def inputs(self) -> Pair:
         shape = self.steps, self.batch, self.inputs_per_unit * self.width
         return Pair(self.scratch("inputs", shape), self.scratch("inputs diff", shape))
@@ -173,9 +190,7 @@ class Recurrent(ComputeLayer):
 
     def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:
         inputs, hidden, cont = self.inputs.data, self.history("hidden"), bottom[1][:, :, None]
-        carried = [
-            self.scratch(f"{name} of {self.batch}", hidden.shape[1:])[None] for name in self.states
-        ]
+        carried = self.carried
         for name, first in zip(self.states, bottom[2 + self.has_static :] or carried, strict=True):
             program.copy(self.history(name)[:1], first)
         program.matmul(

@@ -1,0 +1,37 @@
+// What map.cu and reduce.cu share. The generated lines in front define INPUTS, OUTPUTS, SCALARS,
+// RANK and `evaluate`.
+
+enum { OPERANDS = INPUTS + OUTPUTS };
+
+struct Operands {
+    T *pointers[OPERANDS];  // the inputs, then the outputs
+};
+
+struct Scalars {
+    double values[SCALARS + 1];
+};
+
+// The innermost loop comes first.
+struct Loops {
+    i64 rank;
+    Divisor sizes[RANK];
+    i64 strides[RANK][OPERANDS];
+};
+
+DEVICE void advance(const Loops &loops, unsigned index, i64 (&offsets)[OPERANDS]) {
+#pragma unroll
+    for (int loop = 0; loop < RANK; loop++) {
+        if (loop >= loops.rank) break;
+        unsigned digit = loop + 1 == loops.rank ? index : take_digit(index, loops.sizes[loop]);
+#pragma unroll
+        for (int i = 0; i < OPERANDS; i++) offsets[i] += digit * loops.strides[loop][i];
+    }
+}
+
+DEVICE void evaluate_at(const Operands &operands, const Scalars &scalars,
+                        const i64 (&offsets)[OPERANDS], T (&results)[OUTPUTS]) {
+    T inputs[INPUTS + 1];
+#pragma unroll
+    for (int i = 0; i < INPUTS; i++) inputs[i] = operands.pointers[i][offsets[i]];
+    evaluate(inputs, scalars.values, results);
+}

@@ -1,0 +1,3 @@
+from pycaffe_lite.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,22 @@
+"""Lets `import caffe` find this library, in one process and on request."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+
+from pycaffe_lite.errors import require
+
+SUBMODULES = """
+    _caffe classifier coord_map detector draw io net_spec proto proto.caffe_pb2 testing
+""".split()
+
+
+def install_as_caffe() -> None:
+    """Make `caffe` and its submodules resolve to ours. Call it before anything imports a real Caffe."""
+    package = importlib.import_module("pycaffe_lite")
+    require(sys.modules.get("caffe", package) is package, "another `caffe` is already imported")
+    sys.modules["caffe"] = package
+    for name in SUBMODULES:
+        sys.modules[f"caffe.{name}"] = importlib.import_module(f"pycaffe_lite.{name}")
+    sys.modules["caffe.pycaffe"] = package.pycaffe

@@ -1,0 +1,110 @@
+"""Sends each operation to a kernel, to cuBLAS or to cuDNN."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+from pycaffe_lite.backend import ops, rng
+from pycaffe_lite.backend.base import Backend, Step
+from pycaffe_lite.backend.cuda import compiler, convolution, kernels, libraries, sweep, windows
+from pycaffe_lite.backend.cuda.cublas import Cublas, Matrices
+from pycaffe_lite.backend.cuda.cudnn import Cudnn
+from pycaffe_lite.backend.cuda.device import Gpu
+from pycaffe_lite.backend.cuda.kernels import declared
+from pycaffe_lite.backend.formula import trace
+from pycaffe_lite.backend.tensor import Tensor
+
+THREADS_FOR_ADDING_ROWS = 2**15
+
+
+class CudaBackend(Backend):
+    device: Gpu
+
+    def __init__(self, gpu: Gpu, tf32: bool, deterministic: bool) -> None:
+        compiler.architecture(gpu.capability)  # say at once what is missing
+        libraries.find_cublas()
+        self.device, self.tf32, self.deterministic = gpu, tf32, deterministic
+
+    @functools.cached_property
+    def blas(self) -> Cublas:
+        return Cublas(self.device, self.tf32)
+
+    @functools.cached_property
+    def cudnn(self) -> Cudnn | None:
+        library = libraries.find_cudnn()
+        return library and Cudnn(self.device, library, self.tf32, self.deterministic)  # type: ignore[no-any-return]
+
+    def run(self, steps: Sequence[Step]) -> None:
+        with self.device:
+            for step in steps:
+                step()
+
+    def bind(self, op: ops.Op) -> list[Step]:
+        gpu = self.device
+        with gpu:
+            match op:
+                case ops.Map():
+                    return [sweep.bind_map(gpu, op)]
+                case ops.Reduce():
+                    return sweep.bind_reduce(gpu, op)
+                case ops.MatMul():
+                    return [self._matmul(op), *self._add_bias(op.output, op.bias)]
+                case ops.Convolve():
+                    bias = op.bias and op.bias[:, None]
+                    return self._convolve(op) + self._add_bias(op.result.grouped(1, 2), bias)
+                case ops.Columns():
+                    return [windows.bind_columns(gpu, op)]
+                case ops.Pool():
+                    return [windows.bind_pool(gpu, op)]
+                case ops.Rows():
+                    return self._rows(op)
+                case ops.Convert():
+                    arrays = gpu.address_of(op.integers), gpu.address_of(op.output)
+                    kernel = declared("convert", op.output.dtype)
+                    return [kernels.over(gpu, kernel, op.output.size, *arrays)]
+                case ops.Noise():
+                    kernel = declared("noise", op.output.dtype)
+                    noise = kernels.over(gpu, kernel, op.output.size, gpu.address_of(op.output), 0)
+                    return [lambda: noise.set(2, rng.next_key()), noise]
+                case ops.Check():
+                    number = gpu.complaint_number(op.complaint, op.layer)
+                    arguments = gpu.address_of(op.offender), gpu.mailbox_address, number
+                    return [
+                        kernels.Launch(gpu, declared("report", op.offender.dtype), arguments, 1, 1)
+                    ]
+        raise NotImplementedError(op)
+
+    def _add_bias(self, output: Tensor, bias: Tensor | None) -> list[Step]:
+        if bias is None:
+            return []
+        return self.bind(ops.Map((output,), trace(lambda y, b: y + b, 2), (output, bias)))
+
+    def _matmul(self, op: ops.MatMul) -> Step:
+        def matrices(tensor: Tensor) -> Matrices:
+            transposed, pitch = tensor.as_matrix()
+            return Matrices(self.device.address_of(tensor), pitch, 0, transposed)
+
+        (m, k), n = op.a.shape, op.b.shape[1]
+        a, b, c = map(matrices, (op.a, op.b, op.output))
+        return self.blas.gemm(op.output.dtype, (m, n, k), a, b, c, op.accumulate)
+
+    def _convolve(self, op: ops.Convolve) -> list[Step]:
+        def own_kernels() -> list[Step]:
+            return convolution.bind(self.device, self.blas, op)
+
+        if op.allow_cudnn and 1 <= len(op.windows.image) <= 3 and self.cudnn:
+            return self.cudnn.bind(op, own_kernels)
+        return own_kernels()
+
+    def _rows(self, op: ops.Rows) -> list[Step]:
+        gpu, (height, width), dtype = self.device, op.table.shape, op.table.dtype
+        if not op.rows.size:
+            return []
+        arrays = map(gpu.address_of, (op.table, op.indices, op.rows))
+        arguments = *arrays, height, kernels.divisor(width)
+        if not op.to_table:
+            return [kernels.over(gpu, declared("take_rows", dtype), op.rows.size, *arguments)]
+        buckets = kernels.power_of_two_above(min(height, THREADS_FOR_ADDING_ROWS // width))
+        kernel = declared("add_rows", dtype)
+        return [kernels.over(gpu, kernel, buckets * width, *arguments, op.indices.size, buckets)]

@@ -1,0 +1,86 @@
+"""Convolution without cuDNN: im2col and cuBLAS, or a direct kernel when it is depthwise."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from math import prod
+
+from pycaffe_lite.backend import ops
+from pycaffe_lite.backend.base import Step
+from pycaffe_lite.backend.cuda import kernels, windows
+from pycaffe_lite.backend.cuda.cublas import Cublas, Matrices
+from pycaffe_lite.backend.cuda.device import Buffer, Gpu
+from pycaffe_lite.backend.ops import Direction
+
+COLUMN_BYTES = 2**28  # several images share a column buffer of up to this size
+
+
+def bind(gpu: Gpu, blas: Cublas, op: ops.Convolve) -> list[Step]:
+    """The convolution without its bias."""
+    if op.groups == op.image.shape[1] > 1 and len(op.windows.image) == 2:
+        return [_depthwise(gpu, op)]
+    return [_ThroughColumns(gpu, blas, op)]
+
+
+def _depthwise(gpu: Gpu, op: ops.Convolve) -> Step:
+    kernel = kernels.declared(f"depthwise_{op.direction.name.lower()}", op.image.dtype)
+    filters = op.output.shape[1]
+    arrays = map(gpu.address_of, (op.image, op.weights, op.output))
+    arguments = *arrays, (filters, filters // op.groups), *windows.packed_axes(op.windows)
+    if op.direction is not Direction.TO_WEIGHTS:
+        return kernels.over(gpu, kernel, op.result.size, *arguments)
+    terms, count = op.output.size // filters, op.weights.size
+    threads = min(max(kernels.power_of_two_above(terms // 8), kernels.WARP), kernels.MAX_THREADS)
+    return kernels.Launch(gpu, kernel, [count, *arguments, terms], count, threads)
+
+
+class _ThroughColumns:
+    def __init__(self, gpu: Gpu, blas: Cublas, op: ops.Convolve) -> None:
+        self.gpu, self.blas, self.op = gpu, blas, op
+        images, channels = op.image.shape[:2]
+        self.filters, self.positions = op.output.shape[1] // op.groups, prod(op.windows.grid)
+        self.depth = channels // op.groups * op.windows.taps
+        image_bytes = op.groups * self.depth * self.positions * op.image.dtype.itemsize
+        chunk, self.workspace = images, None
+        if not op.windows.is_pointwise:  # else the image is its own columns
+            chunk = max(min(images, COLUMN_BYTES // image_bytes), 1)
+            self.workspace = gpu.workspace(chunk * image_bytes)
+        chunks = [(first, min(chunk, images - first)) for first in range(0, images, chunk)]
+        self.steps = [step for chunk in chunks for step in self._steps(self.workspace, *chunk)]
+
+    def __call__(self) -> None:
+        for step in self.steps:
+            step()
+
+    def _steps(self, workspace: Buffer | None, first: int, images: int) -> list[Step]:
+        op, to_image = self.op, self.op.direction is Direction.TO_IMAGE
+        image, output = self.gpu.address_of(op.image[first]), self.gpu.address_of(op.output[first])
+        if workspace is None:
+            return list(self._products(image, output, images))
+        planes, addresses = images * op.image.shape[1], (image, workspace.address)
+        move = windows.columns(
+            self.gpu, op.image.dtype, op.windows, planes, addresses, to_image, op.force_nd
+        )
+        products = self._products(workspace.address, output, images)
+        return [*products, move] if to_image else [move, *products]
+
+    def _products(self, columns: int, output: int, images: int) -> Iterator[Step]:
+        """One product for each image and group. A batch runs along one, and a loop the other."""
+        op, (m, n, k) = self.op, (self.filters, self.positions, self.depth)
+        over_images = images > op.groups and op.direction is not Direction.TO_WEIGHTS
+        batch, calls = (images, op.groups) if over_images else (op.groups, images)
+
+        def matrices(address: int, rows: int, pitch: int, call: int, per_image: bool) -> Matrices:
+            by_group, by_image = rows * pitch, op.groups * rows * pitch * per_image
+            inner, outer = (by_image, by_group) if over_images else (by_group, by_image)
+            return Matrices(address + call * outer * op.image.dtype.itemsize, pitch, inner)
+
+        for call in range(calls):
+            w = matrices(self.gpu.address_of(op.weights), m, k, call, per_image=False)
+            x, y = matrices(columns, k, n, call, True), matrices(output, m, n, call, True)
+            operands = {
+                Direction.TO_OUTPUT: ((m, n, k), w, x, y, False),
+                Direction.TO_IMAGE: ((k, n, m), w._replace(transposed=True), y, x, False),
+                Direction.TO_WEIGHTS: ((m, k, n), y, x._replace(transposed=True), w, True),
+            }
+            yield self.blas.gemm(op.image.dtype, *operands[op.direction], batch)

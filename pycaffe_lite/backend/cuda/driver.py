@@ -1,0 +1,61 @@
+"""The CUDA driver's calls, with every status checked."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from pycaffe_lite.errors import DeviceError, MissingExtraError, OutOfMemoryError, import_extra
+
+OUT_OF_MEMORY, NO_DEVICE = 2, 100
+OLDEST_DRIVER = 13000
+
+
+def bindings(name: str) -> Any:
+    try:
+        return import_extra(f"cuda.bindings.{name}", "cuda")
+    except MissingExtraError as error:
+        raise DeviceError(f"no GPU can be used: {error}") from error
+
+
+@functools.cache
+def api() -> Any:
+    """The driver's module, once the driver is known to work."""
+    cuda = bindings("driver")
+    try:
+        (status,) = cuda.cuInit(0)
+    except RuntimeError as error:
+        raise DeviceError("no GPU can be used: no NVIDIA driver (libcuda) is installed") from error
+    if status == NO_DEVICE:
+        raise DeviceError("no GPU can be used: the driver sees no device (CUDA_VISIBLE_DEVICES?)")
+    if status:
+        raise DeviceError(f"no GPU can be used: the NVIDIA driver cannot start ({status.name})")
+    version = cuda.cuDriverGetVersion()[1]
+    if version < OLDEST_DRIVER:
+        found = f"{version // 1000}.{version % 1000 // 10}"
+        raise DeviceError(f"the NVIDIA driver supports CUDA {found}; CUDA 13 needs driver 580")
+    return cuda
+
+
+def failure(function: str, status: Any) -> DeviceError | OutOfMemoryError:
+    if status == OUT_OF_MEMORY:
+        return OutOfMemoryError("the GPU is out of memory")
+    detail = api().cuGetErrorString(status)[1] or b"unknown error"
+    return DeviceError(f"{function} failed with {status.name}: {detail.decode()}")
+
+
+def call(function: str, *arguments: object) -> Any:
+    """The call's result, without its status."""
+    status, *results = getattr(api(), function)(*arguments)
+    if status:
+        raise failure(function, status)
+    return results[0] if len(results) == 1 else results
+
+
+def device_count() -> int:
+    return int(call("cuDeviceGetCount"))
+
+
+def attribute(device: Any, name: str) -> int:
+    which = getattr(api().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+    return int(call("cuDeviceGetAttribute", which, device))

@@ -1,0 +1,41 @@
+"""Writes a formula as the C function that formula.cuh calls."""
+
+from __future__ import annotations
+
+import math
+
+from pycaffe_lite.backend.formula import Formula
+
+# fmt: off
+TEMPLATES = {
+    "neg": "-{0}", "abs": "fabs({0})", "sqrt": "sqrt({0})", "floor": "floor({0})",
+    "exp": "exp({0})", "log": "log({0})", "log1p": "log1p({0})", "tanh": "tanh({0})",
+    "add": "{0} + {1}", "sub": "{0} - {1}", "mul": "{0} * {1}", "div": "{0} / {1}",
+    "pow": "pow({0}, {1})", "max": "{0} < {1} ? {1} : {0}", "min": "{1} < {0} ? {1} : {0}",
+    "lt": "{0} < {1}", "le": "{0} <= {1}", "eq": "{0} == {1}", "ne": "{0} != {1}",
+    "where": "{0} != 0 ? {1} : {2}",
+}
+# fmt: on
+
+
+def _literal(value: float) -> str:
+    if math.isinf(value):
+        return "infinity()" if value > 0 else "-infinity()"
+    return f"(T){value!r}"
+
+
+def c_function(formula: Formula, is_tensor: tuple[bool, ...]) -> str:
+    lines = []
+    for index, node in enumerate(formula.nodes):
+        if node.op == "input":
+            position = is_tensor[:index].count(is_tensor[index])
+            value = f"inputs[{position}]" if is_tensor[index] else f"(T)scalars[{position}]"
+        elif node.op == "literal":
+            value = _literal(node.value)
+        else:
+            value = TEMPLATES[node.op].format(*(f"v{source}" for source in node.sources))
+        if index not in formula.unused_inputs:
+            lines.append(f"const T v{index} = {value};")
+    lines += [f"results[{position}] = v{index};" for position, index in enumerate(formula.results)]
+    head = "DEVICE void evaluate(const T *inputs, const double *scalars, T *results) {"
+    return "\n    ".join([head, *lines]) + "\n}"

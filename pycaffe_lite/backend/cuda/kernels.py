@@ -1,0 +1,124 @@
+"""Declares the kernels of cuda_src/, loads them, and packs their arguments."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import itertools
+import struct
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pycaffe_lite.backend.cuda import compiler, driver
+from pycaffe_lite.backend.cuda.device import Gpu
+from pycaffe_lite.backend.memory import DType
+
+MAX_THREADS, MAX_AXES = 256, 32  # as in common.cuh
+WARP = 32
+BLOCKS_PER_MULTIPROCESSOR = 16
+
+# A signature has one format of the struct module for each parameter.
+DIVISOR, AXIS, WINDOWS = "3q", "10q", f"{4 + 10 * MAX_AXES}q"
+_COLUMNS, _DEPTHWISE = ("windows.cuh", "columns.cu"), ("windows.cuh", "depthwise.cu")
+_POOLING, _INDEXING = ("windows.cuh", "pooling.cu"), ("indexing.cu",)
+DECLARED = {
+    "im2col": (_COLUMNS, f"q P P {AXIS} {AXIS}"),
+    "col2im": (_COLUMNS, f"q P P {AXIS} {AXIS}"),
+    "im2col_nd": (_COLUMNS, f"q P P {WINDOWS}"),
+    "col2im_nd": (_COLUMNS, f"q P P {WINDOWS}"),
+    "depthwise_to_output": (_DEPTHWISE, f"q P P P 2q {AXIS} {AXIS}"),
+    "depthwise_to_image": (_DEPTHWISE, f"q P P P 2q {AXIS} {AXIS}"),
+    "depthwise_to_weights": (_DEPTHWISE, f"q P P P 2q {AXIS} {AXIS} q"),
+    "pool": (_POOLING, f"q P P P q {AXIS} {AXIS}"),
+    "unpool": (_POOLING, f"q P P P q {AXIS} {AXIS}"),
+    "take_rows": (_INDEXING, f"q P P P q {DIVISOR}"),
+    "add_rows": (_INDEXING, f"q P P P q {DIVISOR} q q"),
+    "convert": (_INDEXING, "q P P"),
+    "report": (_INDEXING, "P P d"),
+    "noise": (("noise.cu",), "q P Q"),
+}
+
+
+class Kernel(NamedTuple):
+    name: str
+    source: str
+    signature: str
+
+
+def assemble(dtype: DType, files: Sequence[str], generated: str = "") -> str:
+    real = f"typedef {'float' if dtype == np.float32 else 'double'} T;"
+    texts = map(compiler.source_text, files)
+    return "\n".join([real, compiler.source_text("common.cuh"), generated, *texts])
+
+
+@functools.cache
+def declared(name: str, dtype: DType) -> Kernel:
+    files, signature = DECLARED[name]
+    return Kernel(name, assemble(dtype, files), signature)
+
+
+def divisor(value: int) -> tuple[int, int, int]:
+    """The fields of Divisor in common.cuh."""
+    shift = (value - 1).bit_length()
+    return value, (1 << 32) * ((1 << shift) - value) // value + 1, shift
+
+
+def power_of_two_above(count: int) -> int:
+    return 1 << (max(count, 1) - 1).bit_length()
+
+
+@functools.cache
+def _module(gpu: Gpu, source: str) -> Any:
+    image = compiler.cubin(source, compiler.architecture(gpu.capability))
+    with gpu:
+        return driver.call("cuModuleLoadData", image)
+
+
+@functools.cache
+def load(gpu: Gpu, kernel: Kernel) -> Any:
+    module = _module(gpu, kernel.source)
+    with gpu:
+        return driver.call("cuModuleGetFunction", module, kernel.name.encode())
+
+
+class Launch:
+    """A step. The driver does not check arguments, so they are packed here, where overflow raises."""
+
+    def __init__(
+        self,
+        gpu: Gpu,
+        kernel: Kernel,
+        arguments: Sequence[float | Sequence[float]],
+        blocks: int,
+        threads: int,
+        rows: int = 1,
+        holding: object = None,
+    ) -> None:
+        self._formats, self._holding = kernel.signature.split(), holding
+        self._offsets = [0, *itertools.accumulate(map(struct.calcsize, self._formats))]
+        self._packed = (ctypes.c_int64 * (self._offsets[-1] // 8))()
+        for position, (_, argument) in enumerate(zip(self._formats, arguments, strict=True)):
+            self.set(position, argument)
+        start = ctypes.addressof(self._packed)
+        self._table = (ctypes.c_void_p * len(arguments))(*(start + at for at in self._offsets[:-1]))
+        blocks = min(blocks, BLOCKS_PER_MULTIPROCESSOR * gpu.multiprocessors)  # the kernels loop
+        shape = blocks, rows, 1, threads, 1, 1
+        self._arguments = load(gpu, kernel), *shape, 0, gpu.stream, ctypes.addressof(self._table), 0
+        self._launch = driver.api().cuLaunchKernel
+
+    def set(self, position: int, argument: float | Sequence[float]) -> None:
+        values = argument if isinstance(argument, Sequence) else [argument]
+        struct.pack_into(self._formats[position], self._packed, self._offsets[position], *values)
+
+    def __call__(self) -> None:
+        (status,) = self._launch(*self._arguments)
+        if status:
+            raise driver.failure("cuLaunchKernel", status)
+
+
+def over(gpu: Gpu, kernel: Kernel, count: int, *arguments: float | Sequence[float]) -> Launch:
+    """A thread for each of `count` items, which is the kernel's first parameter and is not 0."""
+    threads = min(max(power_of_two_above(count), WARP), MAX_THREADS)
+    return Launch(gpu, kernel, [count, *arguments], -(-count // threads), threads)

@@ -1,0 +1,46 @@
+"""The `pycaffe-lite` command. Each command is a function, with another that declares its arguments."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Sequence
+
+from pycaffe_lite.cli import datasets, files, measure, plot, run, script, summary, train
+from pycaffe_lite.cli.flags import Command, parse
+from pycaffe_lite.errors import CaffeError
+
+COMMANDS = {
+    "run": Command(run.run, run.declare),
+    "train": Command(train.train, train.declare),
+    "test": Command(measure.test, measure.declare_test),
+    "time": Command(measure.time, measure.declare_time),
+    "summary": Command(summary.summary, summary.declare),
+    "draw": Command(files.draw, files.declare_draw),
+    "upgrade": Command(files.upgrade, files.declare_upgrade),
+    "exec": Command(script.execute, script.declare),
+    "plot": Command(plot.plot, plot.declare),
+    "convert_imageset": Command(datasets.convert_imageset, datasets.declare_convert),
+    "compute_image_mean": Command(datasets.compute_image_mean, datasets.declare_mean),
+    "extract_features": Command(datasets.extract_features, datasets.declare_extract),
+    "device_query": Command(measure.device_query, measure.declare_query),
+}
+INTERRUPTED, BROKEN_PIPE = 130, 141
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    name, options = parse(COMMANDS, list(sys.argv[1:] if arguments is None else arguments))
+    if name == "exec":  # a script's errors keep their tracebacks
+        return COMMANDS[name].action(options) or 0
+    try:
+        status = COMMANDS[name].action(options) or 0
+        sys.stdout.flush()
+    except (CaffeError, MemoryError) as error:
+        print(f"pycaffe-lite: error: {error or 'out of memory'}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return BROKEN_PIPE
+    return status

@@ -1,0 +1,80 @@
+"""`draw` and `upgrade`: commands that turn one file into another."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+
+from google.protobuf import text_format
+
+from pycaffe_lite.cli import flags
+from pycaffe_lite.errors import require
+from pycaffe_lite.files import replacing, using
+from pycaffe_lite.proto import reading, recognise, text
+from pycaffe_lite.proto.caffe_pb2 import NetParameter, Phase
+from pycaffe_lite.proto.upgrade import upgrade_net
+
+
+def _add_output(parser: ArgumentParser, text: str) -> None:
+    parser.add_argument("output", nargs="?", help=text)
+    parser.add_argument("-o", dest="named_output", metavar="OUTPUT", help="the same")
+
+
+def _output(options: Namespace) -> str:
+    require(bool(options.output) != bool(options.named_output), "give one output file")
+    return str(options.output or options.named_output)
+
+
+def declare_draw(parser: ArgumentParser) -> None:
+    parser.add_argument("model", help="the net's prototxt")
+    _add_output(parser, "a .png, .svg, .pdf, .dot, ...")
+    parser.add_argument("--rankdir", choices=["LR", "RL", "TB", "BT"], default="LR")
+    parser.add_argument("--display_lrm", action="store_true", help="show each lr_mult")
+    flags.add_phase(parser, None)
+
+
+def draw(options: Namespace) -> None:
+    """Draw a net's graph, as a picture or as DOT."""
+    from pycaffe_lite.draw import draw_net_to_file
+
+    phase = options.phase and Phase.Value(options.phase)
+    draw_net_to_file(options.model, _output(options), options.rankdir, phase, options.display_lrm)
+
+
+def declare_upgrade(parser: ArgumentParser) -> None:
+    parser.add_argument("input", help="a net's or a solver's prototxt, or a caffemodel")
+    _add_output(parser, "the file to write; comments are not kept")
+
+
+def upgrade(options: Namespace) -> None:
+    """Rewrite an old net, solver or caffemodel in the current format."""
+    target = _output(options)
+    with using(options.input):
+        content = _upgraded(options.input)
+    with replacing(target) as partial:
+        partial.write_bytes(content)
+
+
+def _upgraded(path: str) -> bytes:
+    start = reading.content_of(path, 2**20)
+    if not recognise.is_text(start):
+        require(not reading.is_hdf5(path), "HDF5 weights have only one format")
+        net = reading.read_binary(path, NetParameter())
+        require(net.layer or net.layers, "this is not a caffemodel: it holds no layers")
+        if not (net.input_dim or net.input_shape):  # old caffemodels kept only the inputs' names
+            del net.input[:]
+        upgrade_net(net)
+        return net.SerializePartialToString()
+    if recognise.is_solver(start):
+        solver = reading.read_solver(path)
+        nets = [solver.net_param, solver.train_net_param, *solver.test_net_param]
+        for inline in filter(NetParameter.ByteSize, nets):
+            upgrade_net(inline)
+        message = text_format.MessageToString(solver, as_utf8=True)
+    else:
+        nets = [reading.read_net(path)]
+        message = text_format.MessageToString(nets[0], as_utf8=True)
+    unknown = [
+        note.complaint for net in nets for layer in net.layer for note in layer.unknown_field
+    ]
+    require(not unknown, f"rewriting would lose fields: {unknown and text.listing(unknown)}")
+    return message.encode()

@@ -1,0 +1,120 @@
+"""`test`, `time` and `device_query`."""
+
+from __future__ import annotations
+
+import logging
+from argparse import ArgumentParser, Namespace
+
+import numpy as np
+
+from pycaffe_lite.backend import mode
+from pycaffe_lite.cli import flags
+from pycaffe_lite.proto.caffe_pb2 import TEST, Phase
+from pycaffe_lite.solver import report
+from pycaffe_lite.timer import Timer
+
+logger = logging.getLogger(__name__)
+
+
+def _declare_shared(parser: ArgumentParser, needs_weights: bool) -> None:
+    parser.add_argument("--model", required=True, metavar="FILE", help="the net's prototxt")
+    parser.add_argument(
+        "--weights", type=flags.comma_separated, required=needs_weights, default=[], metavar="FILES"
+    )
+    parser.add_argument(
+        "--iterations", type=flags.positive, default=50, help="default: %(default)s"
+    )
+    flags.add_state(parser)
+    flags.add_compute(parser)
+    flags.add_logging(parser)
+
+
+def declare_test(parser: ArgumentParser) -> None:
+    _declare_shared(parser, needs_weights=True)
+
+
+def test(options: Namespace) -> None:
+    """Score a trained net: the mean of each output over some batches."""
+    flags.start_logging(options)
+    net = flags.load_net(options, options.weights, TEST)
+    logger.info("Running for %d iterations.", options.iterations)
+
+    def log_batch(batch: int) -> bool:
+        for name, values in report.outputs_of(net).items():
+            for value in values.flat:
+                logger.info("Batch %d, %s = %g", batch, name, value)
+        return True
+
+    result = report.score(net, options.iterations, log_batch)
+    assert result
+    logger.info("Loss: %g", result[0])
+    for line in report.described(net, result[1]):
+        logger.info("%s", line)
+
+
+def declare_time(parser: ArgumentParser) -> None:
+    _declare_shared(parser, needs_weights=False)
+    flags.add_phase(parser, "TRAIN")
+
+
+def time(options: Namespace) -> None:
+    """Time each layer's forward and backward pass."""
+    flags.start_logging(options)
+    graph = flags.load_net(options, options.weights, Phase.Value(options.phase))._graph
+    graph.forward()
+    logger.info("Initial loss: %g", graph.loss())
+    graph.backward()
+    logger.info("*** Benchmark begins ***")
+    logger.info("Testing for %d iterations.", options.iterations)
+    timer, times = Timer(), np.zeros((2, len(graph.nodes)))
+    for direction, name in enumerate(["forward", "backward"]):
+
+        def record(position: int, spent: np.ndarray = times[direction]) -> None:
+            spent[position] += timer.ms
+
+        graph.add_callback(f"before_{name}", lambda position: timer.start())  # type: ignore[arg-type]
+        graph.add_callback(f"after_{name}", record)  # type: ignore[arg-type]
+    for iteration in range(options.iterations):
+        before = times.sum()
+        graph.forward()
+        graph.backward()
+        logger.info(
+            "Iteration: %d forward-backward time: %g ms.", iteration + 1, times.sum() - before
+        )
+    forward, backward = times / options.iterations
+    logger.info("Average time per layer: ")
+    for node, *spent in zip(graph.nodes, forward, backward, strict=True):
+        logger.info("%10s\tforward: %g ms.", node.name, spent[0])
+        logger.info("%10s\tbackward: %g ms.", node.name, spent[1])
+    logger.info("Average Forward pass: %g ms.", forward.sum())
+    logger.info("Average Backward pass: %g ms.", backward.sum())
+    logger.info("Average Forward-Backward: %g ms.", forward.sum() + backward.sum())
+    logger.info("Total Time: %g ms.", times.sum())
+    logger.info("*** Benchmark ends ***")
+
+
+def declare_query(parser: ArgumentParser) -> None:
+    parser.add_argument("--gpu", default="all", metavar="IDS", help="default: all")
+
+
+def device_query(options: Namespace) -> None:
+    """Describe the GPUs and NVIDIA's libraries, or say what is missing."""
+    from pycaffe_lite.backend.cuda import compiler, driver
+
+    for number in flags.gpu_numbers(options.gpu):
+        backend = mode.gpu_backend(number)
+        gpu, (free, total) = backend.device, backend.device.memory()
+        facts = {
+            "Device id": number,
+            "Name": gpu.name,
+            "Compute capability": ".".join(map(str, gpu.capability)),
+            "Multiprocessors": gpu.multiprocessors,
+            "Memory": f"{total / 2**30:.1f} GiB, of which {free / 2**30:.1f} free",
+            "Driver's CUDA": driver.call("cuDriverGetVersion"),
+            "NVRTC": ".".join(map(str, compiler.version())),
+            "cuBLAS": backend.blas.version(),
+            "cuDNN": backend.cudnn.version()
+            if backend.cudnn
+            else "not installed (the `cudnn` extra)",
+        }
+        print(*(f"{name + ':':20}{value}" for name, value in facts.items()), sep="\n")

@@ -1,0 +1,178 @@
+"""`run`: a net's outputs for some pictures or arrays."""
+
+from __future__ import annotations
+
+import argparse
+import re
+import zipfile
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from pycaffe_lite.backend.memory import Array
+from pycaffe_lite.cli import flags
+from pycaffe_lite.cli.pixels import PICTURE_SUFFIXES, Pixels
+from pycaffe_lite.errors import located, require
+from pycaffe_lite.files import replacing, using
+from pycaffe_lite.net import Net
+from pycaffe_lite.proto.caffe_pb2 import TEST
+
+Results = list[tuple[str, dict[str, Array]]]  # each input's name, and the outputs for it
+
+
+def _size(text: str) -> tuple[int, ...]:
+    match = re.fullmatch(r"([1-9]\d{0,3})(?:[x,]([1-9]\d{0,3}))?|keep", text)
+    if not match:
+        raise argparse.ArgumentTypeError(f"expected HEIGHTxWIDTH or `keep`, not {text!r}")
+    return (int(match[1]), int(match[2] or match[1])) if match[1] else ()
+
+
+def declare(parser: ArgumentParser) -> None:
+    parser.usage = "%(prog)s MODEL [WEIGHTS] INPUT... [-o OUT] [options]"
+    parser.add_argument("model", metavar="MODEL", help="the net's deploy prototxt")
+    parser.add_argument(
+        "files",
+        nargs="+",
+        metavar="INPUT",
+        help="pictures or .npy files, each run in turn; for a net with several inputs, one for each",
+    )
+    parser.add_argument(
+        "-o",
+        "--output",
+        metavar="OUT",
+        help=".npy, .npz (every output), a picture, or .txt (the top classes); default: print the top classes",
+    )
+    parser.add_argument(
+        "--mean", default="0", help="to subtract: B,G,R values, a .npy or a .binaryproto"
+    )
+    parser.add_argument(
+        "--scale", type=float, default=1.0, help="to multiply by then; pixels start as 0 to 255"
+    )
+    parser.add_argument(
+        "--channel-order", choices=["bgr", "rgb"], default="bgr", help="default: bgr"
+    )
+    parser.add_argument(
+        "--size", type=_size, metavar="HxW|keep", help="of pictures; default: the net's own"
+    )
+    parser.add_argument(
+        "--blob", action="append", help="a blob to write in place of the net's outputs"
+    )
+    parser.add_argument(
+        "--top", type=flags.positive, default=5, help="how many classes; default: 5"
+    )
+    parser.add_argument("--labels", metavar="FILE", help="class names, one on each line")
+    flags.add_state(parser)
+    flags.add_compute(parser)
+
+
+def run(options: Namespace) -> None:
+    """Run a net on pictures or arrays."""
+    suffix = Path(options.output or "-.txt").suffix.lower()
+    require(
+        suffix in (".npy", ".npz", ".txt", *PICTURE_SUFFIXES),
+        "-o takes a .npy, .npz, .txt or picture",
+    )
+    has_weights = Path(options.files[0]).suffix.lower() not in (".npy", *PICTURE_SUFFIXES)
+    weights, files = options.files[:has_weights], options.files[has_weights:]
+    require(files, f"give a picture or a .npy file; {options.files[0]} is taken to be the weights")
+    net, pixels = flags.load_net(options, weights, TEST), Pixels(options)
+    names = options.blob or net.outputs
+    with located(options.model):
+        require(net.inputs, "the net has no Input layer: use its deploy file")
+        require(
+            len(net.inputs) in (1, len(files)), f"give one file for each of the inputs {net.inputs}"
+        )
+        require(names, "the net has no output: choose one with --blob")
+        require(
+            len(names) == 1 or suffix == ".npz",
+            f"choose one of {names} with --blob, or write a .npz",
+        )
+    if (
+        net.params
+        and not weights
+        and not any(blob.asum_data() for blobs in net.params.values() for blob in blobs)
+    ):
+        require(False, "the net's weights are all 0: give a caffemodel after the model")
+
+    results = list(_forward(net, files, names, pixels))
+    if suffix == ".txt":
+        _write_classes(results, options)
+    elif suffix in (".npy", ".npz"):
+        _write_arrays(results, names, options.output)
+    else:
+        images, target = (
+            [image for _, found in results for image in np.atleast_1d(found[names[0]])],
+            Path(options.output),
+        )
+        for number, image in enumerate(images):
+            path = target if len(images) == 1 else target.with_stem(f"{target.stem}-{number}")
+            pixels.write(path, image)
+            print(f"Wrote {path}")
+
+
+def _forward(
+    net: Net, files: list[str], names: list[str], pixels: Pixels
+) -> Iterator[tuple[str, dict[str, Array]]]:
+    declared = {name: net.blobs[name].shape for name in net.inputs}
+    for start in range(0, len(files), len(declared)):
+        for (name, shape), path in zip(declared.items(), files[start:], strict=False):
+            values = pixels.read(path, shape)
+            net.blobs[name].reshape(values.shape)
+            net.blobs[name].data[...] = values
+        found = net.forward(names)
+        yield files[start], {name: found[name].copy() for name in names}
+
+
+def _write_arrays(results: Results, names: list[str], target: str) -> None:
+    """Several inputs' results are joined along the first axis."""
+    with replacing(target) as partial, partial.open("wb") as file:
+        arrays = {}
+        for name in names:
+            parts = [found[name] for _, found in results]
+            require(
+                len({part.shape[1:] for part in parts}) == 1,
+                f"{name!r} varies in shape: run each input alone",
+            )
+            arrays[name] = (
+                parts[0] if len(parts) == 1 else np.concatenate([np.atleast_1d(p) for p in parts])
+            )
+        if target.lower().endswith(".npy"):
+            np.save(file, arrays[names[0]])
+        else:
+            with zipfile.ZipFile(file, "w") as archive:  # np.savez reserves some names
+                for name, values in arrays.items():
+                    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                        np.save(member, values)
+    print(f"Wrote {target}")
+
+
+def _write_classes(results: Results, options: Namespace) -> None:
+    labels, lines = [], []
+    if options.labels:
+        with using(options.labels) as path:
+            labels = path.read_text("utf-8-sig", "replace").rstrip().splitlines()
+    for source, found in results:
+        ((name, values),) = found.items()
+        values = np.atleast_2d(values)
+        require(
+            values.size == np.prod(values.shape[:2]),
+            f"{name!r}, of shape {values.shape}, is not class scores: give -o",
+        )
+        for scores in values.reshape(values.shape[:2]):
+            require(
+                len(labels) in (0, len(scores)),
+                f"{len(labels)} labels do not name {len(scores)} classes",
+            )
+            lines.append(source)
+            for best in np.argsort(-scores, kind="stable")[: options.top]:
+                lines.append(
+                    f"{best:6}  {scores[best]:.6f}  {labels[best] if labels else ''}".rstrip()
+                )
+    if options.output is None:
+        print(*lines, sep="\n")
+        return
+    with replacing(options.output) as partial:
+        partial.write_text("\n".join([*lines, ""]), "utf-8", "surrogateescape")
+    print(f"Wrote {options.output}")

@@ -1,0 +1,113 @@
+"""`summary`: shapes, parameters and operations, read from the layers' programs. Nothing is run."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from math import prod
+
+import numpy as np
+
+from pycaffe_lite.backend import ops
+from pycaffe_lite.backend.loops import broadcast_loops
+from pycaffe_lite.backend.program import Program
+from pycaffe_lite.backend.tensor import Tensor
+from pycaffe_lite.blob import Blob
+from pycaffe_lite.cli import flags
+from pycaffe_lite.errors import FileError
+from pycaffe_lite.graph.graph import Graph
+from pycaffe_lite.graph.node import Node
+from pycaffe_lite.graph.rules import choose_state
+from pycaffe_lite.layer.base import Layer
+from pycaffe_lite.layer.builtin import SourceLayer
+from pycaffe_lite.layer.compute import ComputeLayer
+from pycaffe_lite.layer.registry import builtin_class, instantiate
+from pycaffe_lite.proto.caffe_pb2 import LayerParameter, Phase
+from pycaffe_lite.proto.reading import read_net
+
+
+def declare(parser: ArgumentParser) -> None:
+    parser.add_argument("model", help="the net's prototxt")
+    flags.add_phase(parser, "TEST")
+    flags.add_state(parser)
+
+
+class Unknown(Layer):
+    """Stands in where shapes would need a Python layer's code, or a data file that is absent."""
+
+
+class _Builder:
+    def __init__(self) -> None:
+        self._unknown_blobs: set[str] = set()
+
+    def __call__(self, message: LayerParameter) -> Layer:
+        if self._unknown_blobs.isdisjoint(message.bottom) and (cls := builtin_class(message.type)):
+            try:
+                if issubclass(cls, SourceLayer):
+                    cls(message).setup([], [Blob() for _ in message.top])
+                return instantiate(message)
+            except FileError:
+                pass
+        self._unknown_blobs.update(message.top)
+        message.ClearField("param")
+        return Unknown()
+
+
+def _operations(op: ops.Op) -> int:
+    """A multiplication and an addition count as two."""
+    match op:
+        case ops.Convolve():
+            return 2 * op.output.size * prod(op.weights.shape[1:])
+        case ops.MatMul():
+            return 2 * op.output.size * op.a.shape[1]
+        case ops.Pool():
+            return op.pooled.size * prod(op.kernel)
+        case ops.Map() | ops.Reduce():
+            tensors = [x for x in (*op.reads(), *op.writes()) if isinstance(x, Tensor)]
+            steps = sum(bool(node.sources) for node in op.formula.nodes) + isinstance(
+                op, ops.Reduce
+            )
+            return steps * prod(loop.size for loop in broadcast_loops(tensors))
+    return 0
+
+
+def _counts(node: Node) -> tuple[int, int]:
+    layer, program = node.layer, Program()
+    if isinstance(layer, ComputeLayer):
+        layer.reshape(node.bottom, node.top)
+        layer.describe_forward(
+            program, *([b._tensor() for b in side] for side in (node.bottom, node.top))
+        )
+    owned = (blob for index, blob in enumerate(layer.blobs) if index not in node.borrowed)
+    return sum(blob.count for blob in owned), sum(map(_operations, program.ops))
+
+
+def summary(options: Namespace) -> None:
+    """List each layer's output shapes, parameters and operations, without allocating the net."""
+    message = read_net(options.model)
+    choose_state(message, Phase.Value(options.phase), options.level, options.stage)
+    written = {layer.name for layer in message.layer}
+    graph = Graph(message, np.dtype(np.float32), options.model, _Builder())
+    rows, totals = [["Layer", "Type", "Output shape", "Parameters", "Operations"]], [0, 0]
+    for node in (node for node in graph.nodes if node.name in written):
+        name = node.name if node.name.isprintable() else ascii(node.name)
+        if isinstance(node.layer, Unknown):
+            rows.append([name, node.message.type, "?", "?", "?"])
+            continue
+        counts = _counts(node)
+        totals = [total + count for total, count in zip(totals, counts, strict=True)]
+        shapes = ", ".join(" x ".join(map(str, blob.shape)) or "scalar" for blob in node.top)
+        rows.append([name, node.message.type, shapes, *(f"{count:,}" for count in counts)])
+    rows.append(["Total", "", "", *(f"{total:,}" for total in totals)])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print(
+            *(
+                f"{cell:{side}{width}}"
+                for cell, side, width in zip(row, "<<<>>", widths, strict=True)
+            ),
+            sep="  ",
+        )
+    if any(isinstance(node.layer, Unknown) for node in graph.nodes):
+        print(
+            "? needs a Python layer, which is not imported, or a missing data file; totals leave it out."
+        )

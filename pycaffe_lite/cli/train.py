@@ -1,0 +1,129 @@
+"""`train`: on one process, or on all the ranks that mpiexec has started."""
+
+from __future__ import annotations
+
+import logging
+import os
+import shutil
+import signal
+import sys
+import traceback
+from argparse import ArgumentParser, Namespace
+
+from pycaffe_lite.backend import mode
+from pycaffe_lite.cli import flags
+from pycaffe_lite.errors import CaffeError, DeviceError, MissingExtraError, import_extra, require
+from pycaffe_lite.proto.caffe_pb2 import SolverParameter
+from pycaffe_lite.proto.fields import assign
+from pycaffe_lite.proto.reading import read_solver
+from pycaffe_lite.solver.solver import Solver
+from pycaffe_lite.solver.team import MpiTeam, Team, launched_ranks
+
+logger = logging.getLogger(__name__)
+
+
+def declare(parser: ArgumentParser) -> None:
+    parser.add_argument("--solver", required=True, metavar="FILE", help="the solver's prototxt")
+    parser.add_argument("--snapshot", metavar="FILE", help="a .solverstate to resume from")
+    parser.add_argument(
+        "--weights",
+        type=flags.comma_separated,
+        default=[],
+        metavar="FILES",
+        help="weights to start from",
+    )
+    effects = "stop", "snapshot", "none"
+    parser.add_argument("--sigint_effect", choices=effects, default="stop")
+    parser.add_argument("--sighup_effect", choices=effects, default="snapshot")
+    flags.add_state(parser)
+    flags.add_compute(parser)
+    flags.add_logging(parser)
+
+
+def train(options: Namespace) -> None:
+    """Train a net.
+
+    Under mpiexec, or with several -gpu numbers, each rank takes a share of the data.
+    """
+    require(not (options.snapshot and options.weights), "give -snapshot or -weights, not both")
+    if launched_ranks() == 1:
+        if (ranks := len(flags.gpu_numbers(options.gpu))) > 1:
+            _start_ranks(ranks, options)
+        _train(options, Team())
+        return
+    team = MpiTeam()
+    try:
+        _train(options, team)
+    except BaseException as error:  # the other ranks would wait for this one for ever
+        text = str(error) if isinstance(error, CaffeError) else traceback.format_exc()
+        print(f"pycaffe-lite: error on rank {team.rank}: {text}", file=sys.stderr, flush=True)
+        team.abort()
+
+
+def _start_ranks(count: int, options: Namespace) -> None:
+    mode.gpu_backend(max(flags.gpu_numbers(options.gpu)))
+    import_extra("mpi4py", "mpi")
+    folders = os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])
+    mpiexec = shutil.which("mpiexec", path=folders)
+    if mpiexec is None:
+        raise MissingExtraError(
+            "several GPUs need mpiexec: install an MPI, such as `pip install mpich`"
+        )
+    os.execv(
+        mpiexec, [mpiexec, "-n", str(count), sys.executable, "-m", "pycaffe_lite", *options.words]
+    )
+
+
+def _choose_device(options: Namespace, param: SolverParameter, team: Team) -> None:
+    if numbers := flags.gpu_numbers(options.gpu):
+        flags.use_gpu(numbers[team.local_rank % len(numbers)])
+        return
+    if param.solver_mode == param.GPU:
+        try:
+            present = flags.gpu_numbers("all")
+            mode.gpu_backend()
+        except DeviceError as error:
+            logger.log(
+                logging.WARNING if team.is_leader else 0, "Training on the CPU, because %s", error
+            )
+        else:
+            flags.use_gpu(
+                present[team.local_rank % len(present)] if team.size > 1 else param.device_id
+            )
+            return
+    logger.info("Use CPU.")
+
+
+def _train(options: Namespace, team: Team) -> None:
+    from tqdm import tqdm
+
+    if team.is_leader:
+        flags.start_logging(options)
+    param = read_solver(options.solver)
+    if options.level is not None:
+        assign(param.train_state, "level", options.level)
+    param.train_state.stage.extend(options.stage)
+    if options.weights or options.snapshot:
+        param.weights[:] = options.weights
+    _choose_device(options, param, team)
+    solver = Solver.__new__(Solver)
+    solver._start(param, options.solver, options.dtype, team)
+    if options.snapshot:
+        solver.restore(options.snapshot)
+    for number, effect in (
+        (signal.SIGINT, options.sigint_effect),
+        (signal.SIGHUP, options.sighup_effect),
+    ):
+        signal.signal(number, lambda *_, effect=effect: solver._requests.add(effect))  # type: ignore[misc]
+
+    hidden = None if team.is_leader else True  # None hides it unless this is a terminal
+    with tqdm(total=param.max_iter, initial=solver.iter, disable=hidden, dynamic_ncols=True) as bar:
+
+        def advance() -> None:
+            if not bar.disable:
+                bar.set_postfix_str(
+                    f"loss {solver._smoothed_loss:.4g}, lr {solver._rate:.3g}", False
+                )
+                bar.update()
+
+        solver._solve(None, advance)

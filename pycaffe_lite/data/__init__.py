@@ -1,0 +1,1 @@
+"""Getting samples in: pictures, databases, list files, transforms and prefetching."""

@@ -1,0 +1,118 @@
+"""Data, ImageData, HDF5Data and WindowData: batches from files, loaded ahead."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pycaffe_lite.backend import rng
+from pycaffe_lite.backend.memory import Array
+from pycaffe_lite.data.hdf5_source import Hdf5Source
+from pycaffe_lite.data.prefetch import Prefetcher
+from pycaffe_lite.data.shards import solver_count, solver_rank
+from pycaffe_lite.data.sources import DatabaseSource, ImageListSource, Source
+from pycaffe_lite.data.transform import Transform
+from pycaffe_lite.data.window_source import WindowSource
+from pycaffe_lite.errors import located, require
+from pycaffe_lite.layer.base import Blobs
+from pycaffe_lite.layer.builtin import (
+    SourceLayer,
+    between,
+    exactly,
+)
+from pycaffe_lite.layer.registry import register_layer
+from pycaffe_lite.proto import caffe_pb2
+
+MOST_PREFETCHED = 64
+
+
+class FileFeed(SourceLayer):
+    """Its whole state is a random key and the number of the next sample, counted over all ranks."""
+
+    shape_depends_on_data = True
+
+    def open_source(self) -> Source:
+        raise NotImplementedError
+
+    def transform(self) -> Transform:
+        return Transform(
+            self.layer_param.transform_param, self.phase == caffe_pb2.TRAIN, self.blobs.dtype
+        )
+
+    def prepare(self, bottom: Blobs, top: Blobs) -> None:
+        block = getattr(self.layer_param, self.blocks[0])
+        require(block.source, f"{self.blocks[0]} needs a source")
+        require(block.batch_size, "batch_size is missing or 0")
+        self.batch_size: int = block.batch_size
+        self.key, self.position, source = rng.next_key(), 0, self.open_source()
+        self._prefetcher = Prefetcher[tuple[int, range], list[Array]](
+            lambda request: source.batch(*request)
+        )
+        for blob, sample in zip(top, source.batch(self.key, [0]), strict=False):
+            blob.reshape(self.batch_size, *sample.shape[1:])
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        rank, ranks = (solver_rank(), solver_count()) if self.phase == caffe_pb2.TRAIN else (0, 1)
+        require(rank < ranks, f"the solver rank {rank} is not under the solver count {ranks}")
+        stride, depth = (
+            self.batch_size * ranks,
+            min(self.layer_param.data_param.prefetch, MOST_PREFETCHED),
+        )
+        starts = range(self.position, self.position + (depth + 1) * stride, stride)
+        now, *upcoming = (
+            (self.key, range(start + rank, start + stride, ranks)) for start in starts
+        )
+        self.position += stride
+        with located(layer=self.name):
+            for blob, values in zip(top, self._prefetcher.get(now, upcoming), strict=False):
+                blob.reshape(values.shape)
+                blob._load(values)
+
+    def save_state(self) -> Any:
+        return [self.key, self.position]
+
+    def load_state(self, state: Any) -> None:
+        self.key, self.position = (abs(int(number)) for number in state)
+
+
+@register_layer("Data")
+class Data(FileFeed):
+    blocks = ("data_param",)
+    tops = between(1, 2)
+
+    def open_source(self) -> Source:
+        return DatabaseSource(self.layer_param.data_param, self.transform())
+
+
+@register_layer("ImageData")
+class ImageData(FileFeed):
+    blocks = ("image_data_param",)
+    tops = between(1, 2)
+
+    def open_source(self) -> Source:
+        return ImageListSource(self.layer_param.image_data_param, self.transform())
+
+
+@register_layer("WindowData")
+class WindowData(FileFeed):
+    blocks = ("window_data_param",)
+    tops = exactly(2)
+
+    def open_source(self) -> Source:
+        return WindowSource(self.layer_param.window_data_param, self.transform())
+
+
+@register_layer("HDF5Data")
+class HDF5Data(FileFeed):
+    """Each top is the dataset of its name."""
+
+    blocks = ("hdf5_data_param",)
+
+    def prepare(self, bottom: Blobs, top: Blobs) -> None:
+        require(len(self.layer_param.top) == len(top), "each top needs a name, to find its dataset")
+        super().prepare(bottom, top)
+
+    def open_source(self) -> Source:
+        require(
+            not self.layer_param.HasField("transform_param"), "HDF5Data takes no transform_param"
+        )
+        return Hdf5Source(self.layer_param.hdf5_data_param, list(self.layer_param.top))

@@ -1,0 +1,43 @@
+"""Shows the library's log in the format of Caffe's, which its log parsers read."""
+
+from __future__ import annotations
+
+import logging
+import os
+import sys
+import time
+
+logger = logging.getLogger("pycaffe_lite")
+SEVERITIES = logging.INFO, logging.WARNING, logging.ERROR, logging.CRITICAL
+
+
+class GlogFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        moment = time.strftime("%m%d %H:%M:%S", time.localtime(record.created))
+        return (
+            f"{record.levelname[0]}{moment}.{int(record.created % 1 * 1e6):06d} {record.process:5} "
+            f"{record.filename}:{record.lineno}] {record.getMessage()}"
+        )
+
+
+class _Console(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        least = os.environ.get("GLOG_minloglevel", "")  # noqa: SIM112 (scripts set it as they run)
+        if record.levelno >= dict(zip("123", SEVERITIES[1:], strict=True)).get(least, 0):
+            from tqdm import tqdm
+
+            tqdm.write(self.format(record), sys.stderr)  # above a progress bar, if there is one
+
+
+_handler = _Console()
+_handler.setFormatter(GlogFormatter())
+
+
+def init_log(level: int = 0, stderr: bool = True) -> None:
+    """Log from `level` up (0 information, 1 warnings, 2 errors), and show it on standard error."""
+    logger.setLevel(SEVERITIES[min(max(level, 0), 3)])
+    (logger.addHandler if stderr else logger.removeHandler)(_handler)
+
+
+def log(message: str) -> None:
+    logger.info("%s", message, stacklevel=2)

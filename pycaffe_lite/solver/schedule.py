@@ -1,0 +1,43 @@
+"""lr_policy: the learning rate at each iteration."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from pycaffe_lite.errors import require, suggestion
+from pycaffe_lite.proto.caffe_pb2 import SolverParameter
+
+# The factor on base_lr, from the settings, the iteration and the number of steps passed.
+POLICIES: dict[str, Callable[[SolverParameter, int, int], float]] = {
+    "fixed": lambda p, i, steps: 1.0,
+    "step": lambda p, i, steps: np.power(p.gamma, steps),
+    "multistep": lambda p, i, steps: np.power(p.gamma, steps),
+    "exp": lambda p, i, steps: np.power(p.gamma, i),
+    "inv": lambda p, i, steps: np.power(1 + p.gamma * i, -p.power),
+    "poly": lambda p, i, steps: np.power(max(1 - i / p.max_iter, 0), p.power),
+    "sigmoid": lambda p, i, steps: 1 / (1 + np.exp(-p.gamma * (i - p.stepsize))),
+}
+
+
+def check_policy(param: SolverParameter) -> None:
+    policy = param.lr_policy
+    require(policy, f"lr_policy is missing: it is one of {', '.join(POLICIES)}")
+    if policy not in POLICIES:
+        require(False, f"unknown lr_policy {policy!r}{suggestion(policy, POLICIES)}")
+    require(policy != "step" or param.stepsize > 0, "the step policy needs a positive stepsize")
+    require(policy != "poly" or param.max_iter > 0, "the poly policy needs a positive max_iter")
+
+
+def steps_passed(param: SolverParameter, iteration: int, before: int) -> int:
+    """Caffe's current_step. Under multistep it rises by one an iteration at most."""
+    if param.lr_policy == "step":
+        return iteration // param.stepsize
+    is_due = before < len(param.stepvalue) and iteration >= param.stepvalue[before]
+    return before + (param.lr_policy == "multistep" and is_due)
+
+
+def rate(param: SolverParameter, iteration: int, steps: int) -> float:
+    with np.errstate(all="ignore"):
+        return float(param.base_lr * POLICIES[param.lr_policy](param, iteration, steps))

@@ -1,0 +1,335 @@
+"""The training loop."""
+
+from __future__ import annotations
+
+import logging
+import math
+import os
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+from google.protobuf.message import Message
+from numpy.typing import DTypeLike
+
+from pycaffe_lite.backend import rng
+from pycaffe_lite.backend.mode import active
+from pycaffe_lite.blob import checked_dtype
+from pycaffe_lite.errors import DivergenceError, InvalidInputError, located, require, suggestion
+from pycaffe_lite.files import FilePath
+from pycaffe_lite.layer.builtin import BuiltinLayer
+from pycaffe_lite.net import Net
+from pycaffe_lite.proto.caffe_pb2 import SolverParameter
+from pycaffe_lite.proto.reading import read_solver
+from pycaffe_lite.solver import nets, report, rules, schedule, snapshots
+from pycaffe_lite.solver.team import Team
+from pycaffe_lite.solver.update import Updater
+
+LOSS_INTERVAL_ON_GPU = 20  # reading the loss makes the host wait for the device
+
+logger = logging.getLogger(__name__)
+
+
+class Solver:
+    """`source` is a solver prototxt's path or a SolverParameter. The device is the current mode."""
+
+    type: ClassVar[str] = ""
+    """The update rule; if empty, the one that the file names."""
+
+    def __init__(
+        self, source: FilePath | SolverParameter, *, dtype: DTypeLike = np.float32
+    ) -> None:
+        param = read_solver(source)
+        self._start(
+            param, "" if isinstance(source, Message) else os.fsdecode(source), dtype, Team()
+        )
+
+    def _start(self, param: SolverParameter, file: str, dtype: DTypeLike, team: Team) -> None:
+        self.param, self._file, self._team = param, file, team
+        self._kind = self.type or param.type
+        self._callbacks: list[tuple[Callable[[], object], Callable[[], object]]] = []
+        self.iter = self._steps = 0
+        self._rate, self._has_stopped = param.base_lr, False
+        self._requests: set[str] = set()  # "stop" and "snapshot", from signal handlers
+        self._last_display = 0, time.perf_counter()
+        with located(self._file):
+            self._check_settings()
+            if param.random_seed >= 0:
+                rng.set_random_seed(param.random_seed)
+            self.net = nets.build_train_net(param, checked_dtype(dtype))
+            self.test_nets = nets.build_test_nets(param, self.net.dtype) if team.is_leader else []
+        for net in self.test_nets:
+            net.share_with(self.net)
+        self._load_weights([path.strip() for paths in param.weights for path in paths.split(",")])
+        self._updater = Updater(rules.RULES[self._kind], self.net._graph.learnables, self.net.dtype)
+        self._losses: deque[float] = deque(maxlen=param.average_loss)
+        if team.size > 1:
+            self._load_resume_state(team.start_alike(self.net._graph, self._resume_state()))
+
+    def _check_settings(self) -> None:
+        param, kind = self.param, self._kind
+        require(kind in rules.RULES, f"unknown solver type {kind!r}{suggestion(kind, rules.RULES)}")
+        rules.check_settings(kind, param)
+        require(
+            min(param.iter_size, param.average_loss) >= 1,
+            "iter_size and average_loss must be positive",
+        )
+        if param.lr_policy:  # a script may want only the nets
+            schedule.check_policy(param)
+        if param.snapshot and self._team.is_leader:
+            snapshots.require_writable(snapshots.prefix_of(param, self._file))
+
+    def _load_weights(self, paths: list[str]) -> None:
+        """A test net also gets those of the layers that only it has."""
+        trained = set(self.net.params)
+        for path in paths:
+            logger.info("Finetuning from %s", path)
+            self.net.copy_from(path)
+            for net in self.test_nets:
+                if net.params.keys() - trained and net.params.keys() & trained:
+                    net.copy_from(path)
+
+    def add_callback(
+        self, on_start: Callable[[], object], on_gradients_ready: Callable[[], object]
+    ) -> None:
+        """Call the first before each iteration's passes, and the second between them and the update."""
+        self._callbacks.append((on_start, on_gradients_ready))
+
+    def share_weights(self, net: Net) -> None:
+        net.share_with(self.net)
+
+    def step(self, iters: int) -> None:
+        """Run this many iterations, with the tests and snapshots that fall due."""
+        self._losses.clear()
+        for _ in self._iterate(self.iter + iters):
+            pass
+
+    def solve(self, resume_file: FilePath | None = None) -> None:
+        """Train up to max_iter. A loss that is not finite raises an error."""
+        self._solve(resume_file, lambda: None)
+
+    def _solve(self, resume_file: FilePath | None, after_iteration: Callable[[], object]) -> None:
+        param = self.param
+        if resume_file is not None:
+            self.restore(resume_file)
+        with located(self._file):
+            if param.snapshot_after_train and self._team.is_leader:
+                snapshots.require_writable(snapshots.prefix_of(param, self._file))
+        logger.info("Solving %s", self.net._graph.name)
+        logger.info("Learning Rate Policy: %s", param.lr_policy)
+        for _ in self._iterate(param.max_iter, stop_on_divergence=True):
+            after_iteration()
+        if param.snapshot_after_train and not self._is_due(param.snapshot):
+            self.snapshot()
+        if self._has_stopped:
+            logger.info("Optimization stopped early.")
+            return
+        if self._is_due(param.display):
+            self.net._graph.forward()
+            self._losses.append(self.net._graph.loss())
+            logger.info("Iteration %d, loss = %g", self.iter, self._smoothed_loss)
+        if self._is_due(param.test_interval):
+            self._test_all()
+        logger.info("Optimization Done.")
+
+    def _is_due(self, interval: int) -> bool:
+        return interval > 0 and self.iter % interval == 0
+
+    @property
+    def _smoothed_loss(self) -> float:
+        return sum(self._losses) / max(len(self._losses), 1)
+
+    def _iterate(self, stop: int, stop_on_divergence: bool = False) -> Iterator[None]:
+        param = self.param
+        while self.iter < stop and not self._has_stopped:
+            self.net.clear_param_diffs()
+            if self._is_due(param.test_interval) and (self.iter or param.test_initialization):
+                self._test_all()
+            for on_start, _ in self._callbacks:
+                on_start()
+            reads_loss = self._reads_loss(stop)
+            loss = self._forward_backward(reads_loss)
+            asked = (request in self._requests for request in ("stop", "snapshot"))
+            loss, stops, saves = self._team.mean(loss, *asked)
+            if reads_loss:
+                self._losses.append(loss)
+                if stop_on_divergence and not math.isfinite(loss):
+                    raise self._divergence(f"the loss is {loss}".replace("nan", "NaN"))
+            if self._is_due(param.display):
+                self._display()
+            for _, on_gradients_ready in self._callbacks:
+                on_gradients_ready()
+            self.apply_update()
+            self._has_stopped = bool(stops)
+            if self._is_due(param.snapshot) or saves:
+                self._requests.discard("snapshot")
+                self.snapshot()
+            yield
+
+    def _reads_loss(self, stop: int) -> bool:
+        if active.backend.device is None or self._is_due(LOSS_INTERVAL_ON_GPU):
+            return True
+        display = self.param.display
+        return display > 0 and min(-self.iter % display, stop - self.iter) < self.param.average_loss
+
+    def _forward_backward(self, reads_loss: bool) -> float:
+        param, graph, loss = self.param, self.net._graph, 0.0
+        if param.debug_info:
+            graph.logs_layers = self._is_due(param.display)
+        for remaining in reversed(range(param.iter_size)):
+            graph.forward()
+            loss += graph.loss() / param.iter_size if reads_loss else 0
+            self._team.backward(graph, is_last=not remaining)
+        return loss
+
+    def _divergence(self, what: str) -> DivergenceError:
+        error = DivergenceError(
+            f"training has diverged at iteration {self.iter}: {what}; no snapshot was written. "
+            "Try a lower base_lr, or clip_gradients"
+        )
+        located(self._file).mark(error)
+        return error
+
+    def _display(self) -> None:
+        (then, started), now = self._last_display, time.perf_counter()
+        self._last_display = self.iter, now
+        pace = max(self.iter - then, 0) / (now - started), now - started, self.param.display
+        logger.info(
+            "Iteration %d (%g iter/s, %gs/%d iters), loss = %g",
+            self.iter,
+            *pace,
+            self._smoothed_loss,
+        )
+        report.log_outputs("Train", self.net, report.outputs_of(self.net))
+
+    def apply_update(self) -> None:
+        """Change the weights by the gradients in their diffs, and count one iteration."""
+        param = self.param
+        with located(self._file):
+            schedule.check_policy(param)
+            self._steps = schedule.steps_passed(param, self.iter, self._steps)
+            self._rate = schedule.rate(param, self.iter, self._steps)
+            if self._is_due(param.display):
+                logger.info("Iteration %d, lr = %g", self.iter, self._rate)
+            self._updater.apply(
+                param, self._rate * rules.rate_correction(self._kind, param, self.iter)
+            )
+        self.iter += 1
+
+    def _test_all(self) -> None:
+        for number, net in enumerate(self.test_nets):
+            logger.info("Iteration %d, Testing net (#%d)", self.iter, number)
+            net.share_with(self.net)
+            result = report.score(
+                net, self.param.test_iter[number], lambda _: "stop" not in self._requests
+            )
+            if result is None:
+                logger.info("Test interrupted.")
+                return
+            if self.param.test_compute_loss:
+                logger.info("Test loss: %g", result[0])
+            report.log_outputs("Test", net, result[1])
+
+    def snapshot(self) -> None:
+        """Write the weights and then the solver's state. Each file appears whole, or not at all."""
+        if not self._team.is_leader:
+            return
+        for each in self.net._graph.learnables:
+            if not np.isfinite(each.blob.const_data).all():
+                raise self._divergence(f"layer {each.owner!r} has NaN or infinite weights")
+        as_hdf5 = self.param.snapshot_format == SolverParameter.HDF5
+        stem = f"{snapshots.prefix_of(self.param, self._file)}_iter_{self.iter}"
+        weights_file, state_file = (
+            f"{stem}.{kind}{'.h5' * as_hdf5}" for kind in ("caffemodel", "solverstate")
+        )
+        form = "HDF5" if as_hdf5 else "binary proto"
+        logger.info("Snapshotting to %s file %s", form, weights_file)
+        (self.net.save_hdf5 if as_hdf5 else self.net.save)(weights_file, self.param.snapshot_diff)
+        logger.info("Snapshotting solver state to %s file %s", form, state_file)
+        state = snapshots.State(self.iter, self._steps, weights_file, self._resume_state())
+        snapshots.write(
+            state_file, state, [blob.const_data for blob in self._updater.history], as_hdf5
+        )
+
+    def restore(self, state_file: FilePath) -> None:
+        """Continue from a .solverstate of ours or of Caffe's. If it does not fit, nothing changes."""
+        state, stored = snapshots.read(state_file)
+        history, before = self._updater.history, self._resume_state()
+        with located(os.fsdecode(state_file)):
+            require(
+                len(stored) == len(history)
+                and all(s.fits(b.shape) for s, b in zip(stored, history, strict=True)),
+                f"its {len(stored)} history blobs do not fit the {len(history)} of this net and solver type",
+            )
+            values = [blob.values() for blob in stored]
+            try:
+                self._load_resume_state(state.resume)
+                if state.weights_file:
+                    self.net.copy_from(state.weights_file)
+            except BaseException:
+                self._load_resume_state(before)
+                raise
+        for blob, array in zip(history, values, strict=True):
+            blob._load(array)
+        self.iter, self._steps = state.iteration, state.steps
+        self._last_display = self.iter, time.perf_counter()
+        logger.info("Restored iteration %d from %s", self.iter, os.fsdecode(state_file))
+
+    def _stateful_layers(self) -> dict[str, BuiltinLayer]:
+        return {
+            f"{number}/{layer.type}/{node.name}": layer
+            for number, net in enumerate([self.net, *self.test_nets])
+            for node in net._graph.nodes
+            if isinstance(layer := node.layer, BuiltinLayer) and layer.save_state() is not None
+        }
+
+    def _resume_state(self) -> dict[str, Any]:
+        layers = {name: layer.save_state() for name, layer in self._stateful_layers().items()}
+        return {"random": rng.snapshot(), "losses": list(self._losses), "layers": layers}
+
+    def _load_resume_state(self, state: dict[str, Any]) -> None:
+        if "random" not in state:  # Caffe wrote it
+            return
+        try:
+            seed, drawn = map(int, state["random"])
+            rng.restore((seed + self._team.rank, drawn))
+            self._losses = deque(map(float, state["losses"]), self.param.average_loss)
+            for name, layer in self._stateful_layers().items():
+                if name in state["layers"]:
+                    layer.load_state(state["layers"][name])
+        except (KeyError, TypeError, ValueError, OverflowError):
+            raise InvalidInputError("its resume_state is damaged") from None
+
+
+class SGDSolver(Solver):
+    type = "SGD"
+
+
+class NesterovSolver(Solver):
+    type = "Nesterov"
+
+
+class AdaGradSolver(Solver):
+    type = "AdaGrad"
+
+
+class RMSPropSolver(Solver):
+    type = "RMSProp"
+
+
+class AdaDeltaSolver(Solver):
+    type = "AdaDelta"
+
+
+class AdamSolver(Solver):
+    type = "Adam"
+
+
+_BY_TYPE = {cls.type: cls for cls in Solver.__subclasses__()}
+
+
+def get_solver(source: FilePath | SolverParameter, *, dtype: DTypeLike = np.float32) -> Solver:
+    """The solver of the type that the file names."""
+    return _BY_TYPE.get(read_solver(source).type, Solver)(source, dtype=dtype)

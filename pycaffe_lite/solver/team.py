@@ -1,0 +1,91 @@
+"""The processes that train one net: a team of one, or the ranks of an MPI job."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import numpy as np
+
+from pycaffe_lite.backend.cpu import machine
+from pycaffe_lite.backend.memory import Array
+from pycaffe_lite.backend.mode import active
+from pycaffe_lite.blob import Blob
+from pycaffe_lite.data import shards
+from pycaffe_lite.errors import import_extra, require
+from pycaffe_lite.graph.graph import Graph
+
+SIZE_VARIABLES = "PMI_SIZE", "OMPI_COMM_WORLD_SIZE"
+
+
+class Team:
+    rank, size, local_rank = 0, 1, 0
+
+    @property
+    def is_leader(self) -> bool:
+        """The leader tests, logs and saves."""
+        return self.rank == 0
+
+    def start_alike(self, graph: Graph, state: Any) -> Any:
+        """Give all members the leader's weights, and return the leader's `state`."""
+        return state
+
+    def backward(self, graph: Graph, is_last: bool) -> None:
+        """After an iteration's last backward pass, every member holds the mean gradient."""
+        graph.backward()
+
+    def mean(self, *values: float) -> list[float]:
+        return list(values)
+
+
+def launched_ranks() -> int:
+    """How many processes mpiexec has started, told without loading MPI."""
+    return max(int(os.environ.get(name, 1)) for name in SIZE_VARIABLES)
+
+
+class MpiTeam(Team):
+    def __init__(self) -> None:
+        self._mpi = mpi = import_extra("mpi4py.MPI", "mpi")
+        self.world = mpi.COMM_WORLD
+        self.rank, self.size = self.world.Get_rank(), self.world.Get_size()
+        require(self.size == launched_ranks(), "mpi4py uses another MPI than this mpiexec")
+        shards.set_solver_count(self.size)
+        shards.set_solver_rank(self.rank)
+        neighbours = self.world.Split_type(mpi.COMM_TYPE_SHARED)
+        self.local_rank, cores = neighbours.Get_rank(), os.sched_getaffinity(0)
+        rivals = sum(bool(cores & theirs) for theirs in neighbours.allgather(cores))
+        if "OMP_NUM_THREADS" not in os.environ:
+            machine.set_num_threads(max(machine.usable_cores() // rivals, 1))
+
+    def abort(self) -> None:
+        self.world.Abort(1)
+
+    def start_alike(self, graph: Graph, state: Any) -> Any:
+        for each in graph.learnables:
+            self.world.Bcast(each.blob.data)
+        return self.world.bcast(state)
+
+    def backward(self, graph: Graph, is_last: bool) -> None:
+        if not is_last:
+            graph.backward()
+            return
+        learned = {each.blob for each in graph.learnables if each.spec.lr_mult}
+        requests: list[Any] = []
+        diffs: list[Array] = []
+        # A shared blob's owner comes first in the net, so its gradient is whole once that has run.
+        with active.backend.whole_pass():
+            for position in reversed(range(len(graph.nodes))):
+                graph.backward(position, position)
+                blobs: list[Blob] = graph.nodes[position].layer.blobs
+                for blob in filter(learned.__contains__, blobs):
+                    diffs.append(blob.diff)
+                    requests.append(self.world.Iallreduce(self._mpi.IN_PLACE, diffs[-1]))
+                self._mpi.Request.Testall(requests)  # MPI moves data only while it is being called
+        self._mpi.Request.Waitall(requests)
+        for diff in diffs:
+            diff /= self.size
+
+    def mean(self, *values: float) -> list[float]:
+        totals = np.array(values, np.float64)
+        self.world.Allreduce(self._mpi.IN_PLACE, totals)
+        return [float(total) / self.size for total in totals]

@@ -1,0 +1,31 @@
+"""A GPU for machines that have none. It serves tests only, and says nothing about speed.
+
+The library's own code runs unchanged, down to NVIDIA's Python bindings. Below those sits a stand-in
+libcuda, whose kernels are the same .cu sources compiled for the host, with NumPy for cuBLAS and
+cuDNN. It cannot show races between blocks, register limits, or what the real libraries do.
+"""
+
+import functools
+import subprocess
+import sys
+
+from pycaffe_lite.backend.cuda import compiler, libraries
+from tests.emulator import build, cublas, cudnn
+from tests.emulator.driver import Driver
+
+
+@functools.cache
+def has_real_gpu():
+    """Asked in another process, because this one can load only one libcuda."""
+    question = "import pycaffe_lite; raise SystemExit(not pycaffe_lite.gpu_available())"
+    return subprocess.run([sys.executable, "-c", question], check=False).returncode == 0
+
+
+@functools.cache
+def install():
+    driver = Driver(build.runtime())
+    driver.cublas, driver.cudnn = cublas.Cublas(driver), cudnn.Cudnn(driver)
+    compiler.cubin = build.module_image
+    libraries.find_cublas = lambda: driver.cublas.exports
+    libraries.find_cudnn = lambda: driver.cudnn.exports
+    return driver

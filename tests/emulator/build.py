@@ -1,0 +1,46 @@
+"""Compiles the emulator, and the kernels for it, into build/emulator."""
+
+import ctypes
+import hashlib
+import os
+import re
+import subprocess
+from pathlib import Path
+
+from pycaffe_lite.backend.cuda import compiler
+
+HERE = Path(__file__).parent
+FOLDER = HERE.parents[1] / "build" / "emulator"
+ARCHITECTURES = 80, 90
+
+
+def _shared_library(command, source, vet=lambda: None):
+    path = FOLDER / f"{hashlib.sha256(repr((command, source)).encode()).hexdigest()[:24]}.so"
+    if not path.exists():
+        vet()
+        FOLDER.mkdir(parents=True, exist_ok=True)
+        partial = path.with_suffix(f".{os.getpid()}")
+        output = ["-O1", "-shared", "-fPIC", "-", "-o", partial]
+        subprocess.run([*command, *output], input=source.encode(), check=True)
+        partial.replace(path)
+    return path
+
+
+def runtime():
+    # Fortified longjmp refuses to switch stacks.
+    flags = ["-xc", "-U_FORTIFY_SOURCE", "-fcf-protection=none", "-Wl,-soname,libcuda.so.1"]
+    path = _shared_library([os.environ.get("CC", "cc"), *flags], (HERE / "runtime.c").read_text())
+    return ctypes.CDLL(str(path), os.RTLD_GLOBAL)
+
+
+def module_image(source, sm):
+    """In place of a cubin, the path of a host library. The real NVRTC must accept the source too."""
+
+    def vet():
+        for architecture in ARCHITECTURES:
+            compiler.run_nvrtc(source, architecture)
+
+    exports = [f"EXPORT({name})" for name in re.findall(r"^KERNEL (\w+)\(", source, re.MULTILINE)]
+    whole = "\n".join([(HERE / "device.h").read_text(), source, *exports])
+    flags = ["-xc++", "-std=c++17", "-ffp-contract=off", "-Wl,-Bsymbolic"]
+    return bytes(_shared_library([os.environ.get("CXX", "c++"), *flags], whole, vet)) + b"\0"

@@ -1,0 +1,43 @@
+// What CUDA C++ has built in, for the host. Goes in front of a kernel file.
+#include <math.h>
+#include <string.h>
+
+struct Dim3 {
+    unsigned x, y, z;
+};
+extern "C" {
+extern Dim3 threadIdx, blockIdx, blockDim, gridDim;
+void __syncthreads();
+}
+
+#define __global__
+#define __device__
+#define __forceinline__ inline
+#define __shared__ static  // blocks run one at a time
+
+inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
+inline float __int_as_float(int bits) {
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+// Each kernel is exported with a call that unpacks its parameters, and with their layout: a size
+// for each, negative if it is a pointer or a structure of `pointers`.
+template <class P> constexpr auto layout_of(P *) -> decltype(&P::pointers, 0) { return -(int)sizeof(P); }
+template <class P> constexpr int layout_of(P **) { return -(int)sizeof(P *); }
+constexpr int layout_of(...) { return 0; }
+
+template <class... P> void describe(void (*)(P...), int *sizes) {
+    ((*sizes++ = layout_of((P *)0) ? layout_of((P *)0) : (int)sizeof(P)), ...);
+}
+
+template <class F> void unpack(F call, void **) { call(); }
+template <class First, class... Rest, class F> void unpack(F call, void **parameters) {
+    unpack<Rest...>([&](Rest... rest) { call(*(First *)parameters[0], rest...); }, parameters + 1);
+}
+template <class... P> void invoke(void (*kernel)(P...), void **parameters) { unpack<P...>(kernel, parameters); }
+
+#define EXPORT(name)                                                                   \
+    extern "C" void invoke_##name(void **parameters) { invoke(name, parameters); } \
+    extern "C" void describe_##name(int *sizes) { describe(name, sizes); }

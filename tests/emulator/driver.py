@@ -1,0 +1,216 @@
+"""The CUDA driver API. Work is queued, as on a card, and runs only when somebody waits for it."""
+
+import collections
+import ctypes
+import struct
+import threading
+
+from tests.emulator.exports import Fault, Library, exported, insist, put
+from tests.emulator.memory import ILLEGAL_ADDRESS, Memory, opened
+
+DEVICES = 2
+INVALID_VALUE, INVALID_DEVICE, INVALID_CONTEXT, INVALID_HANDLE, LAUNCH_FAILED = (
+    1,
+    101,
+    201,
+    400,
+    719,
+)
+ATTRIBUTES = {16: 2, 75: 9, 76: 0}  # multiprocessors, and compute capability 9.0
+STREAM_BASE = 0x1000
+LONGEST_QUEUE = 256
+MOST_PARAMETERS = 64
+
+
+class Driver(Library):
+    def __init__(self, runtime):
+        super().__init__()
+        self.memory, self.counts = Memory(), collections.Counter()
+        self._runtime, self._thread = runtime, threading.local()
+        self._queue, self._draining = collections.deque(), threading.RLock()
+        self._is_draining, self._fault = False, None
+        self._modules, self._functions, self._pinned = [], [], {}
+        runtime.launch.argtypes = [ctypes.c_void_p] * 2 + [ctypes.c_uint] * 3
+        self._resolver = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p)(self._resolve)
+        ctypes.c_void_p.in_dll(runtime, "resolve").value = _address(self._resolver)
+
+    def _resolve(self, name):
+        function = getattr(self.exports, name.decode(), None)
+        return function and _address(function)
+
+    @property
+    def _contexts(self):
+        return vars(self._thread).setdefault("contexts", [])
+
+    @property
+    def device(self):
+        insist(self._contexts, INVALID_CONTEXT, "no context is current in this thread")
+        return self._contexts[-1] - 1
+
+    def find(self, address, nbytes=1):
+        return self.memory.find(address, nbytes, self.device)
+
+    def enqueue(self, stream, allocations, work):
+        insist(stream == STREAM_BASE + self.device, INVALID_HANDLE, "not this device's one stream")
+        self._queue.append((allocations, work))
+        if len(self._queue) > LONGEST_QUEUE:
+            self._drain()
+
+    def _drain(self):
+        with self._draining:
+            if self._is_draining:  # a finalizer ran in the middle of an operation
+                return
+            self._is_draining = True
+            try:
+                while self._queue:
+                    allocations, work = self._queue.popleft()
+                    with opened(allocations):
+                        work()
+            except Fault as fault:
+                self._fault = fault
+                self._queue.clear()
+            finally:
+                self._is_draining = False
+
+    @exported("u")
+    def cuInit(self, flags):
+        pass
+
+    @exported("p")
+    def cuDriverGetVersion(self, version):
+        put(version, 13000, ctypes.c_int)
+
+    @exported("ip")
+    def cuGetErrorString(self, status, text):
+        put(text, ctypes.addressof(self.last_complaint))
+
+    @exported("p")
+    def cuDeviceGetCount(self, count):
+        put(count, DEVICES, ctypes.c_int)
+
+    @exported("pi")
+    def cuDeviceGet(self, device, number):
+        insist(0 <= number < DEVICES, INVALID_DEVICE, "no such device")
+        put(device, number, ctypes.c_int)
+
+    @exported("pii")
+    def cuDeviceGetName(self, name, size, device):
+        ctypes.memmove(name, b"Emulated device\0", 16)
+
+    @exported("pii")
+    def cuDeviceGetAttribute(self, value, which, device):
+        put(value, ATTRIBUTES[which], ctypes.c_int)
+
+    @exported("pi")
+    def cuDevicePrimaryCtxRetain(self, context, device):
+        put(context, device + 1)
+
+    @exported("p")
+    def cuCtxPushCurrent(self, context):
+        self._contexts.append(context)
+
+    @exported("p")
+    def cuCtxPopCurrent(self, context):
+        put(context, self._contexts.pop())
+
+    @exported("pu")
+    def cuStreamCreate(self, stream, flags):
+        put(stream, STREAM_BASE + self.device)
+
+    @exported("p")
+    def cuStreamSynchronize(self, stream):
+        self.counts["wait"] += 1
+        self.enqueue(stream, [], lambda: None)
+        self._drain()
+        if self._fault:
+            raise self._fault
+
+    def recover(self):
+        """A fault is sticky, as on a card. Returns it, and forgets it."""
+        self._drain()
+        fault, self._fault = self._fault, None
+        return fault
+
+    @exported("pz")
+    def cuMemAlloc(self, address, nbytes):
+        put(address, self.memory.allocate(nbytes, self.device))
+
+    @exported("p")
+    def cuMemFree(self, address):
+        self.memory.free(address)
+
+    @exported("pp")
+    def cuMemGetInfo(self, free, total):
+        put(free, max(self.memory.capacity - self.memory.used, 0))
+        put(total, self.memory.capacity)
+
+    @exported("pzu")
+    def cuMemHostAlloc(self, address, nbytes, flags):
+        block = ctypes.create_string_buffer(b"\xff" * nbytes)
+        self._pinned[ctypes.addressof(block)] = block
+        put(address, ctypes.addressof(block))
+
+    @exported("ppu")
+    def cuMemHostGetDevicePointer(self, address, host, flags):
+        insist(host in self._pinned, INVALID_VALUE, "not pinned memory")
+        put(address, host)
+
+    @exported("ppzp")
+    def cuMemcpyHtoDAsync(self, target, source, nbytes, stream):
+        self.counts["upload"] += 1
+        staged = ctypes.string_at(source, nbytes)
+        self.enqueue(
+            stream, [self.find(target, nbytes)], lambda: ctypes.memmove(target, staged, nbytes)
+        )
+
+    @exported("ppzp")
+    def cuMemcpyDtoHAsync(self, target, source, nbytes, stream):
+        self.counts["download"] += 1
+        self.enqueue(
+            stream, [self.find(source, nbytes)], lambda: ctypes.memmove(target, source, nbytes)
+        )
+
+    @exported("puzp")
+    def cuMemsetD8Async(self, target, value, nbytes, stream):
+        self.enqueue(
+            stream, [self.find(target, nbytes)], lambda: ctypes.memset(target, value & 255, nbytes)
+        )
+
+    @exported("pp")
+    def cuModuleLoadData(self, module, image):
+        self._modules.append((ctypes.CDLL(ctypes.string_at(image).decode()), self.device))
+        put(module, len(self._modules))
+
+    @exported("ppp")
+    def cuModuleGetFunction(self, function, module, name):
+        (library, device), name = self._modules[module - 1], ctypes.string_at(name).decode()
+        sizes = (ctypes.c_int * MOST_PARAMETERS)()
+        library[f"describe_{name}"](sizes)
+        entry = _address(library[f"invoke_{name}"])
+        self._functions.append((name, entry, list(filter(None, sizes)), device))
+        put(function, len(self._functions))
+
+    @exported("puuuuuuuppp")
+    def cuLaunchKernel(self, function, *configuration):
+        columns, rows, depth, threads, *unused, shared, stream, table, extra = configuration
+        name, entry, sizes, device = self._functions[function - 1]
+        self.counts[name] += 1
+        insist(device == self.device, INVALID_HANDLE, "this kernel was loaded on another device")
+        insist(columns and 0 < rows < 2**16 and 0 < threads <= 1024, INVALID_VALUE, "a bad grid")
+        insist((depth, *unused, shared, extra) == (1, 1, 1, 0, 0), INVALID_VALUE, "not emulated")
+        addresses = struct.unpack(f"{len(sizes)}P", ctypes.string_at(table, 8 * len(sizes)))
+        values = list(map(ctypes.string_at, addresses, map(abs, sizes)))
+        packed = b"".join(value for value, size in zip(values, sizes, strict=True) if size < 0)
+        pointers = set(memoryview(packed).cast("P")) - {0, *self._pinned}
+
+        def run():
+            copied = (ctypes.c_char_p * len(values))(*values)
+            outcome = self._runtime.launch(entry, copied, columns, rows, threads)
+            insist(outcome != 1, ILLEGAL_ADDRESS, f"{name} touched memory that is not its own")
+            insist(outcome != 2, LAUNCH_FAILED, f"only some threads of {name} reached a barrier")
+
+        self.enqueue(stream, list(map(self.find, pointers)), run)
+
+
+def _address(function):
+    return ctypes.cast(function, ctypes.c_void_p).value
