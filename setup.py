@@ -89,6 +89,8 @@ MODULES = [
     extension(f"{CPU}._general"),
     extension(f"{CPU}._pooling"),
     extension(f"{CPU}._noise"),
+    extension(f"{CPU}._indexing"),
+    extension(f"{CPU}._boxes"),
     extension("pycaffe_lite.blas"),
     extension("pycaffe_lite.im2col"),
 ]

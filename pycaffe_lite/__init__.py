@@ -43,13 +43,14 @@ from pycaffe_lite.backend.mode import gpu_available, set_gpu_math
 from pycaffe_lite.classifier import Classifier
 from pycaffe_lite.detector import Detector
 from pycaffe_lite.errors import CaffeError
+from pycaffe_lite.export import export_onnx
 from pycaffe_lite.filler import fill
 from pycaffe_lite.layer.registry import allow_python_layers, create_layer, register_layer
 from pycaffe_lite.net_spec import NetSpec, layers, params, to_proto
 from pycaffe_lite.proto.caffe_pb2 import TEST, TRAIN
 
 if TYPE_CHECKING:
-    from pycaffe_lite import coord_map, draw, testing
+    from pycaffe_lite import coord_map, dnn, draw, testing
 
 __all__ = [
     "NCCL",
@@ -74,7 +75,9 @@ __all__ = [
     "allow_python_layers",
     "coord_map",
     "create_layer",
+    "dnn",
     "draw",
+    "export_onnx",
     "fill",
     "get_num_threads",
     "get_solver",

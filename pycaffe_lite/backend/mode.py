@@ -5,6 +5,8 @@ from __future__ import annotations
 import functools
 import operator
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from pycaffe_lite.backend.base import Backend
@@ -43,6 +45,15 @@ def gpu_backend(number: int | None = None) -> CudaBackend:
 
 def backend_on(place: Device | None) -> Backend:
     return CPU if place is None else gpu_backend(place.number)
+
+
+@contextmanager
+def running_on(backend: Backend) -> Iterator[None]:
+    before, active.backend = active.backend, backend
+    try:
+        yield
+    finally:
+        active.backend = before
 
 
 def _refresh() -> None:

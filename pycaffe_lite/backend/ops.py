@@ -195,21 +195,47 @@ class Convert(Op):
 
 @dataclass(slots=True)
 class Rows(Op):
-    """rows[i] = table[indices[i]], or with `to_table` table[indices[i]] += rows[i], in order.
+    """Moves rows[b, i] from or to table[b, indices[b, i]], in the order of i.
 
-    All three are dense. An index outside the table is clamped; a Check reports it.
+    All three are dense. Indices with one axis serve every b. One that is outside the table is
+    clamped; a Check reports it.
     """
 
     table: Tensor
     indices: Tensor
     rows: Tensor
-    to_table: bool = False
+    action: Literal["take", "add", "put"] = "take"
 
     def reads(self) -> tuple[Operand, ...]:
-        return self.table, self.indices, self.rows if self.to_table else None
+        return self.table, self.indices, None if self.action == "take" else self.rows
 
     def writes(self) -> tuple[Operand, ...]:
-        return (self.table if self.to_table else self.rows,)
+        return (self.rows if self.action == "take" else self.table,)
+
+
+@dataclass(slots=True)
+class BoxPool(Op):
+    """Pools boxes of image (N, C, H, W) into pooled (R, c, h, w), or spreads a gradient back.
+
+    Region r lies in image `samples[r]`. Its bin (i, j) spans rows[0, r, i] up to rows[1, r, i] and
+    likewise `columns`, clamped to the image; an empty bin gives 0. With `winners` a bin gives its
+    maximum. Without, it gives its mean, and has a channel of its own: C = c * h * w.
+    """
+
+    image: Tensor
+    samples: Tensor
+    rows: Tensor
+    columns: Tensor
+    pooled: Tensor
+    winners: Tensor | None = None
+    to_image: bool = False
+
+    def reads(self) -> tuple[Operand, ...]:
+        sources = (self.pooled, self.winners) if self.to_image else (self.image,)
+        return *sources, self.samples, self.rows, self.columns
+
+    def writes(self) -> tuple[Operand, ...]:
+        return (self.image,) if self.to_image else (self.pooled, self.winners)
 
 
 @dataclass(slots=True)

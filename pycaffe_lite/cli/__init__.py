@@ -1,4 +1,4 @@
-"""The `pycaffe-lite` command. Each command is a function, with another that declares its arguments."""
+"""The `pycaffe-lite` command. A command is an action and a declaration of its arguments."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ COMMANDS = {
     "summary": Command(summary.summary, summary.declare),
     "draw": Command(files.draw, files.declare_draw),
     "upgrade": Command(files.upgrade, files.declare_upgrade),
+    "export": Command(files.export, files.declare_export),
     "exec": Command(script.execute, script.declare),
     "plot": Command(plot.plot, plot.declare),
     "convert_imageset": Command(datasets.convert_imageset, datasets.declare_convert),

@@ -1,4 +1,4 @@
-"""`draw` and `upgrade`: commands that turn one file into another."""
+"""`draw`, `export` and `upgrade`: commands that turn one file into another."""
 
 from __future__ import annotations
 
@@ -8,9 +8,11 @@ from google.protobuf import text_format
 
 from pycaffe_lite.cli import flags
 from pycaffe_lite.errors import require
+from pycaffe_lite.export import export_onnx
 from pycaffe_lite.files import replacing, using
+from pycaffe_lite.net import Net
 from pycaffe_lite.proto import reading, recognise, text
-from pycaffe_lite.proto.caffe_pb2 import NetParameter, Phase
+from pycaffe_lite.proto.caffe_pb2 import TEST, NetParameter, Phase
 from pycaffe_lite.proto.upgrade import upgrade_net
 
 
@@ -38,6 +40,25 @@ def draw(options: Namespace) -> None:
 
     phase = options.phase and Phase.Value(options.phase)
     draw_net_to_file(options.model, _output(options), options.rankdir, phase, options.display_lrm)
+
+
+def declare_export(parser: ArgumentParser) -> None:
+    parser.add_argument("model", help="the net's deploy prototxt")
+    parser.add_argument("weights", nargs="?", help="a caffemodel, or HDF5 weights")
+    _add_output(parser, "the .onnx file to write")
+    parser.add_argument("--dynamic-size", action="store_true", help="leave height and width free")
+    flags.add_state(parser)
+
+
+def export(options: Namespace) -> None:
+    """Write a net as ONNX, once ONNX Runtime has given the same results for it."""
+    if not options.output and str(options.weights).endswith(".onnx"):
+        options.weights, options.output = None, options.weights
+    target = _output(options)
+    net = Net(options.model, TEST, options.level, options.stage, options.weights)
+    flags.require_weights(net, options.weights)
+    export_onnx(net, target, dynamic_size=options.dynamic_size)
+    print(f"Wrote {target}")
 
 
 def declare_upgrade(parser: ArgumentParser) -> None:

@@ -137,3 +137,9 @@ def load_net(options: Namespace, weights: list[str], phase: int) -> Net:
     for path in weights:
         net.copy_from(path)
     return net
+
+
+def require_weights(net: Net, given: object) -> None:
+    """A prototxt may hold its own weights, or fill them, as a bilinear enlargement does."""
+    if net.params and not given:
+        logs.logger.warning("No weights are given, so the layers keep their fillers' values")

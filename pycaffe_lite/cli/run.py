@@ -89,12 +89,7 @@ def run(options: Namespace) -> None:
             len(names) == 1 or suffix == ".npz",
             f"choose one of {names} with --blob, or write a .npz",
         )
-    if (
-        net.params
-        and not weights
-        and not any(blob.asum_data() for blobs in net.params.values() for blob in blobs)
-    ):
-        require(False, "the net's weights are all 0: give a caffemodel after the model")
+    flags.require_weights(net, weights)
 
     results = list(_forward(net, files, names, pixels))
     if suffix == ".txt":

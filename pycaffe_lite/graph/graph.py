@@ -21,6 +21,7 @@ from pycaffe_lite.layer.base import Layer
 from pycaffe_lite.layer.builtin import BuiltinLayer
 from pycaffe_lite.layer.registry import instantiate, refuse_unknown
 from pycaffe_lite.proto.caffe_pb2 import LayerParameter, NetParameter
+from pycaffe_lite.proto.fields import assign
 
 AUTOMATIC_TOP = "(automatic)"
 Callback = Callable[[int], object]
@@ -49,6 +50,7 @@ class Graph:
         with located(file):
             messages = included_layers(net)
             refuse_unknown(messages)
+            self._source = _without_weights(net, messages)
             for message in insert_splits(messages):
                 with located(layer=message.name):
                     if not message.HasField("phase"):
@@ -81,6 +83,27 @@ class Graph:
         blob = self.blobs[name] = Blob(dtype=self.dtype)
         self.names[blob] = name
         return blob
+
+    def snapshot(self) -> Graph:
+        """A graph of its own, at the inputs' present shapes and with copies of the weights."""
+        net, originals = NetParameter.FromString(self._source), iter(self.nodes)
+        shapes = (blob._array_shape for blob in self.inputs)
+        for message in (message for message in net.layer if message.type == "Input"):
+            message.input_param.ClearField("shape")
+            assign(message.input_param, "shape", [next(shapes) for _ in message.top])
+
+        def make_layer(message: LayerParameter) -> Layer:
+            layer, original = instantiate(message), next(originals)
+            if original.is_builtin:
+                layer.blobs[:] = [_copy_of(blob, Blob(dtype=self.dtype)) for blob in original.layer.blobs]
+            return layer
+
+        twin = Graph(net, self.dtype, self.file, make_layer)
+        for node, original in zip(twin.nodes, self.nodes, strict=True):
+            if not node.is_builtin:  # these make their blobs themselves
+                for blob, source in zip(node.layer.blobs, original.layer.blobs, strict=False):
+                    _copy_of(source, blob)
+        return twin
 
     def add_callback(self, moment: Moment, callback: Callback) -> None:
         self.callbacks.setdefault(moment, []).append(callback)
@@ -133,6 +156,19 @@ class Graph:
     def loss(self, first: int = 0, last: int | None = None) -> float:
         nodes = self.nodes[first : None if last is None else last + 1]
         return sum((weight * _total(blob) for n in nodes for blob, weight in n.losses), 0.0)
+
+
+def _without_weights(net: NetParameter, messages: list[LayerParameter]) -> bytes:
+    bare = NetParameter(name=net.name, state=net.state, layer=messages)
+    for message in bare.layer:
+        message.ClearField("blobs")
+    return bare.SerializePartialToString()
+
+
+def _copy_of(source: Blob, blob: Blob) -> Blob:
+    blob.reshape_like(source)
+    blob._load(source.const_data)
+    return blob
 
 
 def _total(blob: Blob) -> float:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
@@ -11,6 +11,7 @@ from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.blob import Blob
 from pycaffe_lite.errors import located, require
 from pycaffe_lite.graph.node import Node
+from pycaffe_lite.layer.builtin import BuiltinLayer
 from pycaffe_lite.proto.caffe_pb2 import LayerParameter, ParamSpec
 from pycaffe_lite.proto.weights import LayerWeights, StoredLayer
 
@@ -66,20 +67,21 @@ def _namesakes(
     nodes: list[Node], others: Iterable[tuple[str, bool, T]]
 ) -> Iterator[tuple[Node, T]]:
     """Pairs up layers of one name, in order. Those that hold blobs go before those that do not."""
-    waiting: dict[str, list[Node]] = defaultdict(list)
-    for node in sorted(nodes[::-1], key=lambda node: bool(node.layer.blobs)):
+    waiting: dict[str, deque[Node]] = defaultdict(deque)
+    for node in sorted(nodes, key=lambda node: not node.layer.blobs):
         waiting[node.name].append(node)
     for name, _, other in sorted(others, key=lambda other: not other[1]):
         if waiting[name]:
-            yield waiting[name].pop(), other
+            yield waiting[name].popleft(), other
 
 
 def load(nodes: list[Node], stored: list[StoredLayer]) -> list[Node]:
     """Everything is checked before anything is written. Returns the layers that got weights."""
     copies: list[tuple[Blob, Array]] = []
-    loaded = []
+    loaded: dict[Node, list[Blob]] = {}
     for node, found in _namesakes(nodes, ((s.name, bool(s.blobs), s.blobs) for s in stored)):
-        blobs = node.layer.blobs
+        added = node.layer.optional_blobs(len(found)) if isinstance(node.layer, BuiltinLayer) else []
+        blobs = [*node.layer.blobs, *added]
         needed = set(range(len(blobs)))
         with located(layer=node.name):
             require(
@@ -95,7 +97,8 @@ def load(nodes: list[Node], stored: list[StoredLayer]) -> list[Node]:
                     "net; to learn it afresh, rename the layer",
                 )
                 copies.append((blobs[index], source.values()))
-        loaded += [node] * bool(found)
+        if found:
+            loaded[node] = added
     wanting = [node.name for node in nodes if node.layer.blobs]
     offered = [layer.name for layer in stored if layer.blobs]
     require(
@@ -105,7 +108,9 @@ def load(nodes: list[Node], stored: list[StoredLayer]) -> list[Node]:
     )
     for blob, values in copies:
         blob._load(values)
-    return loaded
+    for node, added in loaded.items():
+        node.layer.blobs.extend(added)
+    return list(loaded)
 
 
 def _some(names: list[str]) -> str:

@@ -1,5 +1,5 @@
 """Layers. Importing this package registers the built-in ones."""
 
-from pycaffe_lite.layer import feeds, stock
+from pycaffe_lite.layer import feeds, forks, stock
 
-__all__ = ["feeds", "stock"]
+__all__ = ["feeds", "forks", "stock"]

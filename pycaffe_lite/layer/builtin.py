@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from pycaffe_lite.backend.tensor import Shape
+from pycaffe_lite.blob import Blob
 from pycaffe_lite.errors import InvalidInputError, InvalidTypeError, located, require
 from pycaffe_lite.layer.base import Blobs, Layer
 
@@ -51,6 +52,8 @@ def _check_count(kind: str, what: str, allowed: range, count: int) -> None:
 class BuiltinLayer(Layer):
     blocks: ClassVar[tuple[str, ...]] = ()
     """The fields of LayerParameter that hold this type's settings."""
+    unused_blocks: ClassVar[tuple[str, ...]] = ()
+    """Blocks that real files give it to no effect, in which unknown fields do no harm."""
     bottoms: ClassVar[range] = exactly(1)
     tops: ClassVar[range] = exactly(1)
     is_loss: ClassVar[bool] = False
@@ -78,6 +81,10 @@ class BuiltinLayer(Layer):
 
     def prepare(self, bottom: Blobs, top: Blobs) -> None:
         """The part of setup that is the layer's own."""
+
+    def optional_blobs(self, stored: int) -> list[Blob]:
+        """The blobs to add, if a file has this many for a layer whose settings leave it open."""
+        return []
 
     def save_state(self) -> Any:
         """What a resumed run needs besides the blobs, as JSON values; None if nothing."""

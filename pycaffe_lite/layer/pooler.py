@@ -52,6 +52,7 @@ class Pooler:
         require(not (is_stochastic and any(pad)), "STOCHASTIC pooling takes no pad")
         self.layer, self.name, self.method = layer, name, method
         self.image, self.kernel, self.stride, self.pad = image, kernel, stride, pad
+        self.rounds_up = rounds_up
         self.samples = is_stochastic and layer.phase == caffe_pb2.TRAIN
 
         def count(size: int, kernel: int, stride: int, margin: int) -> int:

@@ -32,6 +32,7 @@ HOW_TO_REGISTER = (
 )
 
 _types: dict[str, type[Layer]] = {}
+_stand_ins: dict[tuple[str, str], type[Layer]] = {}
 _python_layers_allowed = True
 
 
@@ -79,7 +80,9 @@ def refuse_unknown(messages: list[LayerParameter]) -> None:
             unknown_types.add(kind)
             hint = suggestion(kind, layer_type_list()) if len(complaints) < MAX_LISTED else ""
             complaints.append(f"layer {message.name!r}: unknown layer type {kind!r}{hint}")
-        elif not builtin_class(kind):
+        elif cls := builtin_class(kind):
+            notes = [note for note in notes if set(note.within).isdisjoint(cls.unused_blocks)]
+        else:
             notes = [note for note in notes if not note.block]
         complaints += [f"layer {message.name!r}: {note.complaint}" for note in notes]
     if complaints:
@@ -93,8 +96,9 @@ def _python_class(param: PythonParameter) -> type[Layer]:
     require(param.layer and all(param.module.split(".")), "python_param needs a module and a layer")
     try:
         module = importlib.import_module(param.module)
-    except ImportError as error:
-        raise LayerImportError(f"cannot import {where}: {error} (is it on PYTHONPATH?)") from error
+    except (ImportError, SyntaxError) as error:
+        hint = "is it on PYTHONPATH?" if isinstance(error, ImportError) else "is it Python 2?"
+        raise LayerImportError(f"cannot import {where}: {error} ({hint})") from error
     cls = getattr(module, param.layer, None)
     if cls is None:
         raise LayerImportError(f"there is no {where}{suggestion(param.layer, vars(module))}")
@@ -106,8 +110,30 @@ def _python_class(param: PythonParameter) -> type[Layer]:
     return cls
 
 
+def stands_in_for(module: str, name: str) -> Callable[[L], L]:
+    """A class decorator, for a built-in layer that serves when this Python layer cannot be had."""
+
+    def register(cls: L) -> L:
+        _stand_ins[module, name] = cls
+        return cls
+
+    return register
+
+
+def _class_of(message: LayerParameter) -> type[Layer]:
+    if message.type != PYTHON:
+        return _types[message.type]
+    param = message.python_param
+    try:
+        return _python_class(param)
+    except LayerImportError:
+        if (param.module, param.layer) not in _stand_ins:
+            raise
+    return _stand_ins[param.module, param.layer]
+
+
 def instantiate(message: LayerParameter) -> Layer:
-    cls = _python_class(message.python_param) if message.type == PYTHON else _types[message.type]
+    cls = _class_of(message)
     if issubclass(cls, BuiltinLayer):
         return cls(message)
     # Old Python layers have an __init__ of any form, which seldom calls ours.
@@ -144,7 +170,7 @@ def apply_setting(message: LayerParameter, name: str, value: object) -> None:
         [
             block
             for block, (field, _) in table.items()
-            if block.endswith("_param") and field.message_type.name == f"{message.type}Parameter"
+            if block.endswith("_param") and field.message_type and field.message_type.name == f"{message.type}Parameter"
         ]
         if cls is None
         else []

@@ -22,7 +22,7 @@ from pycaffe_lite.proto.tokens import BOOLEANS, END, Tokens, as_float, as_intege
 MAX_DEPTH = 64
 MAX_LISTED = 50
 _CLOSER = {"{": "}", "<": ">"}
-_PATH_FIELDS = re.compile(r"source|.*(file|folder|prefix|net|weights)(_name)?")
+_PATH_FIELDS = re.compile(r"source|mean_?file|file_name|root_folder|snapshot_prefix|.*net|weights")
 
 
 def listing(complaints: list[str]) -> str:
@@ -43,6 +43,7 @@ class _Parser:
         self.tokens = Tokens(text)
         self.complaints: list[str] = []
         self.hints = 0
+        self.open_blocks: list[str] = []
 
     def names(self, closer: str, depth: int) -> Iterator[tuple[str, int]]:
         """Each field's name and position. The caller reads its value."""
@@ -91,7 +92,9 @@ class _Parser:
                     raise self.tokens.unexpected(f"'{{' after {name!r}")
                 child = getattr(message, name).add() if repeated else getattr(message, name)
                 child.SetInParent()
+                self.open_blocks.append(name)
                 self.read_fields(child, _CLOSER[self.tokens.take()], layer, depth + 1)
+                self.open_blocks.pop()
 
     def read_scalar(self, message: Message, field: Field, repeated: bool) -> None:
         position, word = self.tokens.start, self.tokens.current
@@ -157,7 +160,7 @@ class _Parser:
         if layer is None:
             self.complaints.append(complaint + hint)
             return
-        note = layer.unknown_field.add(complaint=complaint + hint)
+        note = layer.unknown_field.add(complaint=complaint + hint, within=self.open_blocks)
         if message is layer and name.endswith("_param") and list(map(type, values)) == [dict]:
             note.block, note.json = name, json.dumps(values[0])
 

@@ -10,6 +10,7 @@ from pycaffe_lite.backend import ops, rng
 from pycaffe_lite.backend.base import Backend, Step
 from pycaffe_lite.backend.cpu import blas_threads, convolution, matmul, pooling, sweep
 from pycaffe_lite.backend.cpu._columns import ColumnsStep
+from pycaffe_lite.backend.cpu._indexing import BoxPoolStep, RowsStep
 from pycaffe_lite.backend.cpu._noise import NoiseStep
 from pycaffe_lite.backend.cpu.machine import Choices, address_of
 from pycaffe_lite.errors import InvalidInputError, located
@@ -35,32 +36,23 @@ class CpuBackend(Backend):
             case ops.Pool():
                 return [pooling.bind(op, self.choices)]
             case ops.Columns():
-                arrays = address_of(op.image), address_of(op.columns)
-                planes = op.image.shape[0]
-                return [ColumnsStep(op.windows, op.force_nd, planes, *arrays, op.to_image)]
+                pair, planes = (address_of(op.image), address_of(op.columns)), op.image.shape[0]
+                return [ColumnsStep(op.windows, op.force_nd, planes, *pair, op.to_image)]
             case ops.Convert():
                 return [lambda: np.copyto(op.output.host_view(), op.integers.host_view())]
             case ops.Rows():
-                return [_bind_rows(op)]
+                arrays = address_of(op.table), address_of(op.indices), address_of(op.rows)
+                sizes = *op.table.shape, op.rows.shape[1], len(op.indices.shape) == 1
+                return [RowsStep(op.action, sizes, *arrays)] if op.rows.size else []
+            case ops.BoxPool():
+                tensors = op.image, op.samples, op.rows, op.columns, op.pooled, op.winners
+                return [BoxPoolStep(op.image.shape, op.pooled.shape, op.to_image, *map(address_of, tensors))]
             case ops.Noise():
                 noise = NoiseStep(address_of(op.output), op.output.size)
                 return [lambda: noise.rekey(rng.next_key()), noise]
             case ops.Check():
                 return [_bind_check(op)]
         raise NotImplementedError(op)
-
-
-def _bind_rows(op: ops.Rows) -> Step:
-    table, indices, rows = op.table.host_view(), op.indices.host_view(), op.rows.host_view()
-
-    def step() -> None:
-        chosen = np.fmin(np.fmax(indices, 0), len(table) - 1).astype(np.intp)
-        if op.to_table:
-            np.add.at(table, chosen, rows)
-        else:
-            np.take(table, chosen, axis=0, out=rows, mode="clip")
-
-    return step
 
 
 def _bind_check(op: ops.Check) -> Step:

@@ -7,15 +7,21 @@ from collections.abc import Sequence
 
 from pycaffe_lite.backend import ops, rng
 from pycaffe_lite.backend.base import Backend, Step
-from pycaffe_lite.backend.cuda import compiler, convolution, kernels, libraries, sweep, windows
+from pycaffe_lite.backend.cuda import (
+    compiler,
+    convolution,
+    indexing,
+    kernels,
+    libraries,
+    sweep,
+    windows,
+)
 from pycaffe_lite.backend.cuda.cublas import Cublas, Matrices
 from pycaffe_lite.backend.cuda.cudnn import Cudnn
 from pycaffe_lite.backend.cuda.device import Gpu
 from pycaffe_lite.backend.cuda.kernels import declared
 from pycaffe_lite.backend.formula import trace
 from pycaffe_lite.backend.tensor import Tensor
-
-THREADS_FOR_ADDING_ROWS = 2**15
 
 
 class CudaBackend(Backend):
@@ -33,7 +39,7 @@ class CudaBackend(Backend):
     @functools.cached_property
     def cudnn(self) -> Cudnn | None:
         library = libraries.find_cudnn()
-        return library and Cudnn(self.device, library, self.tf32, self.deterministic)  # type: ignore[no-any-return]
+        return library and Cudnn(self.device, library, self.tf32, self.deterministic)
 
     def run(self, steps: Sequence[Step]) -> None:
         with self.device:
@@ -58,7 +64,9 @@ class CudaBackend(Backend):
                 case ops.Pool():
                     return [windows.bind_pool(gpu, op)]
                 case ops.Rows():
-                    return self._rows(op)
+                    return indexing.bind_rows(gpu, op)
+                case ops.BoxPool():
+                    return [indexing.bind_box_pool(gpu, op)]
                 case ops.Convert():
                     arrays = gpu.address_of(op.integers), gpu.address_of(op.output)
                     kernel = declared("convert", op.output.dtype)
@@ -96,15 +104,3 @@ class CudaBackend(Backend):
         if op.allow_cudnn and 1 <= len(op.windows.image) <= 3 and self.cudnn:
             return self.cudnn.bind(op, own_kernels)
         return own_kernels()
-
-    def _rows(self, op: ops.Rows) -> list[Step]:
-        gpu, (height, width), dtype = self.device, op.table.shape, op.table.dtype
-        if not op.rows.size:
-            return []
-        arrays = map(gpu.address_of, (op.table, op.indices, op.rows))
-        arguments = *arrays, height, kernels.divisor(width)
-        if not op.to_table:
-            return [kernels.over(gpu, declared("take_rows", dtype), op.rows.size, *arguments)]
-        buckets = kernels.power_of_two_above(min(height, THREADS_FOR_ADDING_ROWS // width))
-        kernel = declared("add_rows", dtype)
-        return [kernels.over(gpu, kernel, buckets * width, *arguments, op.indices.size, buckets)]

@@ -26,7 +26,8 @@ def _depthwise(gpu: Gpu, op: ops.Convolve) -> Step:
     kernel = kernels.declared(f"depthwise_{op.direction.name.lower()}", op.image.dtype)
     filters = op.output.shape[1]
     arrays = map(gpu.address_of, (op.image, op.weights, op.output))
-    arguments = *arrays, (filters, filters // op.groups), *windows.packed_axes(op.windows)
+    arguments: list[kernels.Argument] = [*arrays, (filters, filters // op.groups)]
+    arguments += windows.packed_axes(op.windows)
     if op.direction is not Direction.TO_WEIGHTS:
         return kernels.over(gpu, kernel, op.result.size, *arguments)
     terms, count = op.output.size // filters, op.weights.size

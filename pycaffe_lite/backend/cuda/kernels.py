@@ -33,12 +33,17 @@ DECLARED = {
     "depthwise_to_weights": (_DEPTHWISE, f"q P P P 2q {AXIS} {AXIS} q"),
     "pool": (_POOLING, f"q P P P q {AXIS} {AXIS}"),
     "unpool": (_POOLING, f"q P P P q {AXIS} {AXIS}"),
-    "take_rows": (_INDEXING, f"q P P P q {DIVISOR}"),
-    "add_rows": (_INDEXING, f"q P P P q {DIVISOR} q q"),
+    "take_rows": (_INDEXING, "q P P P 8q"),
+    "return_rows": (_INDEXING, f"q P P P 8q {DIVISOR} q"),
+    "pool_boxes": (_INDEXING, "q P P P P P P 8q"),
+    "unpool_boxes": (_INDEXING, "q P P P P P P 8q"),
     "convert": (_INDEXING, "q P P"),
     "report": (_INDEXING, "P P d"),
     "noise": (("noise.cu",), "q P Q"),
 }
+
+
+Argument = float | Sequence[float]
 
 
 class Kernel(NamedTuple):
@@ -84,13 +89,13 @@ def load(gpu: Gpu, kernel: Kernel) -> Any:
 
 
 class Launch:
-    """A step. The driver does not check arguments, so they are packed here, where overflow raises."""
+    """A step. The driver checks no arguments, so they are packed here, where overflow raises."""
 
     def __init__(
         self,
         gpu: Gpu,
         kernel: Kernel,
-        arguments: Sequence[float | Sequence[float]],
+        arguments: Sequence[Argument],
         blocks: int,
         threads: int,
         rows: int = 1,
@@ -108,7 +113,7 @@ class Launch:
         self._arguments = load(gpu, kernel), *shape, 0, gpu.stream, ctypes.addressof(self._table), 0
         self._launch = driver.api().cuLaunchKernel
 
-    def set(self, position: int, argument: float | Sequence[float]) -> None:
+    def set(self, position: int, argument: Argument) -> None:
         values = argument if isinstance(argument, Sequence) else [argument]
         struct.pack_into(self._formats[position], self._packed, self._offsets[position], *values)
 
@@ -118,7 +123,7 @@ class Launch:
             raise driver.failure("cuLaunchKernel", status)
 
 
-def over(gpu: Gpu, kernel: Kernel, count: int, *arguments: float | Sequence[float]) -> Launch:
+def over(gpu: Gpu, kernel: Kernel, count: int, *arguments: Argument) -> Launch:
     """A thread for each of `count` items, which is the kernel's first parameter and is not 0."""
     threads = min(max(power_of_two_above(count), WARP), MAX_THREADS)
     return Launch(gpu, kernel, [count, *arguments], -(-count // threads), threads)

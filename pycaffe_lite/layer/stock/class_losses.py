@@ -150,7 +150,7 @@ class InfogainLoss(SoftmaxLoss):
         matrix = (bottom[2] if bottom[2:] else self.stored_matrix).reshape(
             self.view[1], self.view[1]
         )
-        program.add(ops.Rows(matrix, labels.grouped(), self.rows.grouped(2)))
+        program.add(ops.Rows(matrix[None], labels.grouped(), self.rows.grouped(0, 2)))
 
         def term(p: Value, gain: Value, label: Value, ignored: Value, least: Value) -> Value:
             return where(counts(label, ignored), -gain * log(maximum(p, least)), 0)

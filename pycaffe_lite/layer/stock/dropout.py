@@ -25,10 +25,14 @@ class Dropout(ComputeLayer):
     works_in_place = True
 
     def resolve(self, bottom: Shapes) -> Shapes:
-        self.ratio = ratio = self.layer_param.dropout_param.dropout_ratio
+        param, is_training = self.layer_param.dropout_param, self.phase == caffe_pb2.TRAIN
+        self.ratio = ratio = param.dropout_ratio
         require(0 <= ratio < 1, f"dropout_ratio must be at least 0 and under 1, not {ratio:g}")
-        self.drops = self.phase == caffe_pb2.TRAIN and ratio > 0
-        self.gain = 1 / (1 - ratio) if self.drops else 1.0
+        self.drops = (is_training or param.sample_weights_test) and ratio > 0
+        if param.scale_train:
+            self.gain = 1 / (1 - ratio) if self.drops else 1.0
+        else:
+            self.gain = 1.0 if self.drops else 1 - ratio
         return bottom
 
     def _describe(self, program: Program, output: Tensor, source: Tensor) -> None:

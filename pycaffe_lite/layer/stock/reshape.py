@@ -21,7 +21,7 @@ class View(ComputeLayer):
 
 @register_layer("Reshape")
 class Reshape(View):
-    """Replaces num_axes axes from `axis` on. A size of 0 copies the bottom's, and -1 is inferred."""
+    """Replaces num_axes axes from `axis` on. A 0 copies the bottom's size; a -1 is inferred."""
 
     blocks = ("reshape_param",)
 
@@ -41,6 +41,7 @@ class Reshape(View):
         require(
             0 not in sizes[len(shape) - start :], f"a 0 in {sizes} copies an axis {shape} lacks"
         )
+        self.span = start, stop
         copied = [size or shape[axis] for axis, size in enumerate(sizes, start)]
         top = [*shape[:start], *copied, *shape[stop:]]
         if -1 in top:
@@ -64,4 +65,5 @@ class Flatten(View):
             canonical_axis(param.end_axis, shape, "end_axis"),
         )
         require(start <= end + 1, f"axis {param.axis} comes after end_axis {param.end_axis}")
+        self.span = start, end + 1
         return [(*shape[:start], prod(shape[start : end + 1]), *shape[end + 1 :])]

@@ -154,7 +154,7 @@ class Crop(Cropping):
         param, (shape, model) = self.layer_param.crop_param, bottom
         require(len(shape) == len(model), f"the shapes {shape} and {model} differ in their axes")
         axis, given = canonical_axis(param.axis, shape), list(param.offset)
-        cropped = len(shape) - axis
+        self.axis, cropped = axis, len(shape) - axis
         require(len(given) in (0, 1, cropped), f"{len(given)} offsets are given for {cropped} axes")
         offsets = [0] * axis + (given if len(given) > 1 else (given or [0]) * cropped)
         top = shape[:axis] + model[axis:]

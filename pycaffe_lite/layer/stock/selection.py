@@ -27,12 +27,12 @@ from pycaffe_lite.layer.stock.inner_product import describe_bias_backward
 
 
 def _describe_taking(program: Program, table: Tensor, indices: Tensor, rows: Tensor) -> None:
-    program.add(ops.Rows(table.grouped(1), indices, rows.grouped(1)))
+    program.add(ops.Rows(table.grouped(0, 1), indices, rows.grouped(0, 1)))
 
 
 def _describe_returning(program: Program, table: Tensor, indices: Tensor, rows: Tensor) -> None:
     program.copy(table, 0.0)
-    program.add(ops.Rows(table.grouped(1), indices, rows.grouped(1), to_table=True))
+    program.add(ops.Rows(table.grouped(0, 1), indices, rows.grouped(0, 1), "add"))
 
 
 @register_layer("Embed")
@@ -63,7 +63,7 @@ class Embed(ComputeLayer):
         table, *biases = self.weights
         dy = top[0].diff.grouped(len(bottom[0].data.shape))
         if table.wanted:
-            program.add(ops.Rows(table.diff, bottom[0].data.grouped(), dy, to_table=True))
+            program.add(ops.Rows(table.diff[None], bottom[0].data.grouped(), dy[None], "add"))
         for bias in biases:
             describe_bias_backward(program, bias, dy)
 

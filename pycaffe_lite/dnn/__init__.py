@@ -1,0 +1,26 @@
+"""The Caffe half of OpenCV 4's cv2.dnn, which OpenCV 5 dropped. It does not need OpenCV."""
+
+from pycaffe_lite.dnn.custom import registerLayer, unregisterLayer
+from pycaffe_lite.dnn.images import NMSBoxes, blobFromImage, blobFromImages
+from pycaffe_lite.dnn.net import (
+    DNN_BACKEND_CUDA,
+    DNN_BACKEND_DEFAULT,
+    DNN_BACKEND_HALIDE,
+    DNN_BACKEND_INFERENCE_ENGINE,
+    DNN_BACKEND_OPENCV,
+    DNN_TARGET_CPU,
+    DNN_TARGET_CUDA,
+    DNN_TARGET_CUDA_FP16,
+    DNN_TARGET_MYRIAD,
+    DNN_TARGET_OPENCL,
+    DNN_TARGET_OPENCL_FP16,
+    Net,
+    readNet,
+    readNetFromCaffe,
+)
+
+__all__ = [
+    "DNN_BACKEND_CUDA", "DNN_BACKEND_DEFAULT", "DNN_BACKEND_HALIDE", "DNN_BACKEND_INFERENCE_ENGINE", "DNN_BACKEND_OPENCV",
+    "DNN_TARGET_CPU", "DNN_TARGET_CUDA", "DNN_TARGET_CUDA_FP16", "DNN_TARGET_MYRIAD", "DNN_TARGET_OPENCL", "DNN_TARGET_OPENCL_FP16",
+    "NMSBoxes", "Net", "blobFromImage", "blobFromImages", "readNet", "readNetFromCaffe", "registerLayer", "unregisterLayer",
+]

@@ -1,0 +1,69 @@
+"""OpenCV's kind of custom layer: a class with `getMemoryShapes` and `forward`."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import Message
+
+from pycaffe_lite.backend.memory import Array
+from pycaffe_lite.errors import InvalidTypeError, require
+from pycaffe_lite.layer.base import Blobs, Layer
+from pycaffe_lite.proto.caffe_pb2 import LayerParameter
+
+_classes: dict[str, list[Any]] = {}
+
+
+def registerLayer(type: str, layer_class: Any) -> None:
+    """As cv2.dnn_registerLayer. It holds for nets of this module only, and overrides a built-in."""
+    if not all(hasattr(layer_class, name) for name in ("getMemoryShapes", "forward")):
+        raise InvalidTypeError(f"{layer_class!r} needs the methods getMemoryShapes and forward")
+    _classes.setdefault(type, []).append(layer_class)
+
+
+def unregisterLayer(type: str) -> None:
+    """Undo the last registration of this type."""
+    del _classes.get(type, [])[-1:]
+
+
+def registered() -> dict[str, Any]:
+    return {kind: classes[-1] for kind, classes in _classes.items() if classes}
+
+
+def _flattened(message: Message) -> dict[str, Any]:
+    params: dict[str, Any] = {}
+    for field, value in message.ListFields():
+        values = [value] if isinstance(value, (str, bytes, int, float, Message)) else list(value)
+        if field.message_type:
+            params |= _flattened(values[0])
+            continue
+        values = [field.enum_type.values_by_number[v].name if field.enum_type else v for v in values]
+        params[field.name] = values[0] if len(values) == 1 else tuple(values)
+    return params
+
+
+def settings_of(message: LayerParameter) -> dict[str, Any]:
+    """The fields of all the layer's blocks in one dict, as OpenCV hands them over."""
+    blocks = [_flattened(value) for field, value in message.ListFields() if field.name.endswith("_param")]
+    blocks += [json.loads(note.json) for note in message.unknown_field if note.block]
+    return {name: value for block in blocks for name, value in block.items()}
+
+
+class CustomLayer(Layer):
+    def __init__(self, layer_class: Any, settings: dict[str, Any], arrays: list[Array]) -> None:
+        self._layer = layer_class(settings, tuple(arrays))
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        shapes = self._layer.getMemoryShapes(tuple(blob.shape for blob in bottom))
+        require(len(shapes) == len(top), f"getMemoryShapes gave {len(shapes)} shapes for {len(top)} tops")
+        for blob, shape in zip(top, shapes, strict=True):
+            blob.reshape(shape)
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        results = list(map(np.asarray, self._layer.forward([blob.const_data.copy() for blob in bottom])))
+        sizes, promised = [result.size for result in results], [blob.count for blob in top]
+        require(sizes == promised, f"forward gave {sizes} values, and getMemoryShapes promised {promised}")
+        for blob, result in zip(top, results, strict=True):
+            blob._load(result)

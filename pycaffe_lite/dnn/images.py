@@ -1,0 +1,70 @@
+"""cv2.dnn's helpers around a net."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pycaffe_lite.backend.cpu import _boxes
+from pycaffe_lite.backend.memory import Array
+from pycaffe_lite.data import resize_opencv
+from pycaffe_lite.data.feeding import as_numbers
+from pycaffe_lite.errors import require
+from pycaffe_lite.layer.forks.detection import best_first
+
+CV_8U, CV_32F = 0, 5
+
+
+def per_channel(scalar: ArrayLike, channels: int) -> Array:
+    """OpenCV's Scalar: channels that it leaves out get 0, even when it is a single number."""
+    values = np.ravel(scalar).astype(np.float32)[:channels]
+    return np.pad(values, (0, channels - len(values)))
+
+
+def _fitted(image: Array, size: Sequence[int], crop: bool) -> Array:
+    width, height = size
+    if not crop or image.shape[:2] == (height, width):
+        return resize_opencv.resize(image, height, width)
+    zoom = float(max(np.float32(width) / image.shape[1], np.float32(height) / image.shape[0]))
+    image = resize_opencv.resize(image, round(image.shape[0] * zoom), round(image.shape[1] * zoom), zoom)
+    top, left = (image.shape[0] - height) // 2, (image.shape[1] - width) // 2
+    return image[top : top + height, left : left + width]
+
+
+def blobFromImages(
+    images: Iterable[ArrayLike], scalefactor: float = 1.0, size: Sequence[int] | None = None,
+    mean: ArrayLike = 0, swapRB: bool = False, crop: bool = False, ddepth: int = CV_32F,
+) -> Array:
+    """(N, C, H, W) of (pixel - mean) * scalefactor. `size` is (width, height)."""
+    pictures = [np.atleast_3d(as_numbers("the image", image)) for image in images]
+    require(pictures and all(p.ndim == 3 and p.size for p in pictures), "an image is height x width x channels")
+    require(len({p.shape[2] for p in pictures}) == 1, "the images differ in their channels")
+    size = size if size is not None and any(size) else pictures[0].shape[1::-1]
+    require(len(size) == 2 and min(size) > 0, f"size must be (width, height), not {size}")
+    batch = np.array([_fitted(picture, size, crop) for picture in pictures], np.float32)
+    if swapRB and batch.shape[3] >= 3:
+        batch[..., :3] = batch[..., 2::-1].copy()
+    batch = (batch - per_channel(mean, batch.shape[3])) * np.float32(scalefactor)
+    return np.ascontiguousarray(batch.transpose(0, 3, 1, 2), np.uint8 if ddepth == CV_8U else None)
+
+
+def blobFromImage(
+    image: ArrayLike, scalefactor: float = 1.0, size: Sequence[int] | None = None,
+    mean: ArrayLike = 0, swapRB: bool = False, crop: bool = False, ddepth: int = CV_32F,
+) -> Array:
+    return blobFromImages([image], scalefactor, size, mean, swapRB, crop, ddepth)
+
+
+def NMSBoxes(
+    bboxes: ArrayLike, scores: ArrayLike, score_threshold: float, nms_threshold: float,
+    eta: float = 1.0, top_k: int = 0,
+) -> Array:
+    """The indices of the (x, y, width, height) boxes that suppression keeps, best first."""
+    boxes, values = np.array(bboxes, float), np.ravel(scores).astype(np.float32)
+    require(boxes.size == 4 * len(values), f"{len(values)} scores do not suit boxes of {boxes.shape}")
+    boxes, chosen = boxes.reshape(-1, 4), np.flatnonzero(values > np.float32(score_threshold))
+    boxes[:, 2:] += boxes[:, :2]
+    chosen = chosen[best_first(values[chosen], top_k or -1)]
+    return np.asarray(chosen[_boxes.suppress(boxes[chosen], nms_threshold, 0, eta)], np.int32)

@@ -1,0 +1,188 @@
+"""cv2.dnn.Net, and the functions that read one."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import Any, overload
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pycaffe_lite.backend import mode
+from pycaffe_lite.backend.cpu.backend import CPU
+from pycaffe_lite.backend.memory import Array
+from pycaffe_lite.data.feeding import as_numbers, layout_hint
+from pycaffe_lite.dnn.images import per_channel
+from pycaffe_lite.dnn.model import DnnLayer, Model, as_mat, logger
+from pycaffe_lite.errors import DeviceError, UnknownNameError, located, require, suggestion
+from pycaffe_lite.files import FilePath, using
+from pycaffe_lite.freeze.frozen import FrozenNet
+from pycaffe_lite.proto import reading, recognise, weights
+from pycaffe_lite.proto.caffe_pb2 import NetParameter
+from pycaffe_lite.proto.upgrade import upgrade_net
+
+DNN_BACKEND_DEFAULT, DNN_BACKEND_HALIDE, DNN_BACKEND_INFERENCE_ENGINE, DNN_BACKEND_OPENCV = range(4)
+DNN_BACKEND_CUDA = 5
+DNN_TARGET_CPU, DNN_TARGET_OPENCL, DNN_TARGET_OPENCL_FP16, DNN_TARGET_MYRIAD = range(4)
+DNN_TARGET_CUDA, DNN_TARGET_CUDA_FP16 = 6, 7
+
+Source = FilePath | bytes | bytearray | memoryview | Array | None
+
+
+class Net:
+    def __init__(self) -> None:
+        self._model = Model(NetParameter(), [], "")
+        self._inputs: dict[str, Array] = {}
+        self._engines: dict[tuple[str, ...], FrozenNet] = {}
+        self._version, self._wants_gpu = 0, False
+        self._ticks, self._layer_ticks = 0, dict[str, int]()
+
+    def empty(self) -> bool:
+        return len(self._model.layers) == 1
+
+    def getLayerNames(self) -> tuple[str, ...]:
+        """Layer number n, counted from 1, is entry n - 1."""
+        return tuple(layer.name for layer in self._model.layers[1:])
+
+    def getLayerId(self, layer: str) -> int:
+        """-1 if there is no such layer."""
+        return max((i for i, each in enumerate(self._model.layers) if each.name == layer), default=-1)
+
+    def getLayer(self, layerId: int | str) -> DnnLayer:
+        number = self.getLayerId(layerId) if isinstance(layerId, str) else int(layerId)
+        if not 0 <= number < len(self._model.layers):
+            with located(self._model.file):
+                raise UnknownNameError(f"there is no layer {layerId!r}{suggestion(layerId, self.getLayerNames())}")
+        return self._model.layers[number]
+
+    def getUnconnectedOutLayers(self) -> Array:
+        return np.array(self._model.unconnected(), np.int32)
+
+    def getUnconnectedOutLayersNames(self) -> tuple[str, ...]:
+        return tuple(self._model.layers[number].name for number in self._model.unconnected())
+
+    def setPreferableBackend(self, backendId: int) -> None:
+        """There is one backend. The target chooses between the CPU and the GPU."""
+
+    def setPreferableTarget(self, targetId: int) -> None:
+        """The two CUDA targets run in float32 on the GPU, or as in OpenCV on the CPU if there is none."""
+        self._wants_gpu = targetId in (DNN_TARGET_CUDA, DNN_TARGET_CUDA_FP16)
+        try:
+            if self._wants_gpu:
+                mode.gpu_backend()
+        except DeviceError as error:
+            self._wants_gpu = False
+            logger.warning("Running on the CPU, because %s", error)
+
+    def getPerfProfile(self) -> tuple[int, Array]:
+        """Nanoseconds of the last pass, and of each layer. A layer fused into another has 0."""
+        return self._ticks, np.array([self._layer_ticks.get(name, 0) for name in self.getLayerNames()], float)
+
+    def setInput(self, blob: ArrayLike, name: str = "", scalefactor: float = 1.0, mean: ArrayLike = 0) -> None:
+        """The input becomes (blob - mean) * scalefactor. It may have any size that the net can take."""
+        inputs = self._model.inputs
+        with located(self._model.file):
+            name = name or next(iter(inputs), "")
+            if name not in inputs:
+                raise UnknownNameError(f"there is no input {name!r}{suggestion(name, inputs)}")
+            values, declared = as_numbers(name, blob).astype(np.float32), inputs[name] or ()
+            hint = layout_hint(values.shape, declared)
+            require(not hint, f"{name!r} has the shape {values.shape}{hint}; see blobFromImage")
+        if np.any(mean) and values.ndim >= 2:
+            values -= per_channel(mean, values.shape[1]).reshape(-1, *[1] * (values.ndim - 2))
+        if scalefactor != 1:
+            values *= scalefactor
+        self._inputs[name] = values
+
+    @overload
+    def forward(self, outputName: str | None = None) -> Array: ...
+    @overload
+    def forward(self, outputName: list[str] | tuple[str, ...]) -> tuple[Array, ...]: ...
+    @overload
+    def forward(self, *, outBlobNames: Sequence[str]) -> tuple[Array, ...]: ...
+    def forward(self, outputName: Any = None, *, outBlobNames: Any = None) -> Any:
+        """The first output of the named layer, by default the last one; or of each of several."""
+        names, started = outputName if outBlobNames is None else outBlobNames, time.perf_counter_ns()
+        is_single = names is None or isinstance(names, str)
+        require(not self.empty(), "the net is empty")
+        layers = [self.getLayer(name or len(self._model.layers) - 1) for name in ([names] if is_single else list(names) or [""])]
+        tops = tuple(self._model.tops(layer)[0] for layer in layers)
+        self._layer_ticks = {}
+        with mode.running_on(mode.gpu_backend() if self._wants_gpu else CPU):
+            engine = self._engine(tops)
+            found = engine._run({name: self._input(name) for name in engine.inputs}, self._layer_ticks)
+        results = tuple(_as_opencv_gives(layer, found[top], self._inputs) for layer, top in zip(layers, tops, strict=True))
+        self._ticks = time.perf_counter_ns() - started
+        return results[0] if is_single else results
+
+    def _input(self, name: str) -> Array:
+        with located(self._model.file):
+            require(name in self._inputs, f"the input {name!r} is not set: call setInput first")
+        return self._inputs[name]
+
+    def _engine(self, tops: tuple[str, ...]) -> FrozenNet:
+        if self._version != self._model.version:
+            self._version, self._engines = self._model.version, {}
+        if tops not in self._engines:
+            shapes = {
+                name: shape if name not in self._inputs and shape else self._input(name).shape
+                for name, shape in self._model.inputs.items()
+            }
+            self._engines[tops] = FrozenNet(self._model.build(shapes), tops)
+        return self._engines[tops]
+
+
+def _as_opencv_gives(layer: DnnLayer, result: Array, inputs: dict[str, Array]) -> Array:
+    """Detections are padded with rows of zeros, to keep_top_k for each image."""
+    if layer.type != "DetectionOutput" or result.ndim != 4:
+        return as_mat(result)
+    rows, images = result[0, 0], len(next(iter(inputs.values())))
+    rows = rows[rows[:, 1] >= 0]
+    wanted = images * max(layer._message.detection_output_param.keep_top_k, 1)
+    return np.pad(rows, [(0, max(wanted - len(rows), 0)), (0, 0)])[None, None]
+
+
+def _is_path(source: Source) -> bool:
+    return isinstance(source, (str, os.PathLike))
+
+
+def _is_given(source: Source) -> bool:
+    return source is not None and (isinstance(source, os.PathLike) or len(source) > 0)
+
+
+def _content(source: Any, limit: int) -> bytes:
+    return reading.content_of(source, limit) if _is_path(source) else bytes(source)
+
+
+def readNetFromCaffe(
+    prototxt: Source = None, caffeModel: Source = None, *, bufferProto: Source = None, bufferModel: Source = None
+) -> Net:
+    """Each argument is a path, or the file's bytes. Without weights, layers keep their fillers' values."""
+    text: Any = prototxt if bufferProto is None else bufferProto
+    binary: Any = caffeModel if bufferModel is None else bufferModel
+    require(text is not None, "give the prototxt")
+    with using(text) if _is_path(text) else nullcontext():
+        message = reading.parse_text(_content(text, reading.MAX_TEXT_BYTES), NetParameter())
+        upgrade_net(message)
+    stored = []
+    if _is_given(binary):
+        stored = reading.read_weights(binary) if _is_path(binary) else weights.decode(bytes(binary))
+    net, file = Net(), os.fsdecode(text) if _is_path(text) else ""
+    with located(file):
+        net._model = Model(message, stored, file)
+    return net
+
+
+def readNet(
+    model: Source = None, config: Source = None, framework: Source = None, *,
+    bufferModel: Source = None, bufferConfig: Source = None,
+) -> Net:
+    """The prototxt and the weights in either order; or "caffe" and then the two files' bytes."""
+    given = [s for s in (model, config, framework, bufferModel, bufferConfig) if _is_given(s)]
+    sources = [s for s in given if not (isinstance(s, str) and s.lower() == "caffe")]
+    require(1 <= len(sources) <= 2, "readNet reads Caffe models only: give a prototxt and its weights")
+    sources.sort(key=lambda source: not recognise.is_text(_content(source, 4096)))
+    return readNetFromCaffe(*sources)

@@ -1,0 +1,7 @@
+"""Layers from the forks of Caffe that popular models need."""
+
+import importlib
+import pkgutil
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

@@ -1,0 +1,51 @@
+"""The base of layers whose results have a shape that only the data can tell."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pycaffe_lite.backend.memory import Array
+from pycaffe_lite.errors import located, require
+from pycaffe_lite.layer.base import Blobs
+from pycaffe_lite.layer.builtin import (
+    BuiltinLayer,
+)
+from pycaffe_lite.layer.compute import (
+    Shapes,
+)
+
+
+class HostLayer(BuiltinLayer):
+    """Runs on the host in either mode, and has no gradient."""
+
+    shape_depends_on_data = True
+
+    def is_differentiable(self, bottom_index: int) -> bool:
+        return False
+
+    def resolve(self, bottom: Shapes) -> Shapes:
+        """Check the settings against these shapes; return the tops' shapes before a forward pass."""
+        raise NotImplementedError
+
+    def compute(self, *bottom: Array) -> Sequence[Array]:
+        raise NotImplementedError
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        with located(layer=self.name):
+            require(not set(bottom) & set(top), f"{self.type} cannot work in place")
+            for blob, shape in zip(top, self.resolve([b._array_shape for b in bottom]), strict=False):
+                blob.reshape(shape)
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        with located(layer=self.name), np.errstate(all="ignore"):
+            self.resolve([blob._array_shape for blob in bottom])
+            for blob, values in zip(top, self.compute(*(b.const_data for b in bottom)), strict=False):
+                blob.reshape(values.shape)
+                blob._load(values)
+
+    def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
+        for blob, is_wanted in zip(bottom, propagate_down, strict=True):
+            if is_wanted:
+                blob.diff[...] = 0
