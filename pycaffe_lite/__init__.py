@@ -39,7 +39,7 @@ from pycaffe_lite._caffe import (
 )
 from pycaffe_lite.alias import install_as_caffe
 from pycaffe_lite.backend.cpu.machine import get_num_threads, set_num_threads
-from pycaffe_lite.backend.mode import gpu_available, set_gpu_math
+from pycaffe_lite.backend.mode import gpu_available, set_gpu_graphs, set_gpu_math
 from pycaffe_lite.classifier import Classifier
 from pycaffe_lite.detector import Detector
 from pycaffe_lite.errors import CaffeError
@@ -94,6 +94,7 @@ __all__ = [
     "proto",
     "register_layer",
     "set_device",
+    "set_gpu_graphs",
     "set_gpu_math",
     "set_mode_cpu",
     "set_mode_gpu",

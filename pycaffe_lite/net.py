@@ -25,6 +25,7 @@ from pycaffe_lite.errors import (
     suggestion,
 )
 from pycaffe_lite.files import FilePath, using
+from pycaffe_lite.freeze.frozen import FrozenNet
 from pycaffe_lite.graph import parameters
 from pycaffe_lite.graph.graph import Callback, Graph
 from pycaffe_lite.graph.node import Node
@@ -220,6 +221,13 @@ class Net:
             {name: feeding.joined(parts, *sizes) for name, parts in data_parts.items()},
             {name: feeding.joined(parts, *sizes) for name, parts in diff_parts.items()},
         )
+
+    def freeze(self, outputs: Names = None) -> FrozenNet:
+        """A faster net for inference, over a copy of the weights as they are now.
+
+        Its `forward` returns the net's outputs, or the blobs that `outputs` names.
+        """
+        return FrozenNet(self._graph.snapshot(), self.outputs if outputs is None else self._wanted([], outputs))
 
     def clear_param_diffs(self) -> None:
         """Backward adds to the parameters' diffs; this sets them to 0."""

@@ -76,7 +76,7 @@ static void relax(unsigned spins) {
 #endif
 }
 
-static int64_t nanoseconds(void) {
+int64_t pool_nanoseconds(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
@@ -92,10 +92,10 @@ static void drain(int member) {
 }
 
 static void await_job(int member, unsigned seen) {
-    int64_t bedtime = nanoseconds() + (member < wanted_threads ? IDLE_NANOSECONDS : 0);
+    int64_t bedtime = pool_nanoseconds() + (member < wanted_threads ? IDLE_NANOSECONDS : 0);
     for (unsigned spins = 1; pool.generation == seen; spins++) {
         relax(spins);
-        if (spins % SPINS_BETWEEN_YIELDS || nanoseconds() < bedtime) continue;
+        if (spins % SPINS_BETWEEN_YIELDS || pool_nanoseconds() < bedtime) continue;
         pthread_mutex_lock(&bed);
         pool.sleepers++;
         while (pool.generation == seen) pthread_cond_wait(&bell, &bed);

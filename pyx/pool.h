@@ -22,5 +22,6 @@ typedef struct {
 const Pool *pool_get(void);
 void pool_set_threads(int count);
 int pool_threads(void);
+int64_t pool_nanoseconds(void);
 
 #endif

@@ -72,6 +72,37 @@ cdef extern from "simd/kernels.h" nogil:
         float* output
         int32_t* winners
 
+    ctypedef struct TranspositionPlan:
+        int64_t batch, rows, columns, input_pitch, output_pitch, input_stride, output_stride
+
+    ctypedef struct Transposition:
+        TranspositionPlan plan
+        float* input
+        float* output
+
+    ctypedef struct PackedPlan:
+        int64_t images, groups, channels, filters
+        int64_t input[3]
+        int64_t output[3]
+        int64_t kernel[3]
+        int64_t stride[3]
+        int64_t pad[3]
+        int64_t dilation[3]
+        int64_t input_pitch, output_pitch, residual_pitch, points
+        int64_t image_block, row_block, panel_block, depth_block
+        int64_t is_pointwise, shares_transform, transposed, kind
+        float low, high
+        float lrn[3]
+
+    ctypedef struct Packed:
+        PackedPlan plan
+        float* input
+        float* weights
+        float* bias
+        float* slopes
+        float* residual
+        float* output
+
     ctypedef struct Kernels:
         const char* name
         int lanes, tile_vectors
@@ -81,6 +112,11 @@ cdef extern from "simd/kernels.h" nogil:
         int (*weight_gradient)(const Pool*, const Correlation*) noexcept nogil
         int (*dots)(const Pool*, const Dots*) noexcept nogil
         int (*pool)(const Pool*, const Pooling*) noexcept nogil
+        int (*transpose)(const Pool*, const Transposition*) noexcept nogil
+        int (*pack_weights)(const Pool*, const PackedPlan*, const float*, float*) noexcept nogil
+        int (*convolve_packed)(const Pool*, const Packed*) noexcept nogil
+        int (*convolve_planar)(const Pool*, const Packed*) noexcept nogil
+        int (*visit_neighbours)(const Pool*, const Packed*) noexcept nogil
 
     const Kernels* supported_kernels(int rank)
 
@@ -170,3 +206,49 @@ cdef class PoolingStep(Step):
 
     cdef int run(self) noexcept nogil:
         return self.table.pool(shared_pool(), &self.job)
+
+
+cdef class TranspositionStep(Step):
+    cdef Transposition job
+    cdef const Kernels* table
+
+    def __init__(self, Variant variant, plan, input, output):
+        self.table, self.job.plan = variant.table, plan
+        self.job.input, self.job.output = <float*>self.hold(input), <float*>self.hold(output)
+
+    cdef int run(self) noexcept nogil:
+        return self.table.transpose(shared_pool(), &self.job)
+
+
+cdef class PackingStep(Step):
+    cdef Packed job
+    cdef const Kernels* table
+
+    def __init__(self, Variant variant, plan, source, packed):
+        self.table, self.job.plan = variant.table, plan
+        self.job.input, self.job.output = <float*>self.hold(source), <float*>self.hold(packed)
+
+    cdef int run(self) noexcept nogil:
+        cdef Packed* job = &self.job
+        return self.table.pack_weights(shared_pool(), &job.plan, job.input, job.output)
+
+
+cdef class PackedStep(Step):
+    cdef Packed job
+    cdef int (*kernel)(const Pool*, const Packed*) noexcept nogil
+
+    def __init__(self, Variant variant, kernel, plan, *arrays):
+        input, weights, bias, slopes, residual, output = arrays
+        self.job.plan = plan
+        self.job.input, self.job.output = <float*>self.hold(input), <float*>self.hold(output)
+        self.job.weights, self.job.bias = <float*>self.hold(weights), <float*>self.hold(bias)
+        self.job.slopes, self.job.residual = <float*>self.hold(slopes), <float*>self.hold(residual)
+        if kernel == "packed":
+            self.kernel = variant.table.convolve_packed
+        elif kernel == "planar":
+            self.kernel = variant.table.convolve_planar
+        else:
+            self.kernel = variant.table.visit_neighbours
+
+    cdef int run(self) noexcept nogil:
+        return self.kernel(shared_pool(), &self.job)

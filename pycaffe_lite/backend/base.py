@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 
-from pycaffe_lite.backend.memory import Device
+from pycaffe_lite.backend.memory import Device, DType
 from pycaffe_lite.backend.ops import Op
 
 Step = Callable[[], object]
@@ -20,9 +20,12 @@ class Backend(ABC):
     def bind(self, op: Op) -> list[Step]:
         """Choose kernels and resolve addresses. The op's memory is already on this device."""
 
-    def run(self, steps: Sequence[Step]) -> None:
-        for step in steps:
-            step()
+    @abstractmethod
+    def link(self, steps: Sequence[Step], is_whole_pass: bool = False) -> Step:
+        """One step that runs them all. A whole pass may be worth recording."""
+
+    def takes_channels_last(self, dtype: DType) -> bool:
+        return False
 
     def whole_pass(self) -> AbstractContextManager[object]:
         """A context around many runs, so that they can share a costly preparation."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from types import CodeType
 from typing import NamedTuple
@@ -118,15 +119,19 @@ _traced: dict[tuple[CodeType, int], Formula] = {}
 
 def trace(function: Function, arity: int) -> Formula:
     """Numbers that `function` mentions become part of the kernel; pass settings as inputs."""
-    key = None if function.__closure__ else (function.__code__, arity)
-    if key in _traced:
-        return _traced[key]
+    if function.__closure__:
+        return _trace(function, arity)
+    key = function.__code__, arity  # a lambda is a new function each time
+    if key not in _traced:
+        _traced[key] = _trace(function, arity)
+    return _traced[key]
+
+
+@functools.lru_cache(maxsize=256)
+def _trace(function: Function, arity: int) -> Formula:
     nodes: dict[Node, int] = {}
     returned = function(*(Value(nodes, Node("input", value=i)) for i in range(arity)))
     results = returned if isinstance(returned, tuple) else (returned,)
     indices = tuple(_index(nodes, result) for result in results)
     unused = frozenset(range(arity)).difference(indices, *(node.sources for node in nodes))
-    formula = Formula(arity, tuple(nodes), indices, unused)
-    if key:
-        _traced[key] = formula
-    return formula
+    return Formula(arity, tuple(nodes), indices, unused)

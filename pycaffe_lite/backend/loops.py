@@ -14,18 +14,25 @@ class Loop(NamedTuple):
 
 
 def broadcast_loops(operands: Sequence[Tensor]) -> list[Loop]:
-    """Outermost first. Axes of length 1 vanish, and neighbours that all walk alike merge."""
-    loops: list[Loop] = []
+    """Outermost first, in the memory order of the last operand that has every axis.
+
+    Axes of length 1 vanish, and neighbours that all walk alike merge.
+    """
+    axes: list[Loop] = []
     for axis in range(-max(len(operand.shape) for operand in operands), 0):
         sizes = [t.shape[axis] if -axis <= len(t.shape) else 1 for t in operands]
         size = max(sizes) if all(sizes) else 0
         assert all(each in (1, size) for each in sizes), [t.shape for t in operands]
-        if size == 1:
-            continue
-        strides = tuple(
-            [t.strides[axis] if n != 1 else 0 for t, n in zip(operands, sizes, strict=True)]
-        )
-        if loops and loops[-1].strides == tuple([stride * size for stride in strides]):
+        if size != 1:
+            strides = [t.strides[axis] if n != 1 else 0 for t, n in zip(operands, sizes, strict=True)]
+            axes.append(Loop(size, tuple(strides)))
+    for guide in reversed(range(len(operands))):
+        if all(axis.strides[guide] for axis in axes):
+            axes.sort(key=lambda axis: -axis.strides[guide])
+            break
+    loops: list[Loop] = []
+    for size, steps in axes:
+        if loops and loops[-1].strides == tuple([stride * size for stride in steps]):
             size *= loops.pop().size
-        loops.append(Loop(size, strides))
+        loops.append(Loop(size, steps))
     return loops

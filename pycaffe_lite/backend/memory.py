@@ -20,6 +20,7 @@ OVERREAD = 256  # the vector kernels load this many bytes past an array's end
 class DeviceBuffer(Protocol):
     address: int
 
+    def part(self, offset: int, nbytes: int) -> DeviceBuffer: ...
     def upload(self, source: Array) -> None: ...
     def download(self, target: Array) -> None: ...
     def clear(self) -> None: ...
@@ -69,6 +70,15 @@ class Memory:
                 self.host = host_zeros(self.capacity, self.dtype)
         elif place not in self.buffers:
             self.buffers[place] = place.allocate(max(self.capacity, 1) * self.dtype.itemsize)
+
+    def lodge_in(self, arena: Memory, offset: int, place: Device | None) -> None:
+        """Use a part of another memory, which is allocated there, in place of allocating."""
+        nbytes = max(self.capacity, 1) * self.dtype.itemsize
+        if place is None:
+            self.host = arena.host[offset : offset + nbytes].view(self.dtype)
+        else:
+            self.buffers[place] = arena.buffers[place].part(offset, nbytes)
+        self.current = (place,)
 
     def read(self, place: Device | None) -> None:
         """Bring the copy at `place` up to date."""

@@ -25,22 +25,23 @@ class _Mode(threading.local):
     device_number = 0
     tf32 = False
     deterministic = True
+    replays = False
 
 
 active = _Mode()
 
 
 @functools.cache
-def _cuda_backend(number: int, tf32: bool, deterministic: bool) -> CudaBackend:
+def _cuda_backend(number: int, tf32: bool, deterministic: bool, replays: bool) -> CudaBackend:
     from pycaffe_lite.backend.cuda.backend import CudaBackend
     from pycaffe_lite.backend.cuda.device import open_gpu
 
-    return CudaBackend(open_gpu(number), tf32, deterministic)
+    return CudaBackend(open_gpu(number), tf32, deterministic, replays)
 
 
 def gpu_backend(number: int | None = None) -> CudaBackend:
     number = active.device_number if number is None else number
-    return _cuda_backend(number, active.tf32, active.deterministic)
+    return _cuda_backend(number, active.tf32, active.deterministic, active.replays)
 
 
 def backend_on(place: Device | None) -> Backend:
@@ -80,6 +81,12 @@ def set_device(number: int) -> None:
 def set_gpu_math(*, tf32: bool = False, deterministic: bool = True) -> None:
     """Let this thread's cuBLAS and cuDNN calls trade precision, or repeatability, for speed."""
     active.tf32, active.deterministic = bool(tf32), bool(deterministic)
+    _refresh()
+
+
+def set_gpu_graphs(enabled: bool) -> None:
+    """Let this thread's frozen nets and solver steps replay as CUDA graphs. Off by default."""
+    active.replays = bool(enabled)
     _refresh()
 
 

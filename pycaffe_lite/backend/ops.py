@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
-from math import prod
-from typing import Literal, NamedTuple
+from math import inf, prod
+from typing import Any, Literal, NamedTuple
 
 from pycaffe_lite.backend.formula import Formula
 from pycaffe_lite.backend.tensor import Shape, Tensor
@@ -136,6 +136,66 @@ class Convolve(Op):
 
     def writes(self) -> tuple[Operand, ...]:
         return (self.result,)
+
+
+@dataclass(slots=True, eq=False)
+class Filters:
+    """A convolution's weights that will never change, and what follows its sums.
+
+    A result is clamp(leaky(sum + bias + residual), low, high). The backend keeps the weights in
+    `packed`, in whatever form suits the first image that it sees.
+    """
+
+    weights: Tensor
+    groups: int
+    bias: Tensor
+    slopes: Tensor | None = None
+    low: float = -inf
+    high: float = inf
+    packed: dict[object, Any] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class ChannelsLast(Op):
+    """Work on (N, C, ...) tensors whose channels are adjacent and whose pixels are evenly spaced.
+
+    Only a backend that `takes_channels_last` is given these.
+    """
+
+    image: Tensor
+    output: Tensor
+
+    def reads(self) -> tuple[Operand, ...]:
+        return (self.image,)
+
+    def writes(self) -> tuple[Operand, ...]:
+        return (self.output,)
+
+
+@dataclass(slots=True)
+class PackedConvolve(ChannelsLast):
+    windows: Windows
+    filters: Filters
+    residual: Tensor | None = None
+
+    def reads(self) -> tuple[Operand, ...]:
+        return self.image, self.residual, self.filters.bias, self.filters.slopes
+
+
+@dataclass(slots=True)
+class PackedPool(ChannelsLast):
+    """As Pool. The output's shape says how many windows there are."""
+
+    windows: Windows
+    method: Literal["max", "average"]
+
+
+@dataclass(slots=True)
+class PackedLrn(ChannelsLast):
+    """x / (k + alpha * the mean of x * x over `size` channels) ** beta"""
+
+    size: int
+    settings: tuple[float, float, float]
 
 
 @dataclass(slots=True)

@@ -14,7 +14,7 @@ from pycaffe_lite.backend.tensor import Tensor
 
 class Bound(NamedTuple):
     backend: Backend
-    steps: list[Step]
+    run: Step
     read: list[Memory]
     written: list[Memory]
 
@@ -26,7 +26,8 @@ def memories(operands: Iterable[ops.Operand]) -> list[Memory]:
 class Program:
     """Memory that a program writes before it reads must be written whole: it is not uploaded."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_whole_pass: bool = False) -> None:
+        self.is_whole_pass = is_whole_pass
         self.ops: list[ops.Op] = []
         self._bound: Bound | None = None
 
@@ -98,14 +99,15 @@ class Program:
         for memory in bound.written:
             if memory.current != only_here:
                 memory.overwrite(place)
-        backend.run(bound.steps)
+        bound.run()
 
     def _bind(self, backend: Backend) -> Bound:
         read = self.needs()
         written = list(dict.fromkeys(m for op in self.ops for m in memories(op.writes())))
         for memory in read + written:
             memory.allocate(backend.device)
-        return Bound(backend, [step for op in self.ops for step in backend.bind(op)], read, written)
+        steps = [step for op in self.ops for step in backend.bind(op)]
+        return Bound(backend, backend.link(steps, self.is_whole_pass), read, written)
 
 
 def _any_empty(operands: Iterable[Tensor | float]) -> bool:

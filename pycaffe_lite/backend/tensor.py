@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from math import prod
 
 import numpy as np
@@ -12,12 +13,17 @@ from pycaffe_lite.backend.memory import Array, DType, Memory
 Shape = tuple[int, ...]
 
 
+@functools.lru_cache(maxsize=4096)
 def dense_strides(shape: Shape) -> Shape:
     strides, step = [], 1
     for size in reversed(shape):
         strides.append(step)
         step *= size
     return tuple(reversed(strides))
+
+
+class NotAView(Exception):
+    pass
 
 
 class Tensor:
@@ -45,6 +51,12 @@ class Tensor:
     @classmethod
     def empty(cls, shape: Shape, dtype: DType) -> Tensor:
         return cls(Memory(prod(shape), dtype), shape)
+
+    @classmethod
+    def channels_last(cls, shape: Shape, dtype: DType) -> Tensor:
+        """Of the shape (N, C, ...), laid out as (N, ..., C)."""
+        stored = cls.empty((shape[0], *shape[2:], shape[1]), dtype)
+        return stored.transpose(0, len(shape) - 1, *range(1, len(shape) - 1))
 
     @classmethod
     def holding(cls, values: ArrayLike, dtype: DType) -> Tensor:
@@ -75,6 +87,8 @@ class Tensor:
 
     @property
     def is_dense(self) -> bool:
+        if self.strides == dense_strides(self.shape):
+            return True
         pairs = zip(self.shape, self.strides, dense_strides(self.shape), strict=True)
         return self.size == 0 or all(size == 1 or have == want for size, have, want in pairs)
 
@@ -87,8 +101,23 @@ class Tensor:
         return Tensor(self.memory, shape, strides, self.offset)
 
     def reshape(self, *shape: int) -> Tensor:
-        assert self.is_dense and prod(shape) == self.size, (self.shape, shape)
-        return Tensor(self.memory, shape, None, self.offset)
+        """Raises NotAView if the strides do not allow it."""
+        assert prod(shape) == self.size, (self.shape, shape)
+        if shape == self.shape:
+            return self
+        if self.is_dense:
+            return Tensor(self.memory, shape, None, self.offset)
+        old = [axis for axis in zip(self.shape, self.strides, strict=True) if axis[0] != 1]
+        strides, left, step = [], 1, 1  # `left` elements, `step` apart, are not yet in a new axis
+        for size in reversed(shape):
+            while left % size:
+                length, stride = old.pop()
+                if left > 1 and stride != left * step:
+                    raise NotAView(f"{self.shape} with strides {self.strides} as {shape}")
+                left, step = left * length, stride if left == 1 else step
+            strides.append(step)
+            left, step = left // size, step * size
+        return Tensor(self.memory, shape, tuple(reversed(strides)), self.offset)
 
     def grouped(self, *cuts: int) -> Tensor:
         """Merge the axes between cuts: grouped(1, 2) of (N, C, H, W) is (N, C, H * W)."""

@@ -38,7 +38,8 @@ class Net:
         self._inputs: dict[str, Array] = {}
         self._engines: dict[tuple[str, ...], FrozenNet] = {}
         self._version, self._wants_gpu = 0, False
-        self._ticks, self._layer_ticks = 0, dict[str, int]()
+        self._ticks = 0
+        self._last_engine: FrozenNet | None = None
 
     def empty(self) -> bool:
         return len(self._model.layers) == 1
@@ -79,7 +80,8 @@ class Net:
 
     def getPerfProfile(self) -> tuple[int, Array]:
         """Nanoseconds of the last pass, and of each layer. A layer fused into another has 0."""
-        return self._ticks, np.array([self._layer_ticks.get(name, 0) for name in self.getLayerNames()], float)
+        ticks = self._last_engine._layer_ticks() if self._last_engine else {}
+        return self._ticks, np.array([ticks.get(name, 0) for name in self.getLayerNames()], float)
 
     def setInput(self, blob: ArrayLike, name: str = "", scalefactor: float = 1.0, mean: ArrayLike = 0) -> None:
         """The input becomes (blob - mean) * scalefactor. It may have any size that the net can take."""
@@ -110,10 +112,9 @@ class Net:
         require(not self.empty(), "the net is empty")
         layers = [self.getLayer(name or len(self._model.layers) - 1) for name in ([names] if is_single else list(names) or [""])]
         tops = tuple(self._model.tops(layer)[0] for layer in layers)
-        self._layer_ticks = {}
         with mode.running_on(mode.gpu_backend() if self._wants_gpu else CPU):
-            engine = self._engine(tops)
-            found = engine._run({name: self._input(name) for name in engine.inputs}, self._layer_ticks)
+            engine = self._last_engine = self._engine(tops)
+            found = engine.forward(**{name: self._input(name) for name in engine._needed_inputs})
         results = tuple(_as_opencv_gives(layer, found[top], self._inputs) for layer, top in zip(layers, tops, strict=True))
         self._ticks = time.perf_counter_ns() - started
         return results[0] if is_single else results

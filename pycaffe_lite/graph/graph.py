@@ -162,6 +162,7 @@ def _without_weights(net: NetParameter, messages: list[LayerParameter]) -> bytes
     bare = NetParameter(name=net.name, state=net.state, layer=messages)
     for message in bare.layer:
         message.ClearField("blobs")
+        message.ClearField("param")  # so that each layer of a snapshot has weights of its own
     return bare.SerializePartialToString()
 
 

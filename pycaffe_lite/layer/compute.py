@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from math import prod
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from pycaffe_lite.layer.base import Blobs
 from pycaffe_lite.layer.builtin import BuiltinLayer, require_one_dtype
 from pycaffe_lite.proto.caffe_pb2 import FillerParameter, LayerParameter
 
+Self = TypeVar("Self", bound="ComputeLayer")
 Shapes = Sequence[Shape]
 Tensors = Sequence[Tensor]
 WeightSpec = tuple[Shape, FillerParameter]
@@ -59,6 +60,8 @@ class ComputeLayer(BuiltinLayer):
     shares_data = False
     """Whether the tops are views of bottom 0's data."""
     shares_diff = False
+    has_memory = False
+    """Whether a forward pass leaves something behind for the next."""
 
     def __init__(self, layer_param: LayerParameter | None = None) -> None:
         super().__init__(layer_param)
@@ -115,6 +118,12 @@ class ComputeLayer(BuiltinLayer):
 
     def counting(self, count: int) -> Tensor:
         return Tensor.counting(count, self.blobs.dtype)
+
+    def with_own_scratch(self: Self) -> Self:
+        """A copy that shares the weights, to resolve and describe for other shapes."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _scratch={})
+        return twin
 
     def invalidate(self) -> None:
         self._layouts = None

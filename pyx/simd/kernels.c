@@ -4,6 +4,8 @@
 
 #include "correlate.h"
 #include "dots.h"
+#include "packed/neighbours.h"
+#include "packed/planar.h"
 #include "pooling.h"
 #include "vector_math.h"
 #include "weight_gradient.h"
@@ -20,5 +22,6 @@
 
 const Kernels JOIN(kernels, VARIANT) = {
     QUOTE(VARIANT), LANES,           TILE_VECTORS, sweep_float, sweep_double,
-    correlate,      weight_gradient, dots,         pool_planes,
+    correlate,      weight_gradient, dots,         pool_planes, transpose,
+    pack_weights,   convolve_packed, convolve_planar, visit_neighbours,
 };

@@ -82,6 +82,36 @@ typedef struct {
     int32_t *winners;
 } Pooling;
 
+/* output[b, column, row] = input[b, row, column] */
+typedef struct {
+    int64_t batch, rows, columns, input_pitch, output_pitch, input_stride, output_stride;
+} TranspositionPlan;
+
+typedef struct {
+    TranspositionPlan plan;
+    float *input, *output;
+} Transposition;
+
+/* In the order of KINDS in backend/cpu/packed.py. */
+enum { WINDOW_WEIGHTED, WINDOW_MAXIMUM, WINDOW_AVERAGE, WINDOW_LRN };
+
+/* Work on channels-last images, for the kernels in packed/. Axes are depth, height and width. */
+typedef struct {
+    int64_t images, groups, channels, filters; /* the last two are per group */
+    int64_t input[3], output[3], kernel[3], stride[3], pad[3], dilation[3];
+    int64_t input_pitch, output_pitch, residual_pitch; /* floats from one pixel to the next */
+    int64_t points;                                    /* Winograd's, each way; 0 if direct */
+    int64_t image_block, row_block, panel_block, depth_block;
+    int64_t is_pointwise, shares_transform, transposed, kind;
+    float low, high; /* results are clamped to these */
+    float lrn[3];    /* k, alpha and beta */
+} PackedPlan;
+
+typedef struct {
+    PackedPlan plan;
+    float *input, *weights, *bias, *slopes, *residual, *output;
+} Packed;
+
 /* Each function returns 0, or -1 when memory ran out. */
 typedef struct {
     const char *name;
@@ -92,6 +122,11 @@ typedef struct {
     int (*weight_gradient)(const Pool *, const Correlation *);
     int (*dots)(const Pool *, const Dots *);
     int (*pool)(const Pool *, const Pooling *);
+    int (*transpose)(const Pool *, const Transposition *);
+    int (*pack_weights)(const Pool *, const PackedPlan *, const float *source, float *packed);
+    int (*convolve_packed)(const Pool *, const Packed *);
+    int (*convolve_planar)(const Pool *, const Packed *);
+    int (*visit_neighbours)(const Pool *, const Packed *);
 } Kernels;
 
 /* The variants that this processor can run, fastest first; NULL after the last. */

@@ -59,8 +59,23 @@ INLINE Floats choose(Ints mask, Floats yes, Floats no) {
     return (Floats)((mask & (Ints)yes) | (~mask & (Ints)no));
 }
 
+/* A NaN in `value` is kept, and one in `bound` passed over. */
+#if defined(__AVX__) && VECTOR_BYTES == 32
+INLINE Floats at_least(Floats value, Floats bound) { return __builtin_ia32_maxps256(bound, value); }
+INLINE Floats at_most(Floats value, Floats bound) { return __builtin_ia32_minps256(bound, value); }
+#else
+INLINE Floats at_least(Floats value, Floats bound) { return choose(bound > value, bound, value); }
+INLINE Floats at_most(Floats value, Floats bound) { return choose(bound < value, bound, value); }
+#endif
+
 /* Stores the first `count` lanes, fewer than all. */
 INLINE void store_first(float *to, Floats value, int64_t count) {
+#if defined(__AVX__) && VECTOR_BYTES == 32 /* in registers: a detour through memory would stall */
+    Quad part = {value[0], value[1], value[2], value[3]};
+    if (count & 4) *(LooseQuad *)to = part, part = (Quad){value[4], value[5], value[6], value[7]}, to += 4;
+    if (count & 2) to[0] = part[0], to[1] = part[1], part = SHUFFLE_QUAD(part, part, 2, 3, 2, 3), to += 2;
+    if (count & 1) to[0] = part[0];
+#else
     const float *from = (const float *)&value;
     UNROLL for (int piece = LANES / 2; piece; piece /= 2) {
         if (!(count & piece)) continue;
@@ -68,15 +83,18 @@ INLINE void store_first(float *to, Floats value, int64_t count) {
         to += piece;
         from += piece;
     }
+#endif
 }
 
-/* Stores the lanes that fall before `limit`. */
-INLINE void store_before(float *to, Floats value, const float *limit) {
-    if (__builtin_expect(limit - to >= LANES, 1))
+/* Stores `count` lanes, or all. */
+INLINE void store_lanes(float *to, Floats value, int64_t count) {
+    if (__builtin_expect(count >= LANES, 1))
         store(to, value);
-    else if (limit > to)
-        store_first(to, value, limit - to);
+    else if (count > 0)
+        store_first(to, value, count);
 }
+
+INLINE void store_before(float *to, Floats value, const float *limit) { store_lanes(to, value, limit - to); }
 
 INLINE Quad fold_to_quad(Floats value) {
     union { Floats whole; Quad quads[LANES / 4]; } parts = {value};

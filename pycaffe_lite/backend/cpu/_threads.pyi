@@ -1,6 +1,13 @@
+from collections.abc import Callable, Iterable, Sequence
+
 MAX_THREADS: int
 
 class Step:
+    def __call__(self) -> None: ...
+
+class Chain:
+    ticks: Sequence[int]
+    def __init__(self, steps: Iterable[Callable[[], object]]) -> None: ...
     def __call__(self) -> None: ...
 
 def set_threads(count: int) -> None: ...

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from pycaffe_lite.backend.cpu._threads import Chain
+from pycaffe_lite.backend.memory import DType
 from contextlib import AbstractContextManager
 
 import numpy as np
 
 from pycaffe_lite.backend import ops, rng
 from pycaffe_lite.backend.base import Backend, Step
-from pycaffe_lite.backend.cpu import blas_threads, convolution, matmul, pooling, sweep
+from pycaffe_lite.backend.cpu import blas_threads, convolution, matmul, packed, pooling, sweep
 from pycaffe_lite.backend.cpu._columns import ColumnsStep
 from pycaffe_lite.backend.cpu._indexing import BoxPoolStep, RowsStep
 from pycaffe_lite.backend.cpu._noise import NoiseStep
@@ -25,12 +28,20 @@ class CpuBackend(Backend):
     def whole_pass(self) -> AbstractContextManager[object]:
         return blas_threads.whole_pass
 
+    def link(self, steps: Sequence[Step], is_whole_pass: bool = False) -> Step:
+        return Chain(steps)
+
+    def takes_channels_last(self, dtype: DType) -> bool:
+        return dtype == np.float32 and self.choices.algorithm != "general"
+
     def bind(self, op: ops.Op) -> list[Step]:
         match op:
             case ops.Map() | ops.Reduce():
                 return [sweep.bind(op, self.choices.variant)]
             case ops.Convolve():
                 return convolution.bind(op, self.choices)
+            case ops.ChannelsLast():
+                return [packed.bind(op, self.choices)]
             case ops.MatMul():
                 return matmul.bind(op, self.choices)
             case ops.Pool():

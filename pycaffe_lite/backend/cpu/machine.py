@@ -20,7 +20,7 @@ class Choices(NamedTuple):
     """Tests pin these; users always get the defaults."""
 
     variant: Variant = supported_variants()[0]
-    algorithm: Literal["best", "general", "direct"] = "best"
+    algorithm: Literal["best", "general", "direct", "winograd4", "winograd6"] = "best"
 
 
 @overload

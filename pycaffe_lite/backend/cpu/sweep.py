@@ -8,7 +8,8 @@ import numpy as np
 
 from pycaffe_lite.backend import ops
 from pycaffe_lite.backend.base import Step
-from pycaffe_lite.backend.cpu._tuned import SweepStep, Variant
+from pycaffe_lite.backend.cpu._tuned import SweepStep, TranspositionStep, Variant
+from pycaffe_lite.backend.formula import identity, trace
 from pycaffe_lite.backend.cpu.bytecode import compile_formula
 from pycaffe_lite.backend.cpu.machine import address_of, ceil_div, even_block
 from pycaffe_lite.backend.loops import Loop, broadcast_loops
@@ -19,6 +20,7 @@ WORK_PER_TASK = 32768  # elements times instructions
 FEW_RESULTS = 16
 WIDEST_VECTOR = 16
 FOLDS = {"sum": 1, "max": 2}
+COPY = trace(identity, 1)
 
 
 def _block_shape(rows: Loop, columns: Loop, limit: int) -> tuple[int, int]:
@@ -45,6 +47,24 @@ def _folds_within_blocks(loops: list[Loop], kept: list[Loop], folded: list[Loop]
     return False
 
 
+def _transposition(variant: Variant, loops: list[Loop], source: Tensor, target: Tensor) -> Step | None:
+    if len(loops) not in (2, 3) or target.dtype != np.float32:
+        return None
+    batch, columns, rows = [Loop(1, (0, 0)), *loops][-3:]
+    if (columns.strides[0], rows.strides[1]) != (1, 1) or rows.strides[0] < 2:
+        return None
+    plan = {
+        "batch": batch.size,
+        "rows": rows.size,
+        "columns": columns.size,
+        "input_pitch": rows.strides[0],
+        "output_pitch": columns.strides[1],
+        "input_stride": batch.strides[0],
+        "output_stride": batch.strides[1],
+    }
+    return TranspositionStep(variant, plan, address_of(source), address_of(target))
+
+
 def bind(op: ops.Map | ops.Reduce, variant: Variant) -> Step:
     inputs = [operand for operand in op.inputs if isinstance(operand, Tensor)]
     scalars = [operand for operand in op.inputs if not isinstance(operand, Tensor)]
@@ -54,6 +74,9 @@ def bind(op: ops.Map | ops.Reduce, variant: Variant) -> Step:
     constants = scalars + bytecode.literals
 
     loops = broadcast_loops(operands)
+    is_copy = isinstance(op, ops.Map) and len(operands) == 2 and op.formula == COPY
+    if is_copy and (step := _transposition(variant, loops, *operands)):
+        return step
     kept = [loop for loop in loops if loop.strides[-1]]
     folded = [loop for loop in loops if not loop.strides[-1]]
     within = isinstance(op, ops.Reduce) and _folds_within_blocks(loops, kept, folded)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from pycaffe_lite.backend import ops, rng
+from pycaffe_lite.backend import ops
+from pycaffe_lite.backend.cuda.replay import Eager, Rekey, Replay
 from pycaffe_lite.backend.base import Backend, Step
 from pycaffe_lite.backend.cuda import (
     compiler,
@@ -27,10 +28,11 @@ from pycaffe_lite.backend.tensor import Tensor
 class CudaBackend(Backend):
     device: Gpu
 
-    def __init__(self, gpu: Gpu, tf32: bool, deterministic: bool) -> None:
+    def __init__(self, gpu: Gpu, tf32: bool, deterministic: bool, replays: bool) -> None:
         compiler.architecture(gpu.capability)  # say at once what is missing
         libraries.find_cublas()
         self.device, self.tf32, self.deterministic = gpu, tf32, deterministic
+        self.replays = replays
 
     @functools.cached_property
     def blas(self) -> Cublas:
@@ -41,10 +43,8 @@ class CudaBackend(Backend):
         library = libraries.find_cudnn()
         return library and Cudnn(self.device, library, self.tf32, self.deterministic)
 
-    def run(self, steps: Sequence[Step]) -> None:
-        with self.device:
-            for step in steps:
-                step()
+    def link(self, steps: Sequence[Step], is_whole_pass: bool = False) -> Step:
+        return (Replay if is_whole_pass and self.replays else Eager)(self.device, steps)
 
     def bind(self, op: ops.Op) -> list[Step]:
         gpu = self.device
@@ -73,8 +73,8 @@ class CudaBackend(Backend):
                     return [kernels.over(gpu, kernel, op.output.size, *arrays)]
                 case ops.Noise():
                     kernel = declared("noise", op.output.dtype)
-                    noise = kernels.over(gpu, kernel, op.output.size, gpu.address_of(op.output), 0)
-                    return [lambda: noise.set(2, rng.next_key()), noise]
+                    key, output = Rekey(gpu), gpu.address_of(op.output)
+                    return [key, kernels.over(gpu, kernel, op.output.size, output, key.address)]
                 case ops.Check():
                     number = gpu.complaint_number(op.complaint, op.layer)
                     arguments = gpu.address_of(op.offender), gpu.mailbox_address, number

@@ -20,12 +20,14 @@ SIGNATURES = {
     "cublasGetVersion_v2": "i:pp",
     "cublasGetStatusString": "s:i",
     "cublasSetStream_v2": "i:pp",
+    "cublasSetWorkspace_v2": "i:ppz",
     "cublasSetMathMode": "i:pi",
     "cublasSgemm_v2": "i:piiiiippipippi",
     "cublasDgemm_v2": "i:piiiiippipippi",
     "cublasSgemmStridedBatched": "i:piiiiippiqpiqppiqi",
     "cublasDgemmStridedBatched": "i:piiiiippiqpiqppiqi",
 }
+WORKSPACE_BYTES = 2**25
 CONSTANTS = {
     "CUBLAS_STATUS_ALLOC_FAILED": 3,
     "CUBLAS_OP_N": 0,
@@ -52,6 +54,9 @@ class Cublas:
         with gpu:
             self._call("cublasCreate_v2", ctypes.byref(self._handle))
             self._call("cublasSetStream_v2", self._handle, int(gpu.stream))
+            # Else cuBLAS would allocate while a graph is recorded. Setting a stream resets it.
+            self._workspace = gpu.allocate(WORKSPACE_BYTES)
+            self._call("cublasSetWorkspace_v2", self._handle, self._workspace.address, WORKSPACE_BYTES)
             self._call("cublasSetMathMode", self._handle, mode)
 
     def _call(self, name: str, *arguments: object) -> None:

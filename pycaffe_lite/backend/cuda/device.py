@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import copy
 import ctypes
 import functools
 import gc
 import os
 import threading
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from pycaffe_lite.backend.cuda import driver
 from pycaffe_lite.backend.cuda.driver import call
@@ -22,9 +25,15 @@ Mailbox = ctypes.c_double * 2  # a complaint's number, and the value that it is 
 class Buffer:
     def __init__(self, gpu: Gpu, nbytes: int) -> None:
         self.gpu, self.nbytes = gpu, nbytes
+        self._whole: Buffer | None = None  # which a part keeps alive
         with gpu:
             self.address = int(call("cuMemAlloc", nbytes))
-        weakref.finalize(self, gpu.free, self.address).atexit = False
+        weakref.finalize(self, gpu.free, "cuMemFree", self.address).atexit = False
+
+    def part(self, offset: int, nbytes: int) -> Buffer:
+        part = copy.copy(self)
+        part.address, part.nbytes, part._whole = self.address + offset, nbytes, self
+        return part
 
     def upload(self, source: Array) -> None:
         with self.gpu:  # the driver has staged pageable memory by the time this returns
@@ -64,6 +73,8 @@ class Gpu:
         self._mailbox = Mailbox.from_address(mailbox)
         self._mailbox[0] = 0
         self._complaints: dict[tuple[str, str], int] = {}
+        self._quiet = threading.RLock()
+        self._postponed: list[tuple[str, object]] | None = None
         self._workspace: weakref.ref[Buffer] | None = None
 
     def __enter__(self) -> None:
@@ -90,14 +101,31 @@ class Gpu:
             )
             raise OutOfMemoryError(complaint) from None
 
-    def free(self, address: int) -> None:
-        """A finalizer: it can run on any thread at any moment, so it neither waits nor raises."""
-        if os.getpid() == self._process:
+    def free(self, function: str, handle: object) -> None:
+        """A finalizer, which can run on any thread at any moment. It raises nothing."""
+        if os.getpid() != self._process:
+            return
+        with self._quiet:
+            if self._postponed is not None:
+                self._postponed.append((function, handle))
+                return
             cuda = driver.api()
             cuda.cuCtxPushCurrent(self._context)
             cuda.cuStreamSynchronize(self.stream)
-            cuda.cuMemFree(address)
+            getattr(cuda, function)(handle)
             cuda.cuCtxPopCurrent()
+
+    @contextmanager
+    def undisturbed(self) -> Iterator[None]:
+        """Puts off all freeing, which would spoil a recording."""
+        with self._quiet:
+            self._postponed = postponed = []
+            try:
+                yield
+            finally:
+                self._postponed = None
+                for each in postponed:
+                    self.free(*each)
 
     def memory(self) -> tuple[int, int]:
         """The free and the total bytes."""
@@ -107,7 +135,7 @@ class Gpu:
 
     def workspace(self, nbytes: int) -> Buffer:
         """Memory that all steps share, and that lives as long as a step holds it."""
-        buffer = self._workspace and self._workspace()
+        buffer = self._workspace() if self._workspace else None
         if buffer is None or buffer.nbytes < nbytes:
             buffer = self.allocate(1 << (max(nbytes, 2**12) - 1).bit_length())
             self._workspace = weakref.ref(buffer)

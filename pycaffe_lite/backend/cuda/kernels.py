@@ -39,7 +39,7 @@ DECLARED = {
     "unpool_boxes": (_INDEXING, "q P P P P P P 8q"),
     "convert": (_INDEXING, "q P P"),
     "report": (_INDEXING, "P P d"),
-    "noise": (("noise.cu",), "q P Q"),
+    "noise": (("noise.cu",), "q P P"),
 }
 
 
@@ -101,21 +101,18 @@ class Launch:
         rows: int = 1,
         holding: object = None,
     ) -> None:
-        self._formats, self._holding = kernel.signature.split(), holding
-        self._offsets = [0, *itertools.accumulate(map(struct.calcsize, self._formats))]
-        self._packed = (ctypes.c_int64 * (self._offsets[-1] // 8))()
-        for position, (_, argument) in enumerate(zip(self._formats, arguments, strict=True)):
-            self.set(position, argument)
+        formats, self._holding = kernel.signature.split(), holding
+        *offsets, end = 0, *itertools.accumulate(map(struct.calcsize, formats))
+        self._packed = (ctypes.c_int64 * (end // 8))()
+        for form, offset, argument in zip(formats, offsets, arguments, strict=True):
+            values = argument if isinstance(argument, Sequence) else [argument]
+            struct.pack_into(form, self._packed, offset, *values)
         start = ctypes.addressof(self._packed)
-        self._table = (ctypes.c_void_p * len(arguments))(*(start + at for at in self._offsets[:-1]))
+        self._table = (ctypes.c_void_p * len(arguments))(*(start + at for at in offsets))
         blocks = min(blocks, BLOCKS_PER_MULTIPROCESSOR * gpu.multiprocessors)  # the kernels loop
         shape = blocks, rows, 1, threads, 1, 1
         self._arguments = load(gpu, kernel), *shape, 0, gpu.stream, ctypes.addressof(self._table), 0
         self._launch = driver.api().cuLaunchKernel
-
-    def set(self, position: int, argument: Argument) -> None:
-        values = argument if isinstance(argument, Sequence) else [argument]
-        struct.pack_into(self._formats[position], self._packed, self._offsets[position], *values)
 
     def __call__(self) -> None:
         (status,) = self._launch(*self._arguments)

@@ -98,7 +98,7 @@ class BN(Standardizer):
         self.keeps_statistics = bool(four) or max(len(self.blobs), len(self.layer_param.param)) > 2
         self.stat_shape, self.eps = (shape[1], 1), param.eps if self.keeps_statistics else TWO_BLOB_EPS
         if self.keeps_statistics:
-            self.uses_batch = self.phase == caffe_pb2.TRAIN and not param.frozen
+            self.uses_batch = self.has_memory = self.phase == caffe_pb2.TRAIN and not param.frozen
             scale = param.slope_filler if "slope_filler" in given else constant(1)
             fillers = [scale, param.bias_filler, constant(0), constant(1)]
         else:

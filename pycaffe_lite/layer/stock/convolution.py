@@ -108,7 +108,7 @@ class Convolution(ComputeLayer):
         self.expect_weights((filters + windows.kernel, param.weight_filler), *bias)
         return [(*shape[:axis], outputs, *size)] * len(bottom)
 
-    def _convolve(
+    def convolve_op(
         self,
         direction: Direction,
         x: Tensor,
@@ -126,7 +126,7 @@ class Convolution(ComputeLayer):
         weights, *bias = (pair.data for pair in self.weights)
         direction = Direction.TO_IMAGE if self.is_transposed else Direction.TO_OUTPUT
         for x, y in zip(bottom, top, strict=True):
-            program.add(self._convolve(direction, x, weights, y, *bias))
+            program.add(self.convolve_op(direction, x, weights, y, *bias))
 
     def describe_backward(self, program: Program, top: Pairs, bottom: Pairs) -> None:
         weights, *biases = self.weights
@@ -136,9 +136,9 @@ class Convolution(ComputeLayer):
                 dy = y.diff.grouped(self.axis, self.axis + 1)
                 program.sum(biases[0].diff[:, None], identity, dy, accumulate=True)
             if weights.wanted and x.data.size:
-                program.add(self._convolve(Direction.TO_WEIGHTS, x.data, weights.diff, y.diff))
+                program.add(self.convolve_op(Direction.TO_WEIGHTS, x.data, weights.diff, y.diff))
             if x.wanted:
-                program.add(self._convolve(direction, x.diff, weights.data, y.diff))
+                program.add(self.convolve_op(direction, x.diff, weights.data, y.diff))
 
 
 @register_layer("Deconvolution")

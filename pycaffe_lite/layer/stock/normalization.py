@@ -82,6 +82,7 @@ class BatchNorm(Standardizer):
         self.uses_stored = self.phase == caffe_pb2.TEST
         if param.HasField("use_global_stats"):
             self.uses_stored = param.use_global_stats
+        self.has_memory = not self.uses_stored
         self.expect_weights(*((size, constant(0)) for size in [(channels,), (channels,), (1,)]))
         return bottom
 

@@ -101,6 +101,7 @@ class Recurrent(ComputeLayer):
 
     blocks = ("recurrent_param",)
     bottoms, tops = between(2, 5), between(1, 3)
+    has_memory = True
     states: ClassVar[tuple[str, ...]]
     inputs_per_unit: ClassVar[int]
 

@@ -1,0 +1,34 @@
+/* Winograd for planar images and weights that may have changed: pack, turn the layout, convolve,
+   and turn it back, a few images at a time. */
+#ifndef PYCAFFE_LITE_PLANAR_H
+#define PYCAFFE_LITE_PLANAR_H
+
+#include "../transpose.h"
+#include "packing.h"
+
+static int convolve_planar(const Pool *pool, const Packed *given) {
+    Packed job = *given;
+    PackedPlan *plan = &job.plan;
+    const int64_t images = plan->images, inputs = volume(plan->input), outputs = volume(plan->output);
+    const int64_t channels = plan->input_pitch, filters = plan->output_pitch;
+    plan->images = plan->image_block;
+    const Winograd widest = lay_out_winograd(&job);
+    const int64_t weights = packed_floats(plan), biases = padded_pitch(filters);
+    const int64_t input = padded_pitch(plan->images * inputs * channels), output = padded_pitch(plan->images * outputs * filters);
+    job.weights = pool->workspace((weights + biases + input + output + shared_floats(&widest)) * sizeof(float));
+    if (!job.weights || pack_weights(pool, plan, given->weights, job.weights)) return -1;
+    job.input = job.weights + weights + biases, job.output = job.input + input;
+    if (!job.bias) fill_run(job.bias = job.weights + weights, filters, (Floats){0});
+    for (int64_t image = 0; image < images; image += plan->images) {
+        plan->images = min64(plan->image_block, images - image);
+        const Transposition in = {{plan->images, channels, inputs, inputs, channels, inputs * channels, inputs * channels},
+                                  given->input + image * inputs * channels, job.input};
+        const Transposition out = {{plan->images, outputs, filters, filters, outputs, outputs * filters, outputs * filters},
+                                   job.output, given->output + image * outputs * filters};
+        if (transpose(pool, &in) || run_winograd(pool, lay_out_winograd(&job), job.output + output) || transpose(pool, &out))
+            return -1;
+    }
+    return 0;
+}
+
+#endif

@@ -1,0 +1,55 @@
+/* Transposes a batch of matrices, which is what turns planar images channels-last and back. */
+#ifndef PYCAFFE_LITE_TRANSPOSE_H
+#define PYCAFFE_LITE_TRANSPOSE_H
+
+#include "stage.h"
+
+enum { TRANSPOSED_PER_TASK = 8192 };
+
+/* The longer side is cut into strips. */
+INLINE int64_t strip_length(const TranspositionPlan *plan) {
+    return max64(TRANSPOSED_PER_TASK / min64(plan->rows, plan->columns) / 16, 2) * 16;
+}
+
+INLINE void transpose_quads(const float *from, int64_t from_pitch, float *to, int64_t to_pitch) {
+    Quad a = *(const LooseQuad *)from, b = *(const LooseQuad *)(from + from_pitch);
+    Quad c = *(const LooseQuad *)(from + 2 * from_pitch), d = *(const LooseQuad *)(from + 3 * from_pitch);
+    Quad ab_low = SHUFFLE_QUAD(a, b, 0, 4, 1, 5), ab_high = SHUFFLE_QUAD(a, b, 2, 6, 3, 7);
+    Quad cd_low = SHUFFLE_QUAD(c, d, 0, 4, 1, 5), cd_high = SHUFFLE_QUAD(c, d, 2, 6, 3, 7);
+    *(LooseQuad *)to = SHUFFLE_QUAD(ab_low, cd_low, 0, 1, 4, 5);
+    *(LooseQuad *)(to + to_pitch) = SHUFFLE_QUAD(ab_low, cd_low, 2, 3, 6, 7);
+    *(LooseQuad *)(to + 2 * to_pitch) = SHUFFLE_QUAD(ab_high, cd_high, 0, 1, 4, 5);
+    *(LooseQuad *)(to + 3 * to_pitch) = SHUFFLE_QUAD(ab_high, cd_high, 2, 3, 6, 7);
+}
+
+static void transposition_task(const void *untyped, int64_t task, void *scratch) {
+    (void)scratch;
+    const Transposition *job = untyped;
+    const TranspositionPlan plan = job->plan;
+    const int is_tall = plan.rows > plan.columns;
+    const int64_t strip = strip_length(&plan), first = take_digit(&task, ceil_div(max64(plan.rows, plan.columns), strip)) * strip;
+    const int64_t rows = is_tall ? min64(strip, plan.rows - first) : plan.rows;
+    const int64_t columns = is_tall ? plan.columns : min64(strip, plan.columns - first);
+    const float *from = job->input + task * plan.input_stride + first * (is_tall ? plan.input_pitch : 1);
+    float *to = job->output + task * plan.output_stride + first * (is_tall ? 1 : plan.output_pitch);
+    const int64_t whole_rows = rows / 4 * 4, whole_columns = columns / 4 * 4;
+    /* Four long lines of the planar side at a time, which the prefetcher can follow. */
+    for (int64_t outer = 0; outer < (is_tall ? whole_columns : whole_rows); outer += 4)
+        for (int64_t inner = 0; inner < (is_tall ? whole_rows : whole_columns); inner += 4) {
+            const int64_t row = is_tall ? inner : outer, column = is_tall ? outer : inner;
+            transpose_quads(from + row * plan.input_pitch + column, plan.input_pitch,
+                            to + column * plan.output_pitch + row, plan.output_pitch);
+        }
+    for (int64_t row = whole_rows; row < rows; row++)
+        for (int64_t column = 0; column < whole_columns; column++)
+            to[column * plan.output_pitch + row] = from[row * plan.input_pitch + column];
+    for (int64_t column = whole_columns; column < columns; column++)
+        for (int64_t row = 0; row < rows; row++) to[column * plan.output_pitch + row] = from[row * plan.input_pitch + column];
+}
+
+static int transpose(const Pool *pool, const Transposition *job) {
+    const TranspositionPlan *plan = &job->plan;
+    return pool->run(transposition_task, job, plan->batch * ceil_div(max64(plan->rows, plan->columns), strip_length(plan)), 0);
+}
+
+#endif
