@@ -84,7 +84,7 @@ class Harness:
     def check_forward(
         self, layer: Layer, inputs: Inputs, expected: Inputs | Callable[..., ArrayLike]
     ) -> None:
-        """`expected` lists the tops, or computes the only one from the inputs and the parameters."""
+        """`expected` lists the tops, or computes the one top from the inputs and parameters."""
         if callable(expected):
             bottom, _ = self.set_up(layer, inputs)
             expected = [
@@ -106,9 +106,9 @@ class Harness:
         checker.check(layer, *self.set_up(layer, inputs, tops), check_bottom)
 
 
-def harness_fixture(gpu_name: str = "gpu") -> Any:
+def harness_fixture(devices: Sequence[str] = ("cpu", "gpu")) -> Any:
     pytest = import_extra("pytest", "test")
-    grid = [f"{dtype}-{device}" for device in ("cpu", gpu_name) for dtype in ("float32", "float64")]
+    grid = [f"{dtype}-{device}" for device in devices for dtype in ("float32", "float64")]
 
     def typed(request: Any) -> Iterator[Harness]:
         dtype, device = request.param.split("-")

@@ -41,6 +41,16 @@ typedef Quad LooseQuad __attribute__((aligned(4), may_alias));
 #define SHUFFLE_QUAD(a, b, ...) __builtin_shuffle(a, b, (QuadInts){__VA_ARGS__})
 #endif
 
+/* Keeps a vector in its register at this point. Without it GCC reorders unrolled products until
+   they no longer fit, and spills. */
+#if (defined(__AVX512F__) && VECTOR_BYTES == 64) || (defined(__AVX__) && VECTOR_BYTES == 32)
+#define PIN(vector) __asm__ volatile("" : "+v"(vector))
+#elif defined(__aarch64__) && VECTOR_BYTES == 16
+#define PIN(vector) __asm__ volatile("" : "+w"(vector))
+#else
+#define PIN(vector) (void)0
+#endif
+
 #define LANE_ITSELF(i) i
 #define LANE_EVEN(i) 2 * i
 #define LANE_ZIP_LOW(i) i / 2 + i % 2 * LANES

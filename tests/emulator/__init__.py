@@ -25,6 +25,8 @@ def has_real_gpu():
 def install():
     driver = Driver(build.runtime())
     driver.cublas, driver.cudnn = cublas.Cublas(driver), cudnn.Cudnn(driver)
+    driver.real_cubin, driver.real_cudnn = compiler.cubin, libraries.find_cudnn
+    driver.real_cublas = libraries.find_cublas
     compiler.cubin = build.module_image
     libraries.find_cublas = lambda: driver.cublas.exports
     libraries.find_cudnn = lambda: driver.cudnn.exports

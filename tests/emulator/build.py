@@ -34,7 +34,7 @@ def runtime():
 
 
 def module_image(source, sm):
-    """In place of a cubin, the path of a host library. The real NVRTC must accept the source too."""
+    """In place of a cubin, a host library's path. The real NVRTC must accept the source too."""
 
     def vet():
         for architecture in ARCHITECTURES:

@@ -45,6 +45,11 @@ class Cublas(Library):
     def cublasSetStream_v2(self, handle, stream):
         self._handles[handle - 1].stream = stream
 
+    @exported("ppz")
+    def cublasSetWorkspace_v2(self, handle, address, nbytes):
+        insist(self._handles[handle - 1].stream, INVALID_VALUE, "setting the stream would undo this")
+        self._driver.find(address, nbytes)
+
     @exported("pi")
     def cublasSetMathMode(self, handle, mode):
         self._handles[handle - 1].math = mode

@@ -16,6 +16,7 @@ INVALID_VALUE, INVALID_DEVICE, INVALID_CONTEXT, INVALID_HANDLE, LAUNCH_FAILED = 
     400,
     719,
 )
+CAPTURE_UNSUPPORTED, CAPTURE_INVALIDATED = 900, 901
 ATTRIBUTES = {16: 2, 75: 9, 76: 0}  # multiprocessors, and compute capability 9.0
 STREAM_BASE = 0x1000
 LONGEST_QUEUE = 256
@@ -29,6 +30,7 @@ class Driver(Library):
         self._runtime, self._thread = runtime, threading.local()
         self._queue, self._draining = collections.deque(), threading.RLock()
         self._is_draining, self._fault = False, None
+        self._recording, self._graphs = None, {}
         self._modules, self._functions, self._pinned = [], [], {}
         runtime.launch.argtypes = [ctypes.c_void_p] * 2 + [ctypes.c_uint] * 3
         self._resolver = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p)(self._resolve)
@@ -52,7 +54,7 @@ class Driver(Library):
 
     def enqueue(self, stream, allocations, work):
         insist(stream == STREAM_BASE + self.device, INVALID_HANDLE, "not this device's one stream")
-        self._queue.append((allocations, work))
+        (self._queue if self._recording is None else self._recording).append((allocations, work))
         if len(self._queue) > LONGEST_QUEUE:
             self._drain()
 
@@ -119,6 +121,7 @@ class Driver(Library):
 
     @exported("p")
     def cuStreamSynchronize(self, stream):
+        self._refuse_while_recording("waiting")
         self.counts["wait"] += 1
         self.enqueue(stream, [], lambda: None)
         self._drain()
@@ -133,10 +136,12 @@ class Driver(Library):
 
     @exported("pz")
     def cuMemAlloc(self, address, nbytes):
+        self._refuse_while_recording("allocating")
         put(address, self.memory.allocate(nbytes, self.device))
 
     @exported("p")
     def cuMemFree(self, address):
+        self._refuse_while_recording("freeing")
         self.memory.free(address)
 
     @exported("pp")
@@ -157,6 +162,7 @@ class Driver(Library):
 
     @exported("ppzp")
     def cuMemcpyHtoDAsync(self, target, source, nbytes, stream):
+        self._refuse_while_recording("a copy from pageable memory")
         self.counts["upload"] += 1
         staged = ctypes.string_at(source, nbytes)
         self.enqueue(
@@ -175,6 +181,48 @@ class Driver(Library):
         self.enqueue(
             stream, [self.find(target, nbytes)], lambda: ctypes.memset(target, value & 255, nbytes)
         )
+
+    @exported("puzp")
+    def cuMemsetD32Async(self, target, value, count, stream):
+        words = struct.pack("I", value) * count
+        self.enqueue(stream, [self.find(target, len(words))], lambda: ctypes.memmove(target, words, len(words)))
+
+    def _refuse_while_recording(self, what):
+        if self._recording is not None:
+            self._is_spoiled = True
+            raise Fault(CAPTURE_UNSUPPORTED, f"{what} is not allowed while a graph is recorded")
+
+    @exported("pi")
+    def cuStreamBeginCapture(self, stream, mode):
+        self._refuse_while_recording("another recording")
+        self._recording, self._is_spoiled = [], False
+
+    @exported("pp")
+    def cuStreamEndCapture(self, stream, graph):
+        recorded, self._recording = self._recording, None
+        insist(not self._is_spoiled, CAPTURE_INVALIDATED, "the recording was spoiled")
+        self._graphs[id(recorded)] = recorded
+        put(graph, id(recorded))
+
+    @exported("ppz")
+    def cuGraphInstantiateWithFlags(self, executable, graph, flags):
+        copied = list(self._graphs[graph])
+        self._graphs[id(copied)] = copied
+        put(executable, id(copied))
+
+    @exported("pp")
+    def cuGraphLaunch(self, executable, stream):
+        self.counts["graph"] += 1
+        for allocations, work in self._graphs[executable]:
+            live = all(self.find(each.start) is each for each in allocations)
+            insist(live, ILLEGAL_ADDRESS, "the graph uses memory that has been freed")
+            self.enqueue(stream, allocations, work)
+
+    @exported("p")
+    def cuGraphDestroy(self, graph):
+        del self._graphs[graph]
+
+    cuGraphExecDestroy = cuGraphDestroy
 
     @exported("pp")
     def cuModuleLoadData(self, module, image):

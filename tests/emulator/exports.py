@@ -5,7 +5,7 @@ import functools
 import traceback
 import types
 
-# The letters of a declaration. They are written from NVIDIA's headers, not from the library's tables.
+# Declarations here are written from NVIDIA's headers, not taken from the library's tables.
 C_TYPES = {
     "i": ctypes.c_int,
     "u": ctypes.c_uint,

@@ -1,5 +1,8 @@
-"""Device memory that punishes misuse: it starts as NaN, ends at a guard page, has a canary in front,
-and cannot be touched at all except by an operation that was handed a pointer into it."""
+"""Device memory that punishes misuse.
+
+It starts as NaN, ends at a guard page, has a canary in front, and cannot be touched at all except
+by an operation that was handed a pointer into it.
+"""
 
 import bisect
 import ctypes

@@ -55,6 +55,7 @@ INLINE void panel_tile(const Panel *panel, int64_t row, const char *ahead, int64
         UNROLL for (int r = 0; r < rows; r++) { \
             Floats pixel = splat(a[r][k]); \
             UNROLL for (int v = 0; v < vectors; v++) totals[r][v] += pixel * filters[v]; \
+            UNROLL for (int v = 0; v < vectors; v++) PIN(totals[r][v]); \
         } \
         b += PANEL; \
     }
