@@ -22,7 +22,7 @@ def draw_net(
     phase: int | None = None,
     display_lrm: bool = False,
 ) -> bytes:
-    """`rankdir` is LR, RL, TB or BT. A `phase` keeps its layers only; `display_lrm` adds lr_mult."""
+    """`rankdir` is LR, RL, TB or BT. `phase` chooses layers, and `display_lrm` adds lr_mult."""
     require(rankdir in ("LR", "RL", "TB", "BT"), f"rankdir is LR, RL, TB or BT, not {rankdir!r}")
     diagram: Diagram = diagram_of(read_net(caffe_net), phase, display_lrm)
     if ext.lower() in ("dot", "gv", "raw"):
@@ -51,5 +51,11 @@ def get_pydot_graph(
     phase: int | None = None,
     display_lrm: bool = False,
 ) -> Any:
-    source = render.dot(diagram_of(read_net(caffe_net), phase, display_lrm), rankdir, label_edges)
-    return import_extra("pydot", "plot").graph_from_dot_data(source)[0]
+    pydot, diagram = import_extra("pydot", "plot"), diagram_of(read_net(caffe_net), phase, display_lrm)
+    graph = pydot.Dot(render.quoted(diagram.name or "Net"), graph_type="digraph", rankdir=rankdir)
+    for index, (lines, colour) in enumerate(diagram.boxes):
+        style = {"shape": "box", "style": "filled", "fillcolor": render.quoted(colour)}
+        graph.add_node(pydot.Node(f"n{index}", label=render.quoted(*lines), **style))
+    for source, target, blob in diagram.arrows:
+        graph.add_edge(pydot.Edge(f"n{source}", f"n{target}", label=render.quoted(blob * label_edges)))
+    return graph

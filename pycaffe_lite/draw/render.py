@@ -14,18 +14,18 @@ INK = "#404040"
 MOST_PIXELS = 2**28
 
 
-def _quoted(*lines: str) -> str:
+def quoted(*lines: str) -> str:
     escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
     return '"' + "\\n".join(line.translate(escapes) for line in lines) + '"'
 
 
-def dot(diagram: Diagram, rankdir: str, label_edges: bool = True) -> str:
-    lines = [f"rankdir={_quoted(rankdir)};", "node [shape=box, style=filled];"]
+def dot(diagram: Diagram, rankdir: str) -> str:
+    lines = [f"rankdir={quoted(rankdir)};", "node [shape=box, style=filled];"]
     for index, box in enumerate(diagram.boxes):
-        lines.append(f'n{index} [label={_quoted(*box.lines)}, fillcolor="{box.colour}"];')
+        lines.append(f'n{index} [label={quoted(*box.lines)}, fillcolor="{box.colour}"];')
     for source, target, blob in diagram.arrows:
-        lines.append(f"n{source} -> n{target} [label={_quoted(blob * label_edges)}];")
-    return "\n  ".join([f"digraph {_quoted(diagram.name or 'Net')} {{", *lines]) + "\n}\n"
+        lines.append(f"n{source} -> n{target} [label={quoted(blob)}];")
+    return "\n  ".join([f"digraph {quoted(diagram.name or 'Net')} {{", *lines]) + "\n}\n"
 
 
 def _arrowhead(path: list[Point]) -> list[Point]:

@@ -39,6 +39,7 @@ class Lowering:
         self._layers: dict[Step, ComputeLayer] = {}
         self._planar = {value: Tensor.empty(shape, dtype) for value, shape in shapes.items()}
         self._last: dict[Value, Tensor] = {}
+        self._slots: dict[Value, Tensor] = {}  # set aside, and perhaps not yet written
         self.inputs = list(self._planar.values())
         for step in steps:
             with located(layer=step.name):
@@ -97,13 +98,14 @@ class Lowering:
     def _new_last(self, value: Value) -> Tensor:
         """A channels-last tensor for the value, inside the concatenations that it will be part of."""
         nested = [value]
-        while nested[-1] not in self._last and nested[-1] in self._homes:
+        while nested[-1] not in self._slots and nested[-1] in self._homes:
             nested.append(self._homes[nested[-1]][0])
-        if nested[-1] not in self._last:
-            self._last[nested[-1]] = Tensor.channels_last(self._shapes[nested[-1]], self._dtype)
+        if nested[-1] not in self._slots:
+            self._slots[nested[-1]] = Tensor.channels_last(self._shapes[nested[-1]], self._dtype)
         for part in reversed(nested[:-1]):
             whole, first = self._homes[part]
-            self._last[part] = self._last[whole][:, first : first + self._shapes[part][1]]
+            self._slots[part] = self._slots[whole][:, first : first + self._shapes[part][1]]
+        self._last[value] = self._slots[value]
         return self._last[value]
 
     def _new_planar(self, value: Value) -> Tensor:
@@ -130,7 +132,7 @@ class Lowering:
             self._lower_affine(step, is_last)
         elif layer is None or layer.shares_data:
             self._planar[result] = self._as_planar(step.inputs[0]).reshape(*self._shapes[result])
-        elif self._joins_channels(step) and any(v in self._last for v in (result, *step.inputs)):
+        elif self._joins_channels(step) and any(v in self._last for v in step.inputs):
             whole, first = self._new_last(result), 0
             for value in step.inputs:
                 part = self._last.get(value) or self._planar[value]

@@ -14,6 +14,7 @@ from pycaffe_lite.backend.program import Program
 from pycaffe_lite.blob import Blob
 from pycaffe_lite.errors import CaffeError, located, require
 from pycaffe_lite.graph import debug_info, gradients, parameters
+from pycaffe_lite.graph.joint import JointPass
 from pycaffe_lite.graph.node import Node
 from pycaffe_lite.graph.rules import included_layers
 from pycaffe_lite.graph.splits import insert_splits
@@ -42,11 +43,13 @@ class Graph:
     ) -> None:
         self.name, self.file, self.dtype, self.state = net.name, file, dtype, net.state
         self.nodes: list[Node] = []
+        self.inputs: list[Blob] = []
         self.names: dict[Blob, str] = {}
         self.blobs: dict[str, Blob] = {}
         self.callbacks: dict[Moment, list[Callback]] = {}
         self._unused: set[Blob] = set()
-        self._clearing: tuple[list[object], Program] = [], Program()
+        self._joint: JointPass | None = None
+        self._clearing: tuple[list[object], Program] = [], Program(is_whole_pass=True)
         with located(file):
             messages = included_layers(net)
             refuse_unknown(messages)
@@ -58,7 +61,6 @@ class Graph:
                     self._add(message, make_layer(message))
             self.learnables = parameters.share_by_name(self.nodes)
         gradients.plan_backward(self.nodes, net.force_backward)
-        self.inputs = [b for node in self.nodes if node.message.type == "Input" for b in node.top]
         self.outputs = sorted(self._unused, key=self.names.__getitem__)
         self.logs_layers = net.debug_info
 
@@ -72,6 +74,8 @@ class Graph:
         bottom = [self.blobs[name] for name in names]
         top = [self.blobs[name] if name in names else self._new_blob(name) for name in message.top]
         self._unused.difference_update(bottom)
+        if message.type == "Input":
+            self.inputs += top
         self._unused.update(top)
         if not top and isinstance(layer, BuiltinLayer) and layer.is_loss:
             top.append(self._new_blob(AUTOMATIC_TOP))
@@ -80,6 +84,10 @@ class Graph:
         logger.debug("Layer %s has the tops %s", message.name, top)
 
     def _new_blob(self, name: str) -> Blob:
+        require(
+            self.blobs.get(name) not in self.inputs,
+            f"it cannot work in place on the input {name!r}, which other layers read too",
+        )
         blob = self.blobs[name] = Blob(dtype=self.dtype)
         self.names[blob] = name
         return blob
@@ -100,7 +108,9 @@ class Graph:
 
         twin = Graph(net, self.dtype, self.file, make_layer)
         for node, original in zip(twin.nodes, self.nodes, strict=True):
-            if not node.is_builtin:  # these make their blobs themselves
+            if isinstance(node.layer, BuiltinLayer):
+                node.layer.continue_from(original.layer)
+            else:  # these make their blobs themselves
                 for blob, source in zip(node.layer.blobs, original.layer.blobs, strict=False):
                     _copy_of(source, blob)
         return twin
@@ -144,11 +154,29 @@ class Graph:
                 for callback in later:
                     callback(position)
 
+    def forward_backward(self) -> None:
+        """Both passes. While no shape changes and nothing watches, they run as one program."""
+        if self._joint is None or self.callbacks or self.logs_layers:
+            self.forward()
+            self.backward()
+            self._joint = self._joint or JointPass.of(self.nodes)
+            return
+        with located(self.file), active.backend.whole_pass():
+            for node in self._joint.sources:
+                node.forward()
+            if self._joint.is_current():
+                self._joint.program.run(active.backend)
+                return
+        rest = [i for i, node in enumerate(self.nodes) if node not in self._joint.sources]
+        self._visit(rest, Node.forward, None, None)
+        self.backward()
+        self._joint = None
+
     def clear_param_diffs(self) -> None:
         blobs = [each.blob for each in self.learnables if not each.blob._diff.is_blank]
         layouts = [blob._layout for blob in blobs]
         if layouts != self._clearing[0]:
-            self._clearing = layouts, Program()
+            self._clearing = layouts, Program(is_whole_pass=True)
             for blob in blobs:
                 self._clearing[1].copy(blob._tensor(diff=True), 0.0)
         self._clearing[1].run(active.backend)

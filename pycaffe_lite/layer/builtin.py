@@ -92,6 +92,10 @@ class BuiltinLayer(Layer):
     def load_state(self, state: Any) -> None:
         pass
 
+    def continue_from(self, original: Any) -> None:
+        """Take up where the layer that this one was copied from stands."""
+        self.load_state(original.save_state())
+
 
 class SourceLayer(BuiltinLayer):
     """Has no bottoms, and gives its tops their shapes when it fills them."""

@@ -179,9 +179,8 @@ class Solver:
         if param.debug_info:
             graph.logs_layers = self._is_due(param.display)
         for remaining in reversed(range(param.iter_size)):
-            graph.forward()
+            self._team.forward_backward(graph, is_last=not remaining)
             loss += graph.loss() / param.iter_size if reads_loss else 0
-            self._team.backward(graph, is_last=not remaining)
         return loss
 
     def _divergence(self, what: str) -> DivergenceError:

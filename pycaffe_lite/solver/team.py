@@ -30,9 +30,9 @@ class Team:
         """Give all members the leader's weights, and return the leader's `state`."""
         return state
 
-    def backward(self, graph: Graph, is_last: bool) -> None:
+    def forward_backward(self, graph: Graph, is_last: bool) -> None:
         """After an iteration's last backward pass, every member holds the mean gradient."""
-        graph.backward()
+        graph.forward_backward()
 
     def mean(self, *values: float) -> list[float]:
         return list(values)
@@ -65,10 +65,11 @@ class MpiTeam(Team):
             self.world.Bcast(each.blob.data)
         return self.world.bcast(state)
 
-    def backward(self, graph: Graph, is_last: bool) -> None:
+    def forward_backward(self, graph: Graph, is_last: bool) -> None:
         if not is_last:
-            graph.backward()
+            graph.forward_backward()
             return
+        graph.forward()
         learned = {each.blob for each in graph.learnables if each.spec.lr_mult}
         requests: list[Any] = []
         diffs: list[Array] = []

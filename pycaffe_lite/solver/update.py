@@ -72,7 +72,7 @@ class Updater:
         self._program.run(active.backend)
 
     def _describe(self, param: SolverParameter, settings: tuple[float, ...]) -> Program:
-        program, share = Program(), 1 / param.iter_size
+        program, share = Program(is_whole_pass=True), 1 / param.iter_size
         program.copy(self._shrink, share if param.clip_gradients < 0 else 0.0)
         if param.clip_gradients >= 0:
             for each in self._learnables:

@@ -36,5 +36,6 @@ for number, settings in enumerate(SETTINGS):
     for name, text in ("windows.txt", WINDOWS), ("n.prototxt", NET.replace("SETTINGS", settings)):
         with open(name, "w") as file:
             file.write(text)
-    found["windows " + str(number)] = caffe.Net("n.prototxt", caffe.TEST).forward()["data"].copy()
+    net = caffe.Net("n.prototxt", caffe.TEST)
+    found["windows " + str(number)] = net.forward()["data"].copy()
 np.savez_compressed(target, **found)

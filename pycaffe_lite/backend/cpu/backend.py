@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from pycaffe_lite.backend.cpu._threads import Chain
-from pycaffe_lite.backend.memory import DType
 from contextlib import AbstractContextManager
 
 import numpy as np
@@ -15,7 +13,9 @@ from pycaffe_lite.backend.cpu import blas_threads, convolution, matmul, packed, 
 from pycaffe_lite.backend.cpu._columns import ColumnsStep
 from pycaffe_lite.backend.cpu._indexing import BoxPoolStep, RowsStep
 from pycaffe_lite.backend.cpu._noise import NoiseStep
+from pycaffe_lite.backend.cpu._threads import Chain
 from pycaffe_lite.backend.cpu.machine import Choices, address_of
+from pycaffe_lite.backend.memory import DType
 from pycaffe_lite.errors import InvalidInputError, located
 
 

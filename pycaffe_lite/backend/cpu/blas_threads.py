@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import os
 import threading
+import time
 from typing import Any
 
 from pycaffe_lite.backend.base import Step
@@ -25,6 +26,7 @@ class _Limit:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.holders: set[int] = set()
+        self.running: set[int] = set()
         self.limiter: Any = None
 
     def take(self) -> None:
@@ -40,9 +42,23 @@ class _Limit:
                 self.limiter.restore_original_limits()
                 self.limiter = None
 
-    def forget_other_threads(self) -> None:
-        self.lock = threading.Lock()
+    def run(self, step: Step) -> None:
+        with self.lock:
+            self.running.add(threading.get_ident())
+        try:
+            step()
+        finally:
+            self.running.discard(threading.get_ident())
+
+    def before_fork(self) -> None:
+        """A child that is forked while BLAS holds its own lock would wait on that for ever."""
+        self.lock.acquire()
+        while self.running - {threading.get_ident()}:
+            time.sleep(0.001)
+
+    def in_child(self) -> None:
         self.holders &= {threading.get_ident()}
+        self.lock.release()
 
 
 class _Pass(threading.local):
@@ -61,7 +77,7 @@ class _Pass(threading.local):
 
 _limit = _Limit()
 whole_pass = _Pass()
-os.register_at_fork(after_in_child=_limit.forget_other_threads)
+os.register_at_fork(before=_limit.before_fork, after_in_parent=_limit.lock.release, after_in_child=_limit.in_child)
 
 
 def single_threaded(step: Step) -> Step:
@@ -70,6 +86,6 @@ def single_threaded(step: Step) -> Step:
             if not whole_pass.holding:
                 _limit.take()
                 whole_pass.holding = True
-            step()
+            _limit.run(step)
 
     return limited

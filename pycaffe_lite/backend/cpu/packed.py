@@ -8,7 +8,13 @@ from pycaffe_lite.backend import ops
 from pycaffe_lite.backend.base import Step
 from pycaffe_lite.backend.cpu import packed_costs as costs
 from pycaffe_lite.backend.cpu._tuned import PackedStep, PackingStep
-from pycaffe_lite.backend.cpu.machine import Choices, address_of, ceil_div, even_block, get_num_threads
+from pycaffe_lite.backend.cpu.machine import (
+    Choices,
+    address_of,
+    ceil_div,
+    even_block,
+    get_num_threads,
+)
 from pycaffe_lite.backend.cpu.packed_costs import Problem
 from pycaffe_lite.backend.memory import Array, host_zeros
 from pycaffe_lite.backend.ops import Direction, Windows

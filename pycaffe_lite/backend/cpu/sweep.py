@@ -9,9 +9,9 @@ import numpy as np
 from pycaffe_lite.backend import ops
 from pycaffe_lite.backend.base import Step
 from pycaffe_lite.backend.cpu._tuned import SweepStep, TranspositionStep, Variant
-from pycaffe_lite.backend.formula import identity, trace
 from pycaffe_lite.backend.cpu.bytecode import compile_formula
 from pycaffe_lite.backend.cpu.machine import address_of, ceil_div, even_block
+from pycaffe_lite.backend.formula import identity, trace
 from pycaffe_lite.backend.loops import Loop, broadcast_loops
 from pycaffe_lite.backend.tensor import Tensor
 

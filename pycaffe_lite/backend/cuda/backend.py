@@ -6,7 +6,6 @@ import functools
 from collections.abc import Sequence
 
 from pycaffe_lite.backend import ops
-from pycaffe_lite.backend.cuda.replay import Eager, Rekey, Replay
 from pycaffe_lite.backend.base import Backend, Step
 from pycaffe_lite.backend.cuda import (
     compiler,
@@ -21,6 +20,7 @@ from pycaffe_lite.backend.cuda.cublas import Cublas, Matrices
 from pycaffe_lite.backend.cuda.cudnn import Cudnn
 from pycaffe_lite.backend.cuda.device import Gpu
 from pycaffe_lite.backend.cuda.kernels import declared
+from pycaffe_lite.backend.cuda.replay import Eager, Rekey, Replay
 from pycaffe_lite.backend.formula import trace
 from pycaffe_lite.backend.tensor import Tensor
 

@@ -90,10 +90,12 @@ def bind_reduce(gpu: Gpu, op: ops.Reduce, may_split: bool = True) -> list[Step]:
     if parts < 2 or not may_split:
         plan = results, terms, is_max, op.accumulate, lanes, adjacent
         return [Launch(gpu, sweep.kernel, [plan, 0, *rest], blocks, threads)]
-    partials = Tensor.empty((parts, *op.output.shape), op.output.dtype)
+    sizes, strides = (tuple(each) for each in ([x.size for x in kept], [x.strides[-1] for x in kept]))
+    output = Tensor(op.output.memory, sizes, strides, op.output.offset)  # in the kernel's order
+    partials = Tensor.empty((parts, *sizes), output.dtype)
     partials.memory.allocate(gpu)
     plan = results, terms, is_max, False, lanes, adjacent
     arguments = [plan, gpu.address_of(partials), *rest]
-    combine = ops.Reduce(op.output, op.fold, trace(identity, 1), (partials,), op.accumulate)
-    first = Launch(gpu, sweep.kernel, arguments, blocks, threads, parts, holding=partials)  # type: ignore[arg-type]
+    combine = ops.Reduce(output, op.fold, trace(identity, 1), (partials,), op.accumulate)
+    first = Launch(gpu, sweep.kernel, arguments, blocks, threads, parts, holding=partials)
     return [first, *bind_reduce(gpu, combine, may_split=False)]

@@ -7,7 +7,7 @@ from math import prod
 
 import numpy as np
 
-from pycaffe_lite.backend import eager, ops
+from pycaffe_lite.backend import ops
 from pycaffe_lite.backend.formula import (
     Value,
     identity,
@@ -241,12 +241,13 @@ class HingeLoss(ClassLoss):
                 self.name,
             )
 
-    def forward(self, bottom: Blobs, top: Blobs) -> None:
-        super().forward(bottom, top)
+    def _forward_program(self, bottom: Blobs, top: Blobs) -> Program:
+        program = super()._forward_program(bottom, top)
         if self.leaves_margins:
             x, dx = (bottom[0]._tensor(diff).reshape(*self.view) for diff in (False, True))
             labels = self.labels(bottom[1]._tensor())
-            eager.assign(dx, lambda *terms: _hinge(*terms)[0], x, labels, self.class_index)
+            program.map(dx, lambda *terms: _hinge(*terms)[0], x, labels, self.class_index)
+        return program
 
     def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:
         def term(x: Value, label: Value, index: Value, is_squared: Value) -> Value:

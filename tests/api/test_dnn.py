@@ -1,0 +1,136 @@
+"""Against OpenCV 4 itself."""
+
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+
+import pycaffe_lite as caffe
+from pycaffe_lite import dnn
+from tests.helpers import assert_close, conv, dense, inputs, layer, net_of, randomize, written
+
+X = np.random.default_rng(0).normal(size=(2, 3, 9, 8)).astype(np.float32)
+NET = (
+    inputs(x=X.shape)
+    + conv("conv", "x", 4)
+    + layer("ReLU", "relu", "conv", tops="conv")
+    + layer("Slice", "cut", "conv", tops="a b")
+    + layer("Reshape", "flat", "a", "reshape_param { shape { dim: -1 } }")
+    + layer("Silence", "end", "b", tops="")
+)
+
+
+def both(text):
+    randomize(net_of(text)).save("w.caffemodel")
+    return [module.readNetFromCaffe("net.prototxt", "w.caffemodel") for module in (dnn, cv2.dnn)]
+
+
+@pytest.mark.parametrize("names", [(), ("conv",), ("cut",), ("flat",), (["flat", "conv", "relu"],)])
+def test_forward(names):
+    ours, theirs = both(NET)
+    for x in X, X[:1, :, :5]:
+        for net in ours, theirs:
+            net.setInput(x, "x", 0.5, (1, 2))
+        got, expected = ours.forward(*names), theirs.forward(*names)
+        assert type(got) is type(expected)
+        for pair in zip(got, expected, strict=True):
+            assert_close(*pair)
+
+
+def test_queries():
+    ours, theirs = both(NET)
+    for name in "getLayerNames", "getUnconnectedOutLayersNames", "getUnconnectedOutLayers", "empty":
+        assert np.array_equal(getattr(ours, name)(), getattr(theirs, name)())
+    assert [ours.getLayerId(name) for name in ("cut", "no")] == [theirs.getLayerId(name) for name in ("cut", "no")]
+    assert [b.shape for b in ours.getLayer(1).blobs] == [b.shape for b in theirs.getLayer(1).blobs]
+    ours.setPreferableBackend(cv2.dnn.DNN_BACKEND_OPENCV)
+    ours.setPreferableTarget(cv2.dnn.DNN_TARGET_CPU)
+    with pytest.raises(caffe.CaffeError, match="call setInput"):
+        ours.forward()
+    ours.setInput(X)
+    ours.forward()
+    total, each = ours.getPerfProfile()
+    assert len(each) == 5 and total > each[0] > 0
+    assert dnn.Net().empty()
+    assert all(getattr(dnn, name) == getattr(cv2.dnn, name) for name in dnn.__all__ if name.isupper())
+
+
+def test_every_way_to_read_and_the_cuda_target():
+    _, theirs = both(NET)
+    theirs.setInput(X)
+    text, weights = Path("net.prototxt"), Path("w.caffemodel")
+    for net in (
+        dnn.readNet(str(weights), str(text)),
+        dnn.readNet(text, weights, "caffe"),
+        dnn.readNet("caffe", weights.read_bytes(), text.read_bytes()),
+        dnn.readNetFromCaffe(np.fromfile(text, np.uint8), bytearray(weights.read_bytes())),
+    ):
+        for target in dnn.DNN_TARGET_CPU, dnn.DNN_TARGET_CUDA:
+            net.setPreferableTarget(target)
+            net.setInput(X)
+            assert_close(net.forward(), theirs.forward())
+
+
+def test_blobs_assigned_after_loading():
+    text = inputs(x=X.shape) + layer("Scale", "gain", "x") + layer("Convolution", "mix", "gain", "convolution_param { num_output: 2 kernel_size: 1 bias_term: false }")
+    results = []
+    for module in dnn, cv2.dnn:
+        net = module.readNetFromCaffe(written("net.prototxt", text))
+        net.getLayer(net.getLayerId("mix")).blobs = [X[:, :, :1, :1].copy()]
+        net.getLayer(net.getLayerId("gain")).blobs = [np.full([1, 3], 2.606, np.float32)]
+        net.setInput(X)
+        results.append(net.forward())
+    assert_close(*results)
+
+
+class CentreCrop:
+    def __init__(self, params, blobs):
+        self.axis = params["axis"]
+
+    def getMemoryShapes(self, inputs):
+        self.margins = [(a - b) // 2 for a, b in zip(*inputs, strict=True)][self.axis :]
+        return [[*inputs[0][: self.axis], *inputs[1][self.axis :]]]
+
+    def forward(self, inputs):
+        top, left = self.margins
+        return [inputs[0][:, :, top : top + inputs[1].shape[2], left : left + inputs[1].shape[3]]]
+
+
+def test_a_custom_layer():
+    dnn.registerLayer("Crop", CentreCrop)
+    cv2.dnn_registerLayer("Crop", CentreCrop)
+    try:
+        nets = both(inputs(x=X.shape) + conv("c", "x", 2, 3, "pad: 3") + layer("Crop", "y", "c x", "crop_param { axis: 2 }"))
+        for net in nets:
+            net.setInput(X)
+        assert_close(*(net.forward() for net in nets))
+    finally:
+        dnn.unregisterLayer("Crop")
+        cv2.dnn_unregisterLayer("Crop")
+
+
+@pytest.mark.parametrize("threshold", [0.6, 2])
+def test_detections_are_padded_with_zeros(threshold):
+    text = inputs(x=X.shape) + conv("f", "x", 1, 7) + dense("offsets", "f", 24) + dense("raw", "f", 18) + layer("Sigmoid", "scores", "raw")
+    text += layer("PriorBox", "priors", "f x", "prior_box_param { min_size: 4 clip: false variance: 0.1 }")
+    settings = f"num_classes: 3 share_location: true background_label_id: 0 keep_top_k: 20 confidence_threshold: {threshold} code_type: CENTER_SIZE nms_param {{ nms_threshold: 0.4 }}"
+    nets = both(text + layer("DetectionOutput", "y", "offsets scores priors", f"detection_output_param {{ {settings} }}"))
+    for net in nets:
+        net.setInput(X)
+    got, expected = (net.forward() for net in nets)
+    assert_close(got, expected)
+    assert expected.any() == (threshold < 1)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+@pytest.mark.parametrize("options", [{}, {"size": (20, 7), "swapRB": True}, {"size": (6, 9), "crop": True}, {"size": (12, 8)}])
+def test_blob_from_image(dtype, options):
+    image = np.random.default_rng(0).integers(256, size=(16, 24, 3)).astype(dtype)
+    assert_close(*(module.blobFromImage(image, 0.5, mean=(1, 2, 3), **options) for module in (dnn, cv2.dnn)), 1e-5)
+
+
+def test_nms_boxes():
+    random = np.random.default_rng(0)
+    arguments = random.integers(5, 30, (40, 4)).tolist(), random.random(40).tolist(), 0.2, 0.3
+    assert np.array_equal(dnn.NMSBoxes(*arguments), cv2.dnn.NMSBoxes(*arguments))

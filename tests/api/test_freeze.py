@@ -1,0 +1,100 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import pycaffe_lite as caffe
+from pycaffe_lite.backend import ops
+from pycaffe_lite.backend.cpu import packed
+from tests.helpers import assert_close, conv, inputs, layer, net_of, randomize
+from tests.random_nets import random_net, resized
+from tests.recordings.player import Player, cases, play
+
+BLOCK = (
+    inputs(x=(1, 8, 12, 12))
+    + conv("a", "x", 8, 3, "pad: 1")
+    + "".join(layer(kind, kind, "a", tops="a") for kind in ("BatchNorm", "Scale", "Dropout"))
+    + layer("Eltwise", "sum", "x a")
+    + layer("ReLU", "relu", "sum", tops="sum")
+    + conv("b", "x", 4, 1)
+    + layer("Concat", "y", "sum b")
+)
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_random_graphs(typed, seed):
+    random = np.random.default_rng(seed)
+    net = randomize(net_of(random_net(random), dtype=typed.dtype))
+    kept = [*net.outputs, random.choice(list(net.blobs))]
+    frozen = net.freeze(kept)
+    for shape in net.blobs["x"].shape, (3, 3, 7, 18), (1, 3, 1, 1):
+        x = typed.gaussian(*shape)
+        expected = resized(net, x).forward(kept)
+        for name, got in frozen.forward(x=x).items():
+            assert got.dtype == typed.dtype
+            assert_close(got, expected[name])
+
+
+class FreezingPlayer(Player):
+    """Checks each whole forward pass of a recording against the same net frozen."""
+
+    def op_call(self, step):
+        net = self.net(step)
+        is_random = any(getattr(each, "drops", False) for each in net.layers)
+        if step["what"] != "forward" or step.keys() & {"kwargs", "array_kwargs"} or is_random:
+            return super().op_call(step)
+        found = net.freeze(net.blobs).forward(**{name: net.blobs[name].data for name in net.inputs})
+        super().op_call(step)
+        for name, got in found.items():
+            assert_close(got, net.blobs[name].data)
+        return None
+
+
+@pytest.mark.parametrize(("archive", "case"), cases("layers", "nets"))
+def test_recorded_nets(archive, case):
+    play(archive, case, FreezingPlayer(archive.array, np.float32))
+
+
+def test_a_residual_block_becomes_two_convolutions():
+    frozen = net_of(BLOCK).freeze()
+    frozen.forward(x=np.ones((1, 8, 12, 12)))
+    kinds = [type(op) for op in frozen._last_run[0]._lowered.program.ops]
+    assert kinds == [ops.Map, ops.PackedConvolve, ops.PackedConvolve, ops.Map]  # the Maps turn the layout
+
+
+def test_a_new_size_packs_nothing(monkeypatch):
+    frozen = net_of(BLOCK).freeze()
+    frozen.forward(x=np.ones((1, 8, 12, 12)))
+    monkeypatch.setattr(packed, "PackingStep", None)
+    assert frozen.forward(x=np.ones((2, 8, 90, 3)))["y"].shape == (2, 12, 90, 3)
+
+
+def test_it_is_a_snapshot_and_the_results_are_the_callers(typed):
+    net, x = randomize(net_of(BLOCK, dtype=typed.dtype)), typed.gaussian(1, 8, 12, 12)
+    frozen, expected = net.freeze(), net.forward(x=x)["y"].copy()
+    assert_close(net.forward()["y"], expected)
+    randomize(net, 1)
+    first = frozen.forward(x=x)["y"]
+    frozen.forward(x=-x)
+    assert_close(first, expected)
+
+
+def test_calls_from_several_threads(typed):
+    frozen = randomize(net_of(BLOCK + layer("Softmax", "z", "y"), dtype=typed.dtype)).freeze()
+    images = [typed.gaussian(1, 8, 5 + i % 4, 9) for i in range(40)]
+
+    def run(x):
+        with caffe.testing.Harness(typed.dtype, typed.device):
+            return frozen.forward(x=x)["z"]
+
+    with ThreadPoolExecutor(4) as pool:
+        for got, x in zip(list(pool.map(run, images)), images, strict=True):
+            assert_close(got, run(x))
+
+
+@pytest.mark.parametrize(
+    ("shape", "complaint"), [((1, 7, 9, 9), "layer 'a'.*no longer fits"), ((9, 9, 8), "height x width"), ((1, 8, 0, 9), "empty")]
+)
+def test_bad_inputs(shape, complaint):
+    with pytest.raises(caffe.CaffeError, match=f"net.prototxt.*{complaint}"):
+        net_of(BLOCK).freeze().forward(x=np.ones(shape))

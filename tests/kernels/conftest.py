@@ -1,0 +1,30 @@
+import ctypes
+import os
+import subprocess
+
+import pytest
+
+from pycaffe_lite.backend.cpu._tuned import Variant, supported_variants
+from tests.helpers import ROOT
+
+# The shapes of the variants that this processor cannot run. Generic vectors give their logic on any.
+SHAPES = {"avx512": (64, 4), "neon": (16, 4)}
+NATIVE = {variant.name: variant for variant in supported_variants()}
+
+
+def generic_build(name):
+    sources = sorted((ROOT / "pyx").rglob("*.[ch]"))
+    path = ROOT / "build" / "variants" / f"{name}.so"
+    if not path.exists() or path.stat().st_mtime < max(file.stat().st_mtime for file in sources):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial, (size, tile) = path.with_suffix(f".{os.getpid()}"), SHAPES[name]
+        macros = f"-DVARIANT={name}", f"-DVECTOR_BYTES={size}", f"-DTILE_VECTORS={tile}", "-DUNROLL="
+        flags = "-O1", "-w", "-Wno-psabi", "-shared", "-fPIC", "-o", partial, ROOT / "pyx/simd/kernels.c", "-lm"
+        subprocess.run([os.environ.get("CC", "cc"), *macros, *flags], check=True)
+        partial.replace(path)
+    return Variant(ctypes.addressof(ctypes.c_char.in_dll(ctypes.CDLL(str(path)), f"kernels_{name}")))
+
+
+@pytest.fixture(scope="session", params=[*NATIVE, *(f"like-{name}" for name in SHAPES if name not in NATIVE)])
+def variant(request):
+    return NATIVE.get(request.param) or generic_build(request.param.removeprefix("like-"))

@@ -1,0 +1,155 @@
+"""Every tuned algorithm, in every variant, against the general path in float64."""
+
+import numpy as np
+import pytest
+
+import pycaffe_lite as caffe
+from pycaffe_lite.backend import formula
+from pycaffe_lite.backend.mode import active
+from pycaffe_lite.backend.program import Program
+from pycaffe_lite.backend.tensor import NotAView, Tensor
+from tests.helpers import assert_close, conv, inputs, layer, net_of, pinned, randomize
+
+SEEDS = range(4)
+
+
+def results(text, dtype, seed, frozen):
+    net, random = randomize(net_of(f"force_backward: true {text}", dtype=dtype), seed), np.random.default_rng(seed)
+    x = random.normal(size=net.blobs["x"].shape).astype(np.float32)
+    y = net.forward(x=x)["y"]
+    dx = net.backward(y=random.normal(size=y.shape))["x"]
+    return [y, dx, *(blob.diff for blob in net.params.get("y", [])), net.freeze().forward(x=x)["y"] if frozen else y]
+
+
+def compare(text, seed, **choices):
+    with pinned(algorithm="general"):
+        expected = results(text, np.float64, seed, frozen=False)
+    with pinned(**choices):
+        for number, pair in enumerate(zip(results(text, np.float32, seed, frozen=True), expected, strict=True)):
+            try:
+                assert_close(*pair, tolerance=2e-5)
+            except AssertionError as error:
+                raise AssertionError(f"result {number} of\n{text}") from error
+
+
+def random_convolution(random, winograd):
+    axes = random.choice([2, 2, 2, 3] if winograd else [1, 2, 2, 2, 3])
+    kernel, stride, dilation = (random.choice(options, axes) for options in ([1, 1, 2, 3, 3, 5], [1, 1, 2, 3], [1, 1, 1, 2]))
+    if winograd:
+        kernel[-2:], stride, dilation = random.choice([2, 3, 3, 3, 4, 5]), [1], [1]
+    group, pad = random.choice([1, 1, 1, 2, 5, 19]), random.integers(0, 3, axes) * random.integers(2)
+    channels, filters = random.choice([1, 3, 8, 17, 70] if group < 5 else [1, 1, 1, 2], 2) // (1, 1 + (axes == 3) * (group < 5)) + (0, axes == 3)
+    size = (kernel - 1) * dilation + 1 + 2 * pad + random.integers(0, [60, 21, 6][axes - 1], axes)
+    settings = " ".join(f"{name}: {np.ravel(v).tolist()}" for name, v in {"stride": stride, "dilation": dilation, "pad": pad}.items())
+    kind, shape = random.choice(["Convolution", "Deconvolution"]), [random.choice([1, 2, 5]), group * channels, *size]
+    return inputs(x=map(int, shape)) + conv("y", "x", group * filters, kernel.tolist(), f"{settings} group: {group}", kind)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("algorithm", ["best", "direct", "winograd4", "winograd6"])
+def test_convolution(variant, algorithm, seed):
+    random = np.random.default_rng([seed, len(algorithm), ord(algorithm[-1])])
+    for _ in range(6):
+        compare(random_convolution(random, "winograd" in algorithm), seed, variant=variant, algorithm=algorithm)
+
+
+@pytest.mark.parametrize(
+    ("shape", "filters", "kernel", "more"),
+    [
+        ((1, 1300, 3, 3), 70, 1, ""),
+        ((2, 200, 7, 7), 130, 3, "pad: 1"),
+        ((1, 3, 40, 700), 5, 3, "pad: 1"),
+        ((9, 48, 30, 30), 32, 3, ""),
+        ((3, 16, 4, 4), 9, 4, ""),
+        ((1, 96, 9, 11), 96, 3, "group: 96 pad: 1"),
+    ],
+    ids=["deep", "heavy", "wide", "batched", "one_window", "depthwise"],
+)
+@pytest.mark.parametrize("algorithm", ["best", "direct", "winograd6"])
+def test_convolutions_that_take_several_blocks(variant, algorithm, shape, filters, kernel, more):
+    compare(inputs(x=shape) + conv("y", "x", filters, kernel, more), 0, variant=variant, algorithm=algorithm)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_inner_product(variant, seed):
+    random = np.random.default_rng(seed)
+    for _ in range(8):
+        batch, width, outputs = (int(random.choice([1, 2, 3, 7, 16, 50, 131, most])) for most in (64, 1500, 300))
+        settings = f"inner_product_param {{ num_output: {outputs} transpose: {random.integers(2)} }}"
+        compare(inputs(x=(batch, width)) + layer("InnerProduct", "y", "x", settings), seed, variant=variant)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_pooling_and_lrn(variant, seed):
+    """The exact copy in front makes a frozen net's image channels-last."""
+    random = np.random.default_rng(seed)
+    for _ in range(12):
+        shape = [int(n) for n in (2, random.choice([2, 9, 40, 77]), *random.integers(4, 40, 2))]
+        (kh, kw), (sh, sw) = random.integers(1, 5, (2, 2))
+        settings = f"kernel_h: {kh} kernel_w: {kw} stride_h: {sh} stride_w: {sw} pad: {random.integers(min(kh, kw))}"
+        last = [
+            layer("Pooling", "y", "c", f"pooling_param {{ pool: {method} {window} }}")
+            for method in ("MAX", "AVE")
+            for window in (settings, settings, "global_pooling: true")
+        ] + [layer("LRN", "y", "c", f"lrn_param {{ local_size: {2 * kh - 1} beta: {beta} }}") for beta in (0.75, 0.5)]
+        copy = layer("ConvolutionDepthwise", "c", "x", f"convolution_param {{ num_output: {shape[1]} kernel_size: 1 bias_term: false }}")
+        compare(inputs(x=shape) + copy + random.choice(last), seed, variant=variant)
+
+
+@pytest.mark.parametrize("name", ["exp", "log", "log1p", "tanh", "sqrt", "floor"])
+def test_elementary_functions(variant, name):
+    spread = np.geomspace(1e-30, 1e30, 301)
+    x = np.r_[np.linspace(-80, 80, 999), spread, -spread, 0, np.inf, -np.inf, np.nan].astype(np.float32)
+    program, source, result = Program(), Tensor.holding(x, x.dtype), Tensor.empty(x.shape, x.dtype)
+    program.map(result, getattr(formula, name), source)
+    with pinned(variant=variant), np.errstate(all="ignore"):
+        program.run(active.backend)
+        expected = getattr(np, name)(x.astype(float)).astype(np.float32)
+    np.testing.assert_allclose(result.host_view(), expected, rtol=1e-6, atol=1e-37)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_maps_and_sums_over_any_strides(typed, seed):
+    random = np.random.default_rng(seed)
+    for _ in range(15):
+        shape = random.permutation([random.choice([1, 5, 3000]), *random.choice([1, 2, 3, 17], 2), 2])
+
+        def operand(sizes):
+            order = random.permutation(4)
+            stored = Tensor.holding(random.normal(size=sizes[order] + 1), typed.dtype)
+            return stored[tuple(slice(1, None) for _ in order)].transpose(*np.argsort(order))
+
+        kept = np.where(random.random(4) < 0.5, shape, 1)
+        a, b = operand(shape), operand(np.where(random.random(4) < 0.5, shape, 1))
+        copied, product, total, peak = (Tensor.empty(tuple(map(int, s)), typed.dtype) for s in (shape, shape, kept, kept))
+        program, axes = Program(), tuple(np.flatnonzero(kept == 1))
+        program.copy(copied, a)
+        program.map(product, formula.product, a, b)
+        program.sum(total, lambda a, b: a * a + b * b, a, b)
+        program.max(peak, formula.identity, a)
+        program.run(active.backend)
+        x, y = a.host_view().astype(float), b.host_view().astype(float)
+        expected = x, x * y, (x * x + y * y).sum(axes, keepdims=True), x.max(axes, keepdims=True)
+        for tensor, values in zip((copied, product, total, peak), expected, strict=True):
+            tensor.memory.read(None)
+            typed.assert_close(tensor.host_view(), values)
+
+
+def test_a_strided_tensor_is_reshaped_only_where_numpy_needs_no_copy():
+    tensor = Tensor.holding(np.arange(240).reshape(2, 4, 5, 6), np.dtype("f4")).transpose(0, 3, 1, 2)
+    for shape in (2, 6, 20), (2, 2, 3, 1, 10, 2), (2, 6, 5, 4):
+        np.testing.assert_array_equal(tensor.reshape(*shape).host_view(), tensor.host_view().reshape(shape))
+    for shape in (12, 20), (2, 120), (240,):
+        with pytest.raises(NotAView):
+            tensor.reshape(*shape)
+
+
+@pytest.mark.parametrize("threads", [1, 3, 16])
+def test_any_number_of_threads(threads):
+    before, random = caffe.get_num_threads(), np.random.default_rng(threads)
+    caffe.set_num_threads(threads)
+    try:
+        for winograd in [False, True] * 4:
+            compare(random_convolution(random, winograd), 0)
+    finally:
+        caffe.set_num_threads(before)
