@@ -227,7 +227,9 @@ class Net:
 
         Its `forward` returns the net's outputs, or the blobs that `outputs` names.
         """
-        return FrozenNet(self._graph.snapshot(), self.outputs if outputs is None else self._wanted([], outputs))
+        return FrozenNet(
+            self._graph.snapshot(), self.outputs if outputs is None else self._wanted([], outputs)
+        )
 
     def clear_param_diffs(self) -> None:
         """Backward adds to the parameters' diffs; this sets them to 0."""

@@ -27,17 +27,29 @@ def inputs(**shapes):
 
 
 def layer(kind, name, bottoms="", settings="", tops=None):
-    wires = [f'bottom: "{b}"' for b in bottoms.split()] + [f'top: "{t}"' for t in (name if tops is None else tops).split()]
+    wires = [f'bottom: "{b}"' for b in bottoms.split()] + [
+        f'top: "{t}"' for t in (name if tops is None else tops).split()
+    ]
     return f'layer {{ name: "{name}" type: "{kind}" {" ".join(wires)} {settings} }}\n'
 
 
 def conv(name, bottom, outputs, kernel=3, more="", kind="Convolution"):
     fillers = 'weight_filler { type: "msra" } bias_filler { type: "gaussian" std: 0.1 }'
-    return layer(kind, name, bottom, f"convolution_param {{ num_output: {outputs} kernel_size: {kernel} {more} {fillers} }}")
+    return layer(
+        kind,
+        name,
+        bottom,
+        f"convolution_param {{ num_output: {outputs} kernel_size: {kernel} {more} {fillers} }}",
+    )
 
 
 def dense(name, bottom, outputs, more=""):
-    return layer("InnerProduct", name, bottom, f'inner_product_param {{ num_output: {outputs} weight_filler {{ type: "xavier" }} }} {more}')
+    return layer(
+        "InnerProduct",
+        name,
+        bottom,
+        f'inner_product_param {{ num_output: {outputs} weight_filler {{ type: "xavier" }} }} {more}',
+    )
 
 
 def net_of(text, phase=caffe.TEST, **options):
@@ -52,7 +64,9 @@ def randomize(net, seed=0):
             if net.layer_dict[name].type in ("BatchNorm", "BN", "Scale", "Normalize"):
                 blob.data[...] = random.uniform(0.5, 1.5, blob.shape)
             else:
-                blob.data[...] = random.normal(size=blob.shape) / np.sqrt(np.prod(blob.shape[1:]) + 3)
+                blob.data[...] = random.normal(size=blob.shape) / np.sqrt(
+                    np.prod(blob.shape[1:]) + 3
+                )
     return net
 
 

@@ -18,7 +18,11 @@ def random_net(random):
     for step in range(random.integers(6, 18)):
         names, name = list(channels), f"n{step}"
         source = names[-1] if random.random() < 0.7 else random.choice(names)
-        width, outputs, choice = channels[source], int(random.choice([2, 8, 20, 32])), random.integers(10)
+        width, outputs, choice = (
+            channels[source],
+            int(random.choice([2, 8, 20, 32])),
+            random.integers(10),
+        )
         alike = [other for other in names if channels[other] == width]
         if choice < 2:
             kernel = int(random.choice([1, 3, 5]))
@@ -31,14 +35,23 @@ def random_net(random):
             text += layer("Crop", name, f"{name}u {source}")
         elif choice == 4:
             parts = [source, *random.choice(names, 2)]
-            text, outputs = text + layer("Concat", name, " ".join(parts)), sum(map(channels.get, parts))
+            text, outputs = (
+                text + layer("Concat", name, " ".join(parts)),
+                sum(map(channels.get, parts)),
+            )
         elif choice == 5:
             operation = f"eltwise_param {{ operation: {random.choice(['SUM', 'SUM', 'MAX'])} }}"
-            text, outputs = text + layer("Eltwise", name, f"{source} {random.choice(alike)}", operation), width
+            text, outputs = (
+                text + layer("Eltwise", name, f"{source} {random.choice(alike)}", operation),
+                width,
+            )
         else:
             kinds = KEEP_THE_SHAPE if choice == 6 else ELEMENTWISE
             kind, in_place = random.choice(list(kinds)), source == names[-1] != "x" and choice > 7
-            text, outputs = text + layer(kind, name, source, kinds[kind], source if in_place else name), width
+            text, outputs = (
+                text + layer(kind, name, source, kinds[kind], source if in_place else name),
+                width,
+            )
             name = source if in_place else name
         channels[name] = outputs
     return text

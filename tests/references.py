@@ -21,7 +21,11 @@ def columns(x, kernel, pad=0, stride=1, dilation=1):
     """(..., taps, *grid)"""
     axes = len(kernel)
     x = np.pad(x, [(0, 0)] * (x.ndim - axes) + [(p, p) for p in _each(pad, axes)])
-    grid = (np.array(x.shape[x.ndim - axes :], int) - _each(dilation, axes) * (np.array(kernel, int) - 1) - 1) // stride + 1
+    grid = (
+        np.array(x.shape[x.ndim - axes :], int)
+        - _each(dilation, axes) * (np.array(kernel, int) - 1)
+        - 1
+    ) // stride + 1
     return np.stack([x[seen] for _, seen in _taps(kernel, grid, stride, dilation)], x.ndim - axes)
 
 
@@ -29,7 +33,9 @@ def convolve(x, w, bias=0, group=1, **window):
     seen = columns(x, w.shape[2:], **window)
     grid = seen.shape[3:]
     y = w.reshape(group, len(w) // group, -1) @ seen.reshape(len(x), group, -1, math.prod(grid))
-    return (y.reshape(len(x), len(w), -1) + np.reshape(bias, (-1, 1))).reshape(len(x), len(w), *grid)
+    return (y.reshape(len(x), len(w), -1) + np.reshape(bias, (-1, 1))).reshape(
+        len(x), len(w), *grid
+    )
 
 
 def deconvolve(x, w, bias=0, group=1, pad=0, stride=1, dilation=1):
@@ -38,7 +44,9 @@ def deconvolve(x, w, bias=0, group=1, pad=0, stride=1, dilation=1):
     y, outputs = np.zeros((len(x), group * w.shape[1], *size)), group * w.shape[1]
     for tap, reached in _taps(kernel, grid, stride, dilation):
         filters = w[(..., *tap)].reshape(group, -1, w.shape[1]).swapaxes(1, 2)
-        y[reached] += (filters @ x.reshape(len(x), group, len(w) // group, -1)).reshape(len(x), outputs, *grid)
+        y[reached] += (filters @ x.reshape(len(x), group, len(w) // group, -1)).reshape(
+            len(x), outputs, *grid
+        )
     y = y[(..., *(slice(p, n - p) for p, n in zip(_each(pad, len(kernel)), size, strict=True)))]
     return y + np.reshape(bias, (-1, *[1] * len(kernel)))
 
@@ -55,7 +63,9 @@ def pool(x, fold, kernel, stride=1, pad=0, rounding=math.ceil):
         pixels = x[:, :, rows[0], columns[0]].reshape(*x.shape[:2], -1)
         return fold(pixels, rows[1] * columns[1]) if pixels.size else np.zeros(x.shape[:2])
 
-    return np.transpose([[value(r, c) for c in windows(x.shape[3])] for r in windows(x.shape[2])], (2, 3, 0, 1))
+    return np.transpose(
+        [[value(r, c) for c in windows(x.shape[3])] for r in windows(x.shape[2])], (2, 3, 0, 1)
+    )
 
 
 def maximum(pixels, size):

@@ -33,9 +33,15 @@ def convert(folder: Path, prefix: str, database: Path) -> None:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags go to `pycaffe-lite train`.")
-    parser.add_argument("folder", type=Path, help="holds train-images-idx3-ubyte[.gz] and the other three")
-    parser.add_argument("--work", type=Path, default="build/lenet", help="for databases and snapshots")
+    parser = argparse.ArgumentParser(
+        description=__doc__, epilog="Other flags go to `pycaffe-lite train`."
+    )
+    parser.add_argument(
+        "folder", type=Path, help="holds train-images-idx3-ubyte[.gz] and the other three"
+    )
+    parser.add_argument(
+        "--work", type=Path, default="build/lenet", help="for databases and snapshots"
+    )
     options, train_flags = parser.parse_known_args()
     options.work.mkdir(parents=True, exist_ok=True)
     convert(options.folder, "train", options.work / "train_lmdb")

@@ -31,7 +31,10 @@ def main() -> None:
     width, height = original.width // 2, original.height // 2
     original = original.crop((0, 0, 2 * width, 2 * height))
     small = original.resize((width, height), Image.Resampling.BICUBIC)
-    results = {"bicubic": small.resize(original.size, Image.Resampling.BICUBIC), "net": enlarge(small)}
+    results = {
+        "bicubic": small.resize(original.size, Image.Resampling.BICUBIC),
+        "net": enlarge(small),
+    }
     for name, result in results.items():
         print(f"{name:8} PSNR {psnr(result, original):.2f} dB")
     options.output.parent.mkdir(parents=True, exist_ok=True)

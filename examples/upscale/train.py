@@ -37,7 +37,9 @@ def make_solver() -> caffe.Solver:
     inputs.input_param.shape.add(dim=[BATCH, 3, 2 * SIDE, 2 * SIDE])
     net.layer.add(name="loss", type="EuclideanLoss", bottom=["large", "target"], top=["loss"])
     settings = {"base_lr": 1e-3, "momentum": 0.9, "lr_policy": "poly", "power": 1, "display": 500}
-    return caffe.AdamSolver(caffe_pb2.SolverParameter(net_param=net, max_iter=ITERATIONS, random_seed=1, **settings))
+    return caffe.AdamSolver(
+        caffe_pb2.SolverParameter(net_param=net, max_iter=ITERATIONS, random_seed=1, **settings)
+    )
 
 
 def main(paths: list[str]) -> None:
@@ -46,7 +48,11 @@ def main(paths: list[str]) -> None:
     solver, random = make_solver(), np.random.default_rng(1)
     for _ in range(ITERATIONS):
         for row in range(BATCH):
-            pair, order, turns = pairs[random.integers(len(pairs))], random.permutation(3), random.integers(4)
+            pair, order, turns = (
+                pairs[random.integers(len(pairs))],
+                random.permutation(3),
+                random.integers(4),
+            )
             corner = random.integers(np.array(pair[0].shape[1:]) - SIDE + 1)
             for name, picture, zoom in zip(["small", "target"], pair, [1, 2], strict=True):
                 (top, left), side = zoom * corner, zoom * SIDE

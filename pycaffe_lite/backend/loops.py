@@ -24,7 +24,9 @@ def broadcast_loops(operands: Sequence[Tensor]) -> list[Loop]:
         size = max(sizes) if all(sizes) else 0
         assert all(each in (1, size) for each in sizes), [t.shape for t in operands]
         if size != 1:
-            strides = [t.strides[axis] if n != 1 else 0 for t, n in zip(operands, sizes, strict=True)]
+            strides = [
+                t.strides[axis] if n != 1 else 0 for t, n in zip(operands, sizes, strict=True)
+            ]
             axes.append(Loop(size, tuple(strides)))
     for guide in reversed(range(len(operands))):
         if all(axis.strides[guide] for axis in axes):

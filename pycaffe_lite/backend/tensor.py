@@ -124,7 +124,7 @@ class Tensor:
         edges = zip((0, *cuts), (*cuts, len(self.shape)), strict=True)
         return self.reshape(*(prod(self.shape[start:stop]) for start, stop in edges))
 
-    def __getitem__(self, index: int | slice | None | tuple[int | slice | None, ...]) -> Tensor:
+    def __getitem__(self, index: int | slice | tuple[int | slice | None, ...] | None) -> Tensor:
         """Basic indexing, as in NumPy."""
         shape, strides, offset, axis = [], [], self.offset, 0
         for item in index if isinstance(index, tuple) else (index,):

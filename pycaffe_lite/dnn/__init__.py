@@ -20,7 +20,23 @@ from pycaffe_lite.dnn.net import (
 )
 
 __all__ = [
-    "DNN_BACKEND_CUDA", "DNN_BACKEND_DEFAULT", "DNN_BACKEND_HALIDE", "DNN_BACKEND_INFERENCE_ENGINE", "DNN_BACKEND_OPENCV",
-    "DNN_TARGET_CPU", "DNN_TARGET_CUDA", "DNN_TARGET_CUDA_FP16", "DNN_TARGET_MYRIAD", "DNN_TARGET_OPENCL", "DNN_TARGET_OPENCL_FP16",
-    "NMSBoxes", "Net", "blobFromImage", "blobFromImages", "readNet", "readNetFromCaffe", "registerLayer", "unregisterLayer",
+    "DNN_BACKEND_CUDA",
+    "DNN_BACKEND_DEFAULT",
+    "DNN_BACKEND_HALIDE",
+    "DNN_BACKEND_INFERENCE_ENGINE",
+    "DNN_BACKEND_OPENCV",
+    "DNN_TARGET_CPU",
+    "DNN_TARGET_CUDA",
+    "DNN_TARGET_CUDA_FP16",
+    "DNN_TARGET_MYRIAD",
+    "DNN_TARGET_OPENCL",
+    "DNN_TARGET_OPENCL_FP16",
+    "NMSBoxes",
+    "Net",
+    "blobFromImage",
+    "blobFromImages",
+    "readNet",
+    "readNetFromCaffe",
+    "registerLayer",
+    "unregisterLayer",
 ]

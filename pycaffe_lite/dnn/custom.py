@@ -39,14 +39,18 @@ def _flattened(message: Message) -> dict[str, Any]:
         if field.message_type:
             params |= _flattened(values[0])
             continue
-        values = [field.enum_type.values_by_number[v].name if field.enum_type else v for v in values]
+        values = [
+            field.enum_type.values_by_number[v].name if field.enum_type else v for v in values
+        ]
         params[field.name] = values[0] if len(values) == 1 else tuple(values)
     return params
 
 
 def settings_of(message: LayerParameter) -> dict[str, Any]:
     """The fields of all the layer's blocks in one dict, as OpenCV hands them over."""
-    blocks = [_flattened(value) for field, value in message.ListFields() if field.name.endswith("_param")]
+    blocks = [
+        _flattened(value) for field, value in message.ListFields() if field.name.endswith("_param")
+    ]
     blocks += [json.loads(note.json) for note in message.unknown_field if note.block]
     return {name: value for block in blocks for name, value in block.items()}
 
@@ -57,13 +61,21 @@ class CustomLayer(Layer):
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         shapes = self._layer.getMemoryShapes(tuple(blob.shape for blob in bottom))
-        require(len(shapes) == len(top), f"getMemoryShapes gave {len(shapes)} shapes for {len(top)} tops")
+        require(
+            len(shapes) == len(top),
+            f"getMemoryShapes gave {len(shapes)} shapes for {len(top)} tops",
+        )
         for blob, shape in zip(top, shapes, strict=True):
             blob.reshape(shape)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
-        results = list(map(np.asarray, self._layer.forward([blob.const_data.copy() for blob in bottom])))
+        results = list(
+            map(np.asarray, self._layer.forward([blob.const_data.copy() for blob in bottom]))
+        )
         sizes, promised = [result.size for result in results], [blob.count for blob in top]
-        require(sizes == promised, f"forward gave {sizes} values, and getMemoryShapes promised {promised}")
+        require(
+            sizes == promised,
+            f"forward gave {sizes} values, and getMemoryShapes promised {promised}",
+        )
         for blob, result in zip(top, results, strict=True):
             blob._load(result)

@@ -28,18 +28,28 @@ def _fitted(image: Array, size: Sequence[int], crop: bool) -> Array:
     if not crop or image.shape[:2] == (height, width):
         return resize_opencv.resize(image, height, width)
     zoom = float(max(np.float32(width) / image.shape[1], np.float32(height) / image.shape[0]))
-    image = resize_opencv.resize(image, round(image.shape[0] * zoom), round(image.shape[1] * zoom), zoom)
+    image = resize_opencv.resize(
+        image, round(image.shape[0] * zoom), round(image.shape[1] * zoom), zoom
+    )
     top, left = (image.shape[0] - height) // 2, (image.shape[1] - width) // 2
     return image[top : top + height, left : left + width]
 
 
 def blobFromImages(
-    images: Iterable[ArrayLike], scalefactor: float = 1.0, size: Sequence[int] | None = None,
-    mean: ArrayLike = 0, swapRB: bool = False, crop: bool = False, ddepth: int = CV_32F,
+    images: Iterable[ArrayLike],
+    scalefactor: float = 1.0,
+    size: Sequence[int] | None = None,
+    mean: ArrayLike = 0,
+    swapRB: bool = False,
+    crop: bool = False,
+    ddepth: int = CV_32F,
 ) -> Array:
     """(N, C, H, W) of (pixel - mean) * scalefactor. `size` is (width, height)."""
     pictures = [np.atleast_3d(as_numbers("the image", image)) for image in images]
-    require(pictures and all(p.ndim == 3 and p.size for p in pictures), "an image is height x width x channels")
+    require(
+        pictures and all(p.ndim == 3 and p.size for p in pictures),
+        "an image is height x width x channels",
+    )
     require(len({p.shape[2] for p in pictures}) == 1, "the images differ in their channels")
     size = size if size is not None and any(size) else pictures[0].shape[1::-1]
     require(len(size) == 2 and min(size) > 0, f"size must be (width, height), not {size}")
@@ -51,19 +61,30 @@ def blobFromImages(
 
 
 def blobFromImage(
-    image: ArrayLike, scalefactor: float = 1.0, size: Sequence[int] | None = None,
-    mean: ArrayLike = 0, swapRB: bool = False, crop: bool = False, ddepth: int = CV_32F,
+    image: ArrayLike,
+    scalefactor: float = 1.0,
+    size: Sequence[int] | None = None,
+    mean: ArrayLike = 0,
+    swapRB: bool = False,
+    crop: bool = False,
+    ddepth: int = CV_32F,
 ) -> Array:
     return blobFromImages([image], scalefactor, size, mean, swapRB, crop, ddepth)
 
 
 def NMSBoxes(
-    bboxes: ArrayLike, scores: ArrayLike, score_threshold: float, nms_threshold: float,
-    eta: float = 1.0, top_k: int = 0,
+    bboxes: ArrayLike,
+    scores: ArrayLike,
+    score_threshold: float,
+    nms_threshold: float,
+    eta: float = 1.0,
+    top_k: int = 0,
 ) -> Array:
     """The indices of the (x, y, width, height) boxes that suppression keeps, best first."""
     boxes, values = np.array(bboxes, float), np.ravel(scores).astype(np.float32)
-    require(boxes.size == 4 * len(values), f"{len(values)} scores do not suit boxes of {boxes.shape}")
+    require(
+        boxes.size == 4 * len(values), f"{len(values)} scores do not suit boxes of {boxes.shape}"
+    )
     boxes, chosen = boxes.reshape(-1, 4), np.flatnonzero(values > np.float32(score_threshold))
     boxes[:, 2:] += boxes[:, :2]
     chosen = chosen[best_first(values[chosen], top_k or -1)]

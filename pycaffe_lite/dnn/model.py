@@ -78,7 +78,9 @@ class Model:
 
     def unconnected(self) -> list[int]:
         read = {name for layer in self.layers for name in layer._message.bottom}
-        return [i for i, layer in enumerate(self.layers) if i and read.isdisjoint(layer._message.top)]
+        return [
+            i for i, layer in enumerate(self.layers) if i and read.isdisjoint(layer._message.top)
+        ]
 
     def build(self, shapes: Mapping[str, Shape]) -> Graph:
         net = NetParameter(state={"phase": TEST})
@@ -115,10 +117,16 @@ def _load_loosely(layer: Layer, source: DnnLayer) -> None:
         layer.blobs.extend(layer.optional_blobs(len(given)))
     if layer.blobs and not given:
         logger.warning("Layer %r has no weights, so it keeps its fillers' values", source.name)
-    require(len(given) <= len(layer.blobs), f"it takes {len(layer.blobs)} blob(s), not {len(given)}")
+    require(
+        len(given) <= len(layer.blobs), f"it takes {len(layer.blobs)} blob(s), not {len(given)}"
+    )
     for blob, values in zip(layer.blobs, given, strict=False):
         theirs, ours = (np.squeeze(values).shape, tuple(size for size in blob.shape if size != 1))
-        fits = theirs == ours or (values.size == blob.count and min(len(theirs), len(ours)) <= 2 and theirs[:1] in (ours[:1], (blob.count,)))
+        fits = theirs == ours or (
+            values.size == blob.count
+            and min(len(theirs), len(ours)) <= 2
+            and theirs[:1] in (ours[:1], (blob.count,))
+        )
         require(fits, f"a blob of shape {values.shape} does not fit the shape {blob.shape}")
         blob._load(values)
 
@@ -131,4 +139,6 @@ def _give_each_top_its_own_name(messages: list[LayerParameter]) -> None:
         message.bottom[:] = [latest.get(name, name) for name in message.bottom]
         for index, name in enumerate(message.top):
             counts[name] += 1
-            message.top[index] = latest[name] = name if counts[name] == 1 else f"{name} #{counts[name]}"
+            message.top[index] = latest[name] = (
+                name if counts[name] == 1 else f"{name} #{counts[name]}"
+            )

@@ -50,13 +50,17 @@ class Net:
 
     def getLayerId(self, layer: str) -> int:
         """-1 if there is no such layer."""
-        return max((i for i, each in enumerate(self._model.layers) if each.name == layer), default=-1)
+        return max(
+            (i for i, each in enumerate(self._model.layers) if each.name == layer), default=-1
+        )
 
     def getLayer(self, layerId: int | str) -> DnnLayer:
         number = self.getLayerId(layerId) if isinstance(layerId, str) else int(layerId)
         if not 0 <= number < len(self._model.layers):
             with located(self._model.file):
-                raise UnknownNameError(f"there is no layer {layerId!r}{suggestion(layerId, self.getLayerNames())}")
+                raise UnknownNameError(
+                    f"there is no layer {layerId!r}{suggestion(layerId, self.getLayerNames())}"
+                )
         return self._model.layers[number]
 
     def getUnconnectedOutLayers(self) -> Array:
@@ -83,7 +87,9 @@ class Net:
         ticks = self._last_engine._layer_ticks() if self._last_engine else {}
         return self._ticks, np.array([ticks.get(name, 0) for name in self.getLayerNames()], float)
 
-    def setInput(self, blob: ArrayLike, name: str = "", scalefactor: float = 1.0, mean: ArrayLike = 0) -> None:
+    def setInput(
+        self, blob: ArrayLike, name: str = "", scalefactor: float = 1.0, mean: ArrayLike = 0
+    ) -> None:
         """The input becomes (blob - mean) * scalefactor. It may have any size that the net can take."""
         inputs = self._model.inputs
         with located(self._model.file):
@@ -107,15 +113,24 @@ class Net:
     def forward(self, *, outBlobNames: Sequence[str]) -> tuple[Array, ...]: ...
     def forward(self, outputName: Any = None, *, outBlobNames: Any = None) -> Any:
         """The first output of the named layer, by default the last one; or of each of several."""
-        names, started = outputName if outBlobNames is None else outBlobNames, time.perf_counter_ns()
+        names, started = (
+            outputName if outBlobNames is None else outBlobNames,
+            time.perf_counter_ns(),
+        )
         is_single = names is None or isinstance(names, str)
         require(not self.empty(), "the net is empty")
-        layers = [self.getLayer(name or len(self._model.layers) - 1) for name in ([names] if is_single else list(names) or [""])]
+        layers = [
+            self.getLayer(name or len(self._model.layers) - 1)
+            for name in ([names] if is_single else list(names) or [""])
+        ]
         tops = tuple(self._model.tops(layer)[0] for layer in layers)
         with mode.running_on(mode.gpu_backend() if self._wants_gpu else CPU):
             engine = self._last_engine = self._engine(tops)
             found = engine.forward(**{name: self._input(name) for name in engine._needed_inputs})
-        results = tuple(_as_opencv_gives(layer, found[top], self._inputs) for layer, top in zip(layers, tops, strict=True))
+        results = tuple(
+            _as_opencv_gives(layer, found[top], self._inputs)
+            for layer, top in zip(layers, tops, strict=True)
+        )
         self._ticks = time.perf_counter_ns() - started
         return results[0] if is_single else results
 
@@ -159,7 +174,11 @@ def _content(source: Any, limit: int) -> bytes:
 
 
 def readNetFromCaffe(
-    prototxt: Source = None, caffeModel: Source = None, *, bufferProto: Source = None, bufferModel: Source = None
+    prototxt: Source = None,
+    caffeModel: Source = None,
+    *,
+    bufferProto: Source = None,
+    bufferModel: Source = None,
 ) -> Net:
     """Each argument is a path, or the file's bytes. Without weights, layers keep their fillers' values."""
     text: Any = prototxt if bufferProto is None else bufferProto
@@ -178,12 +197,18 @@ def readNetFromCaffe(
 
 
 def readNet(
-    model: Source = None, config: Source = None, framework: Source = None, *,
-    bufferModel: Source = None, bufferConfig: Source = None,
+    model: Source = None,
+    config: Source = None,
+    framework: Source = None,
+    *,
+    bufferModel: Source = None,
+    bufferConfig: Source = None,
 ) -> Net:
     """The prototxt and the weights in either order; or "caffe" and then the two files' bytes."""
     given = [s for s in (model, config, framework, bufferModel, bufferConfig) if _is_given(s)]
     sources = [s for s in given if not (isinstance(s, str) and s.lower() == "caffe")]
-    require(1 <= len(sources) <= 2, "readNet reads Caffe models only: give a prototxt and its weights")
+    require(
+        1 <= len(sources) <= 2, "readNet reads Caffe models only: give a prototxt and its weights"
+    )
     sources.sort(key=lambda source: not recognise.is_text(_content(source, 4096)))
     return readNetFromCaffe(*sources)

@@ -51,11 +51,16 @@ def get_pydot_graph(
     phase: int | None = None,
     display_lrm: bool = False,
 ) -> Any:
-    pydot, diagram = import_extra("pydot", "plot"), diagram_of(read_net(caffe_net), phase, display_lrm)
+    pydot, diagram = (
+        import_extra("pydot", "plot"),
+        diagram_of(read_net(caffe_net), phase, display_lrm),
+    )
     graph = pydot.Dot(render.quoted(diagram.name or "Net"), graph_type="digraph", rankdir=rankdir)
     for index, (lines, colour) in enumerate(diagram.boxes):
         style = {"shape": "box", "style": "filled", "fillcolor": render.quoted(colour)}
         graph.add_node(pydot.Node(f"n{index}", label=render.quoted(*lines), **style))
     for source, target, blob in diagram.arrows:
-        graph.add_edge(pydot.Edge(f"n{source}", f"n{target}", label=render.quoted(blob * label_edges)))
+        graph.add_edge(
+            pydot.Edge(f"n{source}", f"n{target}", label=render.quoted(blob * label_edges))
+        )
     return graph

@@ -96,7 +96,9 @@ def _batch_norm(onnx: Builder, layer: BatchNorm, x: Wires, shapes: Shapes) -> Wi
         return _standardized(onnx, x[0], _all_but_channels(shapes[0]), eps)
     means, variances, weight = (blob.const_data.ravel() for blob in layer.blobs)
     factor, ones = 1 / weight[0] if weight[0] else 0.0, np.ones(len(means))
-    return onnx("BatchNormalization", x[0], ones, 0 * ones, means * factor, variances * factor, epsilon=eps)
+    return onnx(
+        "BatchNormalization", x[0], ones, 0 * ones, means * factor, variances * factor, epsilon=eps
+    )
 
 
 @exports(BN)
@@ -112,7 +114,10 @@ def _bn(onnx: Builder, layer: BN, x: Wires, shapes: Shapes) -> Wire:
 @exports(MVN)
 def _mvn(onnx: Builder, layer: MVN, x: Wires, shapes: Shapes) -> Wire:
     param, rank = layer.layer_param.mvn_param, max(len(shapes[0]), 4)
-    y, axes = x[0].reshape(x[0].sizes(), *[1] * (rank - len(shapes[0]))), list(range(layer.axis, rank))
+    y, axes = (
+        x[0].reshape(x[0].sizes(), *[1] * (rank - len(shapes[0]))),
+        list(range(layer.axis, rank)),
+    )
     y = y - onnx("ReduceMean", y, axes=axes)
     if not param.normalize_variance:
         return y
@@ -122,8 +127,12 @@ def _mvn(onnx: Builder, layer: MVN, x: Wires, shapes: Shapes) -> Wire:
 @exports(Normalize)
 def _normalize(onnx: Builder, layer: Normalize, x: Wires, shapes: Shapes) -> Wire:
     param = layer.layer_param.norm_param
-    total = onnx("ReduceSumSquare", x[0], axes=range(1, len(shapes[0]) if param.across_spatial else 2))
-    return x[0] / onnx("Sqrt", total + param.eps) * _per_channel(layer.blobs[0].const_data, shapes[0])
+    total = onnx(
+        "ReduceSumSquare", x[0], axes=range(1, len(shapes[0]) if param.across_spatial else 2)
+    )
+    return (
+        x[0] / onnx("Sqrt", total + param.eps) * _per_channel(layer.blobs[0].const_data, shapes[0])
+    )
 
 
 @exports(Softmax)

@@ -12,7 +12,12 @@ from pycaffe_lite.backend.formula import Function, trace
 from pycaffe_lite.backend.tensor import Shape, Tensor
 from pycaffe_lite.layer.base import Layer
 
-FLOAT, DOUBLE, INT, BOOL = TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.INT64, TensorProto.BOOL
+FLOAT, DOUBLE, INT, BOOL = (
+    TensorProto.FLOAT,
+    TensorProto.DOUBLE,
+    TensorProto.INT64,
+    TensorProto.BOOL,
+)
 END = 2**62
 
 
@@ -73,7 +78,10 @@ class Builder:
         return Wire(self, name)
 
     def several(self, kind: str, count: int, *inputs: object, **attributes: Any) -> list[Wire]:
-        names = ["" if x is None else (x if isinstance(x, Wire) else self.constant(x)).name for x in inputs]
+        names = [
+            "" if x is None else (x if isinstance(x, Wire) else self.constant(x)).name
+            for x in inputs
+        ]
         outputs = [self.fresh_name(kind) for _ in range(count)]
         self.nodes.append(helper.make_node(kind, names, outputs, outputs[0], **attributes))
         return [Wire(self, name) for name in outputs]

@@ -27,7 +27,9 @@ def _prior_box(onnx: Builder, layer: PriorBox, x: Wires, shapes: Shapes) -> Wire
     grid = rows.reshape(-1, 1, 1, 1) * [0.0, 1, 0, 1] + columns.reshape(-1, 1, 1) * [1.0, 0, 1, 0]
     corners = ((grid + layer.offsets) * step + layer.reaches) / image
     corners = onnx("Clip", corners, 0.0, 1.0) if layer.layer_param.prior_box_param.clip else corners
-    return onnx("Concat", corners, onnx("Expand", layer.variances, corners.sizes()), axis=0).reshape(1, 2, -1)
+    return onnx(
+        "Concat", corners, onnx("Expand", layer.variances, corners.sizes()), axis=0
+    ).reshape(1, 2, -1)
 
 
 def _decoded(onnx: Builder, layer: DetectionOutput, offsets: Wire, table: Wire) -> Wire:
@@ -39,7 +41,10 @@ def _decoded(onnx: Builder, layer: DetectionOutput, offsets: Wire, table: Wire) 
     offsets = offsets if param.variance_encoded_in_target else offsets * table.cut(0, 1)
     low, sides = priors.cut(2, 0, 2), priors.cut(2, 2) - priors.cut(2, 0, 2)
     if param.code_type == PriorBoxParameter.CENTER_SIZE:
-        centre, reach = low + sides * (offsets.cut(2, 0, 2) + 0.5), sides * onnx("Exp", offsets.cut(2, 2)) * 0.5
+        centre, reach = (
+            low + sides * (offsets.cut(2, 0, 2) + 0.5),
+            sides * onnx("Exp", offsets.cut(2, 2)) * 0.5,
+        )
         boxes = onnx("Concat", centre - reach, centre + reach, axis=2)
     elif param.code_type == PriorBoxParameter.CORNER_SIZE:
         boxes = priors + offsets * onnx("Concat", sides, sides, axis=2)
@@ -70,7 +75,9 @@ def _detection_output(onnx: Builder, layer: DetectionOutput, x: Wires, shapes: S
     by_set = scores.reshape(-1, classes // layer.sets, scores.sizes(2))
     limits = [2**31 - 1], [min(param.nms_param.nms_threshold, 1.0)], [max(layer.threshold, -3e38)]
     chosen = onnx("NonMaxSuppression", boxes, by_set, *limits)
-    kept = onnx("ScatterND", onnx("Expand", -inf, by_set.sizes()), chosen, onnx("GatherND", by_set, chosen))
+    kept = onnx(
+        "ScatterND", onnx("Expand", -inf, by_set.sizes()), chosen, onnx("GatherND", by_set, chosen)
+    )
     kept = _best_only(onnx, kept.reshape(x[1].sizes(0, 1), -1), param.keep_top_k)
     score = onnx("GatherND", kept.reshape(by_set.sizes()), chosen)
 
@@ -79,14 +86,18 @@ def _detection_output(onnx: Builder, layer: DetectionOutput, x: Wires, shapes: S
     corners = onnx("GatherND", boxes, onnx("Gather", chosen, [0, 2], axis=1))
     rows = onnx("Concat", names, onnx("Unsqueeze", score, [1]), corners, axis=1)
     rows = onnx("Compress", rows, score > -inf, axis=0)
-    blanks = onnx.counting(x[1].sizes(0, 1)).cast(FLOAT).reshape(-1, 1) * np.eye(1, 7) + (np.eye(1, 7) - 1)
+    blanks = onnx.counting(x[1].sizes(0, 1)).cast(FLOAT).reshape(-1, 1) * np.eye(1, 7) + (
+        np.eye(1, 7) - 1
+    )
     blanks = onnx("Slice", blanks, [0], blanks.sizes(0, 1) * (rows.sizes(0, 1) < 1).cast(INT))
     return onnx("Unsqueeze", onnx("Concat", rows, blanks, axis=0), [0, 1])
 
 
 @exports(ROIPooling)
 def _roi_pooling(onnx: Builder, layer: ROIPooling, x: Wires, shapes: Shapes) -> Wire:
-    return onnx("MaxRoiPool", x[0], x[1].reshape(-1, 5), pooled_shape=layer.grid, spatial_scale=layer.scale)
+    return onnx(
+        "MaxRoiPool", x[0], x[1].reshape(-1, 5), pooled_shape=layer.grid, spatial_scale=layer.scale
+    )
 
 
 @exports(PSROIPooling)
@@ -100,13 +111,18 @@ def _psroi_pooling(onnx: Builder, layer: PSROIPooling, x: Wires, shapes: Shapes)
         index = np.arange(float(bins)).reshape(-1, *[1] * (3 - axis))
         ends = regions.cut(1, low, low + 1), regions.cut(1, low + 2, low + 3)
         found = onnx.formula(mean_bins, *ends, index, bins, layer.scale)
-        return [onnx("Min", onnx("Max", edge.cast(INT), 0), x[0].sizes(axis, axis + 1)) for edge in found]
+        return [
+            onnx("Min", onnx("Max", edge.cast(INT), 0), x[0].sizes(axis, axis + 1))
+            for edge in found
+        ]
 
     (top, bottom), (left, right) = edges(2, 2), edges(3, 1)
     plane = regions.cut(1, 0, 1).cast(INT) * channels + np.arange(channels).reshape(-1, bins, bins)
 
     def corner(row: Wire, column: Wire) -> Wire:
-        return onnx("Gather", table.reshape(-1), (plane * table.sizes(2, 3) + row) * table.sizes(3) + column)
+        return onnx(
+            "Gather", table.reshape(-1), (plane * table.sizes(2, 3) + row) * table.sizes(3) + column
+        )
 
     total = corner(bottom, right) - corner(top, right) - (corner(bottom, left) - corner(top, left))
     return total.cast(FLOAT) / onnx("Max", ((bottom - top) * (right - left)).cast(FLOAT), 1.0)

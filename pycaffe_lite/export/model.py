@@ -31,9 +31,14 @@ def refuse_unsupported(graph: Graph) -> None:
     refused = [node for node in _needed(graph) if not _exporter(node)]
     if refused:
         raise UnsupportedError(
-            listing([f"layer {n.name!r}: the type {n.message.type} cannot be exported" for n in refused])
+            listing(
+                [f"layer {n.name!r}: the type {n.message.type} cannot be exported" for n in refused]
+            )
         )
-    require(graph.outputs or any(n.message.type == "Silence" for n in graph.nodes), "the net has no output")
+    require(
+        graph.outputs or any(n.message.type == "Silence" for n in graph.nodes),
+        "the net has no output",
+    )
 
 
 class Translation:
@@ -56,13 +61,19 @@ class Translation:
                 wires[blob] = wire
                 sharers = views.setdefault(blob._data, [])
                 if blob not in node.bottom:
-                    sharers += [b for b in (blob, *node.bottom) if b._data is blob._data and b not in sharers]
+                    sharers += [
+                        b
+                        for b in (blob, *node.bottom)
+                        if b._data is blob._data and b not in sharers
+                    ]
                     continue
                 for other in sharers:  # work in place also changes the blobs that share its memory
                     if other is not blob:
                         wires[other] = wire.reshape(wires[other].sizes())
 
-        silenced = [b for node in graph.nodes if node.message.type == "Silence" for b in node.bottom]
+        silenced = [
+            b for node in graph.nodes if node.message.type == "Silence" for b in node.bottom
+        ]
         self.outputs: dict[str, Blob] = {}
         for blob in graph.outputs or silenced:
             name = graph.names[blob]
@@ -91,14 +102,25 @@ class Translation:
 
     def serialized(self, every_top: bool = False) -> bytes:
         graph, builder = self._graph, self._builder
-        inputs = [helper.make_tensor_value_info(graph.names[b], FLOAT, self.input_axes(b)) for b in graph.inputs]
-        outputs = [helper.make_tensor_value_info(n, FLOAT, [None] * b.num_axes) for n, b in self.outputs.items()]
+        inputs = [
+            helper.make_tensor_value_info(graph.names[b], FLOAT, self.input_axes(b))
+            for b in graph.inputs
+        ]
+        outputs = [
+            helper.make_tensor_value_info(n, FLOAT, [None] * b.num_axes)
+            for n, b in self.outputs.items()
+        ]
         if every_top:
             names = {wire.name for sides in self.wiring.values() for side in sides for wire in side}
             outputs = [helper.make_tensor_value_info(name, FLOAT, None) for name in names]
-        body = helper.make_graph(builder.nodes, graph.name or "net", inputs, outputs, builder.constants)
+        body = helper.make_graph(
+            builder.nodes, graph.name or "net", inputs, outputs, builder.constants
+        )
         model = helper.make_model(
-            body, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION,
-            producer_name="pycaffe_lite", producer_version=__version__,
+            body,
+            opset_imports=[helper.make_opsetid("", OPSET)],
+            ir_version=IR_VERSION,
+            producer_name="pycaffe_lite",
+            producer_version=__version__,
         )
         return bytes(model.SerializeToString())

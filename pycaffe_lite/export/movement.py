@@ -35,7 +35,9 @@ def _slice(onnx: Builder, layer: Slice, x: Wires, shapes: Shapes) -> Wires:
 
 @exports(Tile)
 def _tile(onnx: Builder, layer: Tile, x: Wires, shapes: Shapes) -> Wire:
-    return onnx("Tile", x[0], [layer.view[1] if i == layer.axis else 1 for i in range(len(shapes[0]))])
+    return onnx(
+        "Tile", x[0], [layer.view[1] if i == layer.axis else 1 for i in range(len(shapes[0]))]
+    )
 
 
 def _replaced(x: Wire, rank: int, start: int, stop: int, sizes: list[int]) -> Wire:
@@ -44,7 +46,9 @@ def _replaced(x: Wire, rank: int, start: int, stop: int, sizes: list[int]) -> Wi
 
 @exports(Reshape)
 def _reshape(onnx: Builder, layer: Reshape, x: Wires, shapes: Shapes) -> Wire:
-    return _replaced(x[0], len(shapes[0]), *layer.span, list(layer.layer_param.reshape_param.shape.dim))
+    return _replaced(
+        x[0], len(shapes[0]), *layer.span, list(layer.layer_param.reshape_param.shape.dim)
+    )
 
 
 @exports(Flatten)
@@ -59,7 +63,9 @@ def _permute(onnx: Builder, layer: Permute, x: Wires, shapes: Shapes) -> Wire:
 
 @exports(ShuffleChannel)
 def _shuffle(onnx: Builder, layer: ShuffleChannel, x: Wires, shapes: Shapes) -> Wire:
-    return onnx("Transpose", x[0].reshape(0, *layer.view[1:3], -1), perm=layer.order).reshape(x[0].sizes())
+    return onnx("Transpose", x[0].reshape(0, *layer.view[1:3], -1), perm=layer.order).reshape(
+        x[0].sizes()
+    )
 
 
 @exports(Crop)
@@ -80,11 +86,21 @@ def _upsample(onnx: Builder, layer: Upsample, x: Wires, shapes: Shapes) -> Wire:
     leading = len(shapes[0]) - 2
     if not layer.unpools:
         scales = np.array([1] * leading + list(layer.scales), float)
-        return onnx("Resize", x[0], None, scales, mode="nearest", nearest_mode="floor", coordinate_transformation_mode="asymmetric")
+        return onnx(
+            "Resize",
+            x[0],
+            None,
+            scales,
+            mode="nearest",
+            nearest_mode="floor",
+            coordinate_transformation_mode="asymmetric",
+        )
     size = x[0].sizes(leading) * layer.scales - np.array(layer.trims, int)
     size = onnx.constant(layer.fixed_size) if any(layer.fixed_size) else size
     shape = onnx.join(x[0].sizes(0, leading), size)
-    blank, values, mask = (onnx("Flatten", t, axis=leading) for t in (onnx("Expand", 0.0, shape), *x))
+    blank, values, mask = (
+        onnx("Flatten", t, axis=leading) for t in (onnx("Expand", 0.0, shape), *x)
+    )
     return onnx("ScatterElements", blank, mask.cast(INT), values, axis=1).reshape(shape)
 
 
@@ -100,7 +116,15 @@ def _interp(onnx: Builder, layer: Interp, x: Wires, shapes: Shapes) -> Wire:
     else:
         size = (seen.sizes(2) - 1) / param.shrink_factor * param.zoom_factor + 1
     shape = onnx.join(seen.sizes(0, 2), size)
-    return onnx("Resize", seen, None, None, shape, mode="linear", coordinate_transformation_mode="align_corners")
+    return onnx(
+        "Resize",
+        seen,
+        None,
+        None,
+        shape,
+        mode="linear",
+        coordinate_transformation_mode="align_corners",
+    )
 
 
 @exports(Parameter)

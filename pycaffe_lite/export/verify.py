@@ -74,6 +74,8 @@ def compare(graph: Graph, translation: Translation, model: bytes) -> None:
                 blob.reshape(found[wire.name].shape)
                 blob._load(found[wire.name])
             node.forward()
-            if not all(_agree(b.const_data, found[w.name]) for b, w in zip(node.top, top, strict=True)):
+            if not all(
+                _agree(b.const_data, found[w.name]) for b, w in zip(node.top, top, strict=True)
+            ):
                 with located(layer=node.name):
                     raise UnsupportedError("its export gives other results in ONNX Runtime")

@@ -27,13 +27,21 @@ def _convolution(onnx: Builder, layer: Convolution, x: Wires, shapes: Shapes) ->
 
     def convolve(image: Wire) -> Wire:
         batch = image if axis == 1 else image.reshape(-1, image.sizes(axis))
-        y = onnx("ConvTranspose" if layer.is_transposed else "Conv", batch, *arrays, group=layer.groups, **settings)
+        y = onnx(
+            "ConvTranspose" if layer.is_transposed else "Conv",
+            batch,
+            *arrays,
+            group=layer.groups,
+            **settings,
+        )
         return y if axis == 1 else y.reshape(image.sizes(0, axis), y.sizes(1))
 
     return list(map(convolve, x))
 
 
-def _padded(onnx: Builder, x: Wire, before: tuple[int, ...], after: tuple[int, ...], value: float = 0.0) -> Wire:
+def _padded(
+    onnx: Builder, x: Wire, before: tuple[int, ...], after: tuple[int, ...], value: float = 0.0
+) -> Wire:
     return onnx("Pad", x, [0, 0, *before, 0, 0, *after], value) if any(before + after) else x
 
 
@@ -47,7 +55,9 @@ def _pool(onnx: Builder, pooler: Pooler, x: Wire, with_mask: bool = False) -> li
     pool = functools.partial(onnx.several, kernel_shape=kernel, strides=stride)
     if pooler.method == PoolingParameter.MAX:
         results = pool("MaxPool", 1 + with_mask, x, pads=pad + inside)
-        results[1:] = [onnx("Mod", mask, onnx("ReduceProd", x.sizes(2))).cast(FLOAT) for mask in results[1:]]
+        results[1:] = [
+            onnx("Mod", mask, onnx("ReduceProd", x.sizes(2))).cast(FLOAT) for mask in results[1:]
+        ]
     elif inside == pad:
         results = pool("AveragePool", 1, x, pads=pad * 2, count_include_pad=1)
     else:  # the padding counts in the divisor, and the overhang does not
@@ -77,7 +87,9 @@ def _spp(onnx: Builder, layer: SPP, x: Wires, shapes: Shapes) -> Wire:
     if onnx.dynamic_size:
         raise UnsupportedError("its windows depend on the size, which therefore cannot be free")
     levels = [_pool(onnx, pooler, x[0])[0] for pooler in layer.poolers]
-    return onnx("Concat", *(onnx("Flatten", y) for y in levels), axis=1) if levels[1:] else levels[0]
+    return (
+        onnx("Concat", *(onnx("Flatten", y) for y in levels), axis=1) if levels[1:] else levels[0]
+    )
 
 
 @exports(LRN)
@@ -87,5 +99,11 @@ def _lrn(onnx: Builder, layer: LRN, x: Wires, shapes: Shapes) -> Wire:
         return onnx("LRN", x[0], size=size, bias=k, alpha=alpha, beta=beta)
     squares, kernel = x[0] * x[0], [size, 1 if across else size]
     squares = squares.reshape(x[0].sizes(0, 1), 1, shapes[0][1], -1) if across else squares
-    mean = onnx("AveragePool", squares, kernel_shape=kernel, pads=[n // 2 for n in kernel] * 2, count_include_pad=1)
+    mean = onnx(
+        "AveragePool",
+        squares,
+        kernel_shape=kernel,
+        pads=[n // 2 for n in kernel] * 2,
+        count_include_pad=1,
+    )
     return x[0] * onnx("Pow", mean.reshape(x[0].sizes()) * alpha + k, -beta)

@@ -13,7 +13,9 @@ from pycaffe_lite.backend.program import memories
 GRAIN = 4 * ALIGNMENT  # what cuDNN's vector loads want
 
 
-def plan_offsets(ops: Sequence[Op], inputs: Sequence[Memory], outputs: Sequence[Memory]) -> tuple[dict[Memory, int], int]:
+def plan_offsets(
+    ops: Sequence[Op], inputs: Sequence[Memory], outputs: Sequence[Memory]
+) -> tuple[dict[Memory, int], int]:
     """Each array's place in bytes, and the size of the block. Constants get no place."""
     born: dict[int, list[Memory]] = defaultdict(list, {-1: list(inputs)})
     last_use = dict.fromkeys(inputs, -1)
@@ -40,4 +42,6 @@ def plan_offsets(ops: Sequence[Op], inputs: Sequence[Memory], outputs: Sequence[
             bisect.insort(taken, spans[memory])
         for memory in dying[time]:
             del taken[bisect.bisect_left(taken, spans[memory])]
-    return {memory: start for memory, (start, _) in spans.items()}, max((stop for _, stop in spans.values()), default=0)
+    return {memory: start for memory, (start, _) in spans.items()}, max(
+        (stop for _, stop in spans.values()), default=0
+    )

@@ -60,7 +60,11 @@ def _scale_weights(layer: Convolution | InnerProduct, scale: Array) -> None:
     groups = layer.groups if isinstance(layer, Convolution) else 1
     if layer.is_transposed:
         by_output = weights.reshape(groups, len(weights) // groups, weights.shape[1], -1)
-        by_output *= np.resize(scale, groups * weights.shape[1]).reshape(groups, 1, -1, 1).astype(weights.dtype)
+        by_output *= (
+            np.resize(scale, groups * weights.shape[1])
+            .reshape(groups, 1, -1, 1)
+            .astype(weights.dtype)
+        )
     else:
         weights *= scale.reshape(-1, *[1] * (weights.ndim - 1)).astype(weights.dtype)
 
@@ -75,7 +79,10 @@ def fold(flow: Flow) -> None:
                 continue
             maker = makers.get(step.inputs[0])
             if maker and not step.linear and uses[step.inputs[0]] == 1:
-                maker.scale, maker.shift = maker.scale * step.scale, maker.shift * step.scale + step.shift
+                maker.scale, maker.shift = (
+                    maker.scale * step.scale,
+                    maker.shift * step.scale + step.shift,
+                )
                 maker.outputs, step = step.outputs, maker
             else:
                 steps.append(step)

@@ -91,7 +91,10 @@ class FrozenNet:
 
     def _checked(self, inputs: dict[str, ArrayLike]) -> dict[Value, Array]:
         known = self._flow.inputs
-        if inputs.keys() != known.keys() and not set(self._needed_inputs) <= inputs.keys() <= known.keys():
+        if (
+            inputs.keys() != known.keys()
+            and not set(self._needed_inputs) <= inputs.keys() <= known.keys()
+        ):
             feeding.require_names(inputs, known, "inputs")
         arrays = {}
         for name, given in inputs.items():
@@ -118,14 +121,21 @@ class FrozenNet:
             record.append(plan)
         self._last_run, results = record, {}
         for name, value in self._flow.outputs.items():
-            results[name] = np.array(arrays[value], self._dtype) if value in borrowed else arrays[value]
+            results[name] = (
+                np.array(arrays[value], self._dtype) if value in borrowed else arrays[value]
+            )
             borrowed.add(value)
         return results
 
-    def _plan(self, segment: _Segment, given: list[Array], key: object, workspace: Workspace) -> Plan:
+    def _plan(
+        self, segment: _Segment, given: list[Array], key: object, workspace: Workspace
+    ) -> Plan:
         shapes = {value: array.shape for value, array in zip(segment.inputs, given, strict=True)}
         with self._lock:
-            return workspace.add(key, Lowering(segment.steps, shapes, segment.outputs, self._dtype, workspace.backend))
+            return workspace.add(
+                key,
+                Lowering(segment.steps, shapes, segment.outputs, self._dtype, workspace.backend),
+            )
 
     def _run_opaque(self, step: Opaque, given: list[Array]) -> list[Array]:
         with self._lock, located(layer=step.name):
@@ -136,14 +146,18 @@ class FrozenNet:
             return [blob.const_data.copy() for blob in step.node.top]
 
     def _layer_ticks(self) -> Counter[str]:
-        return sum((p.layer_ticks() if isinstance(p, Plan) else p for p in self._last_run), Counter())
+        return sum(
+            (p.layer_ticks() if isinstance(p, Plan) else p for p in self._last_run), Counter()
+        )
 
 
 def _fitted_to_rank(name: str, array: Array, declared: tuple[int, ...], hint: str) -> Array:
     """Axes of length 1 at the end may come or go, as in labels of (N, 1, 1, 1)."""
     shape = (*array.shape, *[1] * len(declared))[: len(declared)]
     if hint or np.prod(shape) != array.size or set(declared[array.ndim :]) - {1}:
-        raise InvalidInputError(f"{name!r} has the shape {array.shape}, and the net's is {declared}{hint}")
+        raise InvalidInputError(
+            f"{name!r} has the shape {array.shape}, and the net's is {declared}{hint}"
+        )
     return array.reshape(shape)
 
 

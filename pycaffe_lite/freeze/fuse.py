@@ -19,7 +19,13 @@ def _activation(layer: Layer | None) -> Activation | None:
     match layer:
         case ReLU() | ReLU6():
             high, slopes = 6 if isinstance(layer, ReLU6) else inf, layer.rule.settings
-            return Activation(np.array(slopes), high=high) if slopes and slopes[0] > 0 else None if slopes else Activation(None, 0, high)
+            return (
+                Activation(np.array(slopes), high=high)
+                if slopes and slopes[0] > 0
+                else None
+                if slopes
+                else Activation(None, 0, high)
+            )
         case PReLU():
             return Activation(layer.blobs[0].const_data.ravel())
         case Clip():
@@ -28,7 +34,11 @@ def _activation(layer: Layer | None) -> Activation | None:
 
 
 def _is_plain_sum(layer: Layer | None) -> bool:
-    return isinstance(layer, Eltwise) and layer.operation == EltwiseParameter.SUM and layer.coefficients == [1, 1]
+    return (
+        isinstance(layer, Eltwise)
+        and layer.operation == EltwiseParameter.SUM
+        and layer.coefficients == [1, 1]
+    )
 
 
 def fuse(flow: Flow) -> None:
@@ -39,7 +49,9 @@ def fuse(flow: Flow) -> None:
         layer, wiring = layer_of(step), (step.name, step.inputs, step.outputs)
         if _is_plain_sum(layer):
             makers = [open_makers.get(value) for value in step.inputs]
-            side = next((i for i in (1, 0) if (maker := makers[i]) and len(maker.inputs) == 1), None)
+            side = next(
+                (i for i in (1, 0) if (maker := makers[i]) and len(maker.inputs) == 1), None
+            )
             if side is not None and (maker := makers[side]):
                 del steps[maker]  # it moves here, where the other term is ready
                 maker.inputs, maker.outputs = [*maker.inputs, step.inputs[1 - side]], step.outputs

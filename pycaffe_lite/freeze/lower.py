@@ -32,7 +32,12 @@ class Lowering:
     """Afterwards `program` computes the planar tensors `outputs` from the planar `inputs`."""
 
     def __init__(
-        self, steps: Sequence[Step], shapes: Mapping[Value, Shape], wanted: Sequence[Value], dtype: DType, backend: Backend
+        self,
+        steps: Sequence[Step],
+        shapes: Mapping[Value, Shape],
+        wanted: Sequence[Value],
+        dtype: DType,
+        backend: Backend,
     ) -> None:
         self.program, self.names = Program(), list[str]()  # the layer behind each operation
         self._dtype, self._backend, self._shapes = dtype, backend, dict(shapes)
@@ -61,18 +66,29 @@ class Lowering:
 
     def _resolve(self, step: Step) -> None:
         given = [self._shapes[value] for value in step.inputs]
-        layer = step.layer if isinstance(step, Described) else step.linear if isinstance(step, Affine) else None
+        layer = (
+            step.layer
+            if isinstance(step, Described)
+            else step.linear
+            if isinstance(step, Affine)
+            else None
+        )
         results: Sequence[Shape] = given[-1:] if isinstance(step, Reshaped) else given[:1]
         if layer:
             self._layers[step] = layer = layer.with_own_scratch()
             layer.expects_backward = False
-            results = [checked_shape((s,)) for s in layer.resolve(given[:1] if isinstance(step, Affine) else given)]
+            results = [
+                checked_shape((s,))
+                for s in layer.resolve(given[:1] if isinstance(step, Affine) else given)
+            ]
         if isinstance(step, Affine):
             require_same([results[0], *given[1:]])
             slopes = step.activation and step.activation.slopes
             channels = max(len(step.scale), len(step.shift), 1 if slopes is None else len(slopes))
             if channels > 1 and results[0][1:2] != (channels,):
-                raise InvalidInputError(f"the shape {results[0]} no longer fits weights for {channels} channels")
+                raise InvalidInputError(
+                    f"the shape {results[0]} no longer fits weights for {channels} channels"
+                )
         self._shapes.update(zip(step.outputs, results, strict=False))
 
     def _is_packed(self, step: Step) -> bool:
@@ -80,7 +96,11 @@ class Lowering:
         if not (isinstance(layer, Convolution) and isinstance(step, Affine)):
             return False
         x, y = self._shapes[step.inputs[0]], self._shapes[step.outputs[0]]
-        return self._backend.takes_channels_last(self._dtype) and x[0] > 0 and affine.has_packed_form(layer, x[1], y[1])
+        return (
+            self._backend.takes_channels_last(self._dtype)
+            and x[0] > 0
+            and affine.has_packed_form(layer, x[1], y[1])
+        )
 
     def _joins_channels(self, step: Step) -> bool:
         return isinstance(layer := self._layers.get(step), Concat) and layer.axis == 1
@@ -146,13 +166,18 @@ class Lowering:
         layer, packs = self._layers.get(step), self._is_packed(step)
         is_last = packs or (is_last and layer is None)
         x, *others = map(self._as_last if is_last else self._as_planar, step.inputs)
-        y, residual = (self._new_last if is_last else self._new_planar)(step.outputs[0]), next(iter(others), None)
+        y, residual = (
+            (self._new_last if is_last else self._new_planar)(step.outputs[0]),
+            next(iter(others), None),
+        )
         if layer is None:
             affine.describe_finish(self.program, step, x, y, residual)
         elif packs:
             affine.describe_packed(self.program, step, layer, x, y, residual)  # type: ignore[arg-type]
         else:
-            affine.describe_planar(self.program, step, layer, x, y, residual, self._backend.device is None)  # type: ignore[arg-type]
+            affine.describe_planar(
+                self.program, step, layer, x, y, residual, self._backend.device is None
+            )  # type: ignore[arg-type]
 
     def _lower_last(self, step: Step, layer: ComputeLayer) -> bool:
         """False if the layer needs planar tensors."""
@@ -162,7 +187,9 @@ class Lowering:
             if step.outputs[1:] or pooler.method not in METHODS:
                 return False
             windows = ops.Windows(pooler.image, pooler.kernel, pooler.pad, pooler.stride, (1, 1))
-            self.program.add(ops.PackedPool(x, self._new_last(result), windows, METHODS[pooler.method]))  # type: ignore[arg-type]
+            self.program.add(
+                ops.PackedPool(x, self._new_last(result), windows, METHODS[pooler.method])
+            )  # type: ignore[arg-type]
             return True
         if isinstance(layer, LRN) and layer.across_channels and layer.size <= 2 * x.shape[1]:
             self.program.add(ops.PackedLrn(x, self._new_last(result), layer.size, layer.settings))
@@ -173,7 +200,9 @@ class Lowering:
         """Maps and reductions take any strides, so a layer made of nothing else needs no conversion."""
         trial = Program()
         inputs = [self._last.get(value) or self._planar[value] for value in step.inputs]
-        stays = [value in self._feeds_packed and len(self._shapes[value]) > 2 for value in step.outputs]
+        stays = [
+            value in self._feeds_packed and len(self._shapes[value]) > 2 for value in step.outputs
+        ]
         outputs = [
             (Tensor.channels_last if stay else Tensor.empty)(self._shapes[value], self._dtype)
             for value, stay in zip(step.outputs, stays, strict=True)

@@ -26,7 +26,9 @@ class Workspace:
 
     def add(self, key: object, lowered: Lowering) -> Plan:
         place, operations = self.backend.device, lowered.program.ops
-        offsets, size = plan_offsets(operations, memories(lowered.inputs), memories(lowered.outputs))
+        offsets, size = plan_offsets(
+            operations, memories(lowered.inputs), memories(lowered.outputs)
+        )
         if size > self._arena.capacity:  # by half at least, since every plan is lost
             self.plans.clear()
             self._arena = Memory(max(size, self._arena.capacity * 3 // 2), self._arena.dtype)
@@ -44,7 +46,9 @@ class Workspace:
 class Plan:
     def __init__(self, lowered: Lowering, backend: Backend) -> None:
         bound = list(map(backend.bind, lowered.program.ops))
-        self._names = [name for name, steps in zip(lowered.names, bound, strict=True) for _ in steps]
+        self._names = [
+            name for name, steps in zip(lowered.names, bound, strict=True) for _ in steps
+        ]
         self._run = backend.link([step for steps in bound for step in steps], is_whole_pass=True)
         self._lowered, self._place = lowered, backend.device
         if self._place is None:
@@ -58,7 +62,9 @@ class Plan:
             return [view.copy() for view in self._views[1]]
         for tensor, values in zip(self._lowered.inputs, inputs, strict=True):
             if tensor.size:
-                tensor.memory.buffers[self._place].upload(np.ascontiguousarray(values, tensor.dtype))
+                tensor.memory.buffers[self._place].upload(
+                    np.ascontiguousarray(values, tensor.dtype)
+                )
         self._run()
         results = [np.empty(tensor.shape, tensor.dtype) for tensor in self._lowered.outputs]
         for tensor, result in zip(self._lowered.outputs, results, strict=True):

@@ -95,8 +95,14 @@ def flow_of(graph: Graph, outputs: Iterable[str]) -> Flow:
     flow = Flow({graph.names[blob]: value for blob, value in latest.items()}, {}, [])
     sharers: dict[Memory, dict[Blob, None]] = {}
     for node in (node for node in graph.nodes if node.message.type != "Input"):
-        layer, inputs, results = node.layer, [latest[b] for b in node.bottom], list(map(Value, node.top))
-        if isinstance(layer, ComputeLayer) and not (layer.has_memory or layer.shape_depends_on_data):
+        layer, inputs, results = (
+            node.layer,
+            [latest[b] for b in node.bottom],
+            list(map(Value, node.top)),
+        )
+        if isinstance(layer, ComputeLayer) and not (
+            layer.has_memory or layer.shape_depends_on_data
+        ):
             flow.steps.append(Described(node.name, inputs, results, layer))
         else:
             flow.steps.append(Opaque(node.name, inputs, results, node))

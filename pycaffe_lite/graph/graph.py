@@ -103,7 +103,9 @@ class Graph:
         def make_layer(message: LayerParameter) -> Layer:
             layer, original = instantiate(message), next(originals)
             if original.is_builtin:
-                layer.blobs[:] = [_copy_of(blob, Blob(dtype=self.dtype)) for blob in original.layer.blobs]
+                layer.blobs[:] = [
+                    _copy_of(blob, Blob(dtype=self.dtype)) for blob in original.layer.blobs
+                ]
             return layer
 
         twin = Graph(net, self.dtype, self.file, make_layer)

@@ -23,7 +23,11 @@ class JointPass:
         joint, backward = cls(nodes), []
         for node in (node for node in nodes if node not in joint.sources):
             layer = node.layer
-            if not isinstance(layer, ComputeLayer) or layer.shape_depends_on_data or not layer._forward:
+            if (
+                not isinstance(layer, ComputeLayer)
+                or layer.shape_depends_on_data
+                or not layer._forward
+            ):
                 return None
             joint.program.ops += layer._forward.ops
             if node.needs_backward:

@@ -80,7 +80,9 @@ def load(nodes: list[Node], stored: list[StoredLayer]) -> list[Node]:
     copies: list[tuple[Blob, Array]] = []
     loaded: dict[Node, list[Blob]] = {}
     for node, found in _namesakes(nodes, ((s.name, bool(s.blobs), s.blobs) for s in stored)):
-        added = node.layer.optional_blobs(len(found)) if isinstance(node.layer, BuiltinLayer) else []
+        added = (
+            node.layer.optional_blobs(len(found)) if isinstance(node.layer, BuiltinLayer) else []
+        )
         blobs = [*node.layer.blobs, *added]
         needed = set(range(len(blobs)))
         with located(layer=node.name):

@@ -35,13 +35,17 @@ class HostLayer(BuiltinLayer):
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         with located(layer=self.name):
             require(not set(bottom) & set(top), f"{self.type} cannot work in place")
-            for blob, shape in zip(top, self.resolve([b._array_shape for b in bottom]), strict=False):
+            for blob, shape in zip(
+                top, self.resolve([b._array_shape for b in bottom]), strict=False
+            ):
                 blob.reshape(shape)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         with located(layer=self.name), np.errstate(all="ignore"):
             self.resolve([blob._array_shape for blob in bottom])
-            for blob, values in zip(top, self.compute(*(b.const_data for b in bottom)), strict=False):
+            for blob, values in zip(
+                top, self.compute(*(b.const_data for b in bottom)), strict=False
+            ):
                 blob.reshape(values.shape)
                 blob._load(values)
 

@@ -170,7 +170,9 @@ def apply_setting(message: LayerParameter, name: str, value: object) -> None:
         [
             block
             for block, (field, _) in table.items()
-            if block.endswith("_param") and field.message_type and field.message_type.name == f"{message.type}Parameter"
+            if block.endswith("_param")
+            and field.message_type
+            and field.message_type.name == f"{message.type}Parameter"
         ]
         if cls is None
         else []

@@ -64,7 +64,11 @@ def test_messages(typed):
     blob = typed.blob(typed.gaussian(2, 3))
     blob.diff[...] = 1
     again = caffe.Blob.from_proto(blob.to_proto(diff=True))
-    assert (again.dtype, again.data.tolist(), again.asum_diff()) == (typed.dtype, blob.data.tolist(), 6)
+    assert (again.dtype, again.data.tolist(), again.asum_diff()) == (
+        typed.dtype,
+        blob.data.tolist(),
+        6,
+    )
 
 
 def test_fillers_follow_the_seed_and_leave_numpy_alone():

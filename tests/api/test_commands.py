@@ -40,13 +40,31 @@ def test_run_writes_arrays_and_classes(classifier):
     command(*model, "x.npy", "-o", "all.npz", "--blob", "c", "--blob", "y")
     with np.load("all.npz") as found:
         assert_close(found["c"], classifier.blobs["c"].data)
-    listed = command(*model, "x.npy", "--top", 2, "--labels", written("names", "a\nb\nc\nd\n")).splitlines()
-    assert [line.split()[::2] for line in listed[1:]] == [[str(i), "abcd"[i]] for i in np.argsort(-expected[0])[:2]]
+    listed = command(
+        *model, "x.npy", "--top", 2, "--labels", written("names", "a\nb\nc\nd\n")
+    ).splitlines()
+    assert [line.split()[::2] for line in listed[1:]] == [
+        [str(i), "abcd"[i]] for i in np.argsort(-expected[0])[:2]
+    ]
 
 
 def test_run_writes_a_picture(classifier):
     net_of(inputs(x=(1, 3, 2, 2)) + layer("Upsample", "y", "x", "upsample_param { scale: 2 }"))
-    command("run", "net.prototxt", "p.png", "--size", "keep", "--mean", 100, "--scale", 0.1, "--channel-order", "rgb", "-o", "q.png")
+    command(
+        "run",
+        "net.prototxt",
+        "p.png",
+        "--size",
+        "keep",
+        "--mean",
+        100,
+        "--scale",
+        0.1,
+        "--channel-order",
+        "rgb",
+        "-o",
+        "q.png",
+    )
     with Image.open("q.png") as picture:
         assert np.array_equal(picture, PIXELS.repeat(2, 0).repeat(2, 1))
 
@@ -76,9 +94,24 @@ def test_export(classifier):
 
 def test_summary_and_draw_allocate_and_import_nothing():
     written("trap.py", "raise SystemExit('imported')")
-    text = inputs(x=(1000, 100, 100, 100)) + conv("c", "x", 200) + layer("Python", "p", "c", 'python_param { module: "trap" layer: "A" }')
-    rows = [line.split() for line in command("summary", written("n.prototxt", text + dense("f", "p", 2))).splitlines()]
-    assert rows[2] == ["c", "Convolution", *"1000 x 200 x 98 x 98".split(), "180,200", f"{2 * 900 * 200 * 1000 * 98 * 98:,}"]
+    text = (
+        inputs(x=(1000, 100, 100, 100))
+        + conv("c", "x", 200)
+        + layer("Python", "p", "c", 'python_param { module: "trap" layer: "A" }')
+    )
+    rows = [
+        line.split()
+        for line in command(
+            "summary", written("n.prototxt", text + dense("f", "p", 2))
+        ).splitlines()
+    ]
+    assert rows[2] == [
+        "c",
+        "Convolution",
+        *"1000 x 200 x 98 x 98".split(),
+        "180,200",
+        f"{2 * 900 * 200 * 1000 * 98 * 98:,}",
+    ]
     assert rows[4] == ["f", "InnerProduct", "?", "?", "?"]
     command("draw", "n.prototxt", "n.svg")
     assert "Python" in Path("n.svg").read_text()
@@ -87,20 +120,30 @@ def test_summary_and_draw_allocate_and_import_nothing():
 def test_upgrade():
     old = 'input: "x" input_dim: [1, 1, 1, 2] layers { name: "f" type: INNER_PRODUCT bottom: "x" top: "f" blobs_lr: 2 inner_product_param { num_output: 1 bias_term: false } }'
     blob = {"num": 1, "channels": 1, "height": 1, "width": 2, "data": [3, 4]}
-    Path("old").write_bytes(NetParameter(input=["x"], layers=[{"name": "f", "type": "INNER_PRODUCT", "blobs": [blob]}]).SerializeToString())
+    Path("old").write_bytes(
+        NetParameter(
+            input=["x"], layers=[{"name": "f", "type": "INNER_PRODUCT", "blobs": [blob]}]
+        ).SerializeToString()
+    )
     command("upgrade", written("old.prototxt", old), "new.prototxt")
     command("upgrade", "old", "-o", "new")
     assert "lr_mult: 2" in Path("new.prototxt").read_text()
-    assert [each.type for each in NetParameter.FromString(Path("new").read_bytes()).layer] == ["InnerProduct"]
+    assert [each.type for each in NetParameter.FromString(Path("new").read_bytes()).layer] == [
+        "InnerProduct"
+    ]
     assert caffe.Net("new.prototxt", "new", caffe.TEST).forward(x=[[[[1, 10]]]])["f"] == 43
     command("upgrade", written("s", "base_lr: 0.1 solver_type: ADAM"), "s")
     assert Path("s").read_text() == 'base_lr: 0.1\ntype: "Adam"\n'
-    assert "lose fields" in command("upgrade", written("n", layer("A", "a", "", "a_param { b: 1 }")), "n", succeeds=False)
+    assert "lose fields" in command(
+        "upgrade", written("n", layer("A", "a", "", "a_param { b: 1 }")), "n", succeeds=False
+    )
 
 
 def test_exec_runs_an_unedited_script(classifier):
     os.mkdir("tools")
-    written("tools/helper.py", "import caffe.proto.caffe_pb2 as pb\nfrom caffe.io import Transformer")
+    written(
+        "tools/helper.py", "import caffe.proto.caffe_pb2 as pb\nfrom caffe.io import Transformer"
+    )
     script = """
 import sys, caffe, caffe.draw, helper
 from caffe import layers as L, params as P
@@ -111,5 +154,8 @@ timer = caffe.Timer()
 timer.start()
 print(Net(sys.argv[1], caffe.TEST).outputs, sys.argv[2:], timer.ms > 0)
 """
-    assert command("exec", written("tools/old.py", script), "net.prototxt", "-h", "--x=1") == "['y'] ['-h', '--x=1'] True\n"
+    assert (
+        command("exec", written("tools/old.py", script), "net.prototxt", "-h", "--x=1")
+        == "['y'] ['-h', '--x=1'] True\n"
+    )
     assert "No module named 'caffe'" in python("-c", "import pycaffe_lite, caffe").stderr

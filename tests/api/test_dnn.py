@@ -42,7 +42,9 @@ def test_queries():
     ours, theirs = both(NET)
     for name in "getLayerNames", "getUnconnectedOutLayersNames", "getUnconnectedOutLayers", "empty":
         assert np.array_equal(getattr(ours, name)(), getattr(theirs, name)())
-    assert [ours.getLayerId(name) for name in ("cut", "no")] == [theirs.getLayerId(name) for name in ("cut", "no")]
+    assert [ours.getLayerId(name) for name in ("cut", "no")] == [
+        theirs.getLayerId(name) for name in ("cut", "no")
+    ]
     assert [b.shape for b in ours.getLayer(1).blobs] == [b.shape for b in theirs.getLayer(1).blobs]
     ours.setPreferableBackend(cv2.dnn.DNN_BACKEND_OPENCV)
     ours.setPreferableTarget(cv2.dnn.DNN_TARGET_CPU)
@@ -53,7 +55,9 @@ def test_queries():
     total, each = ours.getPerfProfile()
     assert len(each) == 5 and total > each[0] > 0
     assert dnn.Net().empty()
-    assert all(getattr(dnn, name) == getattr(cv2.dnn, name) for name in dnn.__all__ if name.isupper())
+    assert all(
+        getattr(dnn, name) == getattr(cv2.dnn, name) for name in dnn.__all__ if name.isupper()
+    )
 
 
 def test_every_way_to_read_and_the_cuda_target():
@@ -73,7 +77,16 @@ def test_every_way_to_read_and_the_cuda_target():
 
 
 def test_blobs_assigned_after_loading():
-    text = inputs(x=X.shape) + layer("Scale", "gain", "x") + layer("Convolution", "mix", "gain", "convolution_param { num_output: 2 kernel_size: 1 bias_term: false }")
+    text = (
+        inputs(x=X.shape)
+        + layer("Scale", "gain", "x")
+        + layer(
+            "Convolution",
+            "mix",
+            "gain",
+            "convolution_param { num_output: 2 kernel_size: 1 bias_term: false }",
+        )
+    )
     results = []
     for module in dnn, cv2.dnn:
         net = module.readNetFromCaffe(written("net.prototxt", text))
@@ -101,7 +114,11 @@ def test_a_custom_layer():
     dnn.registerLayer("Crop", CentreCrop)
     cv2.dnn_registerLayer("Crop", CentreCrop)
     try:
-        nets = both(inputs(x=X.shape) + conv("c", "x", 2, 3, "pad: 3") + layer("Crop", "y", "c x", "crop_param { axis: 2 }"))
+        nets = both(
+            inputs(x=X.shape)
+            + conv("c", "x", 2, 3, "pad: 3")
+            + layer("Crop", "y", "c x", "crop_param { axis: 2 }")
+        )
         for net in nets:
             net.setInput(X)
         assert_close(*(net.forward() for net in nets))
@@ -112,10 +129,26 @@ def test_a_custom_layer():
 
 @pytest.mark.parametrize("threshold", [0.6, 2])
 def test_detections_are_padded_with_zeros(threshold):
-    text = inputs(x=X.shape) + conv("f", "x", 1, 7) + dense("offsets", "f", 24) + dense("raw", "f", 18) + layer("Sigmoid", "scores", "raw")
-    text += layer("PriorBox", "priors", "f x", "prior_box_param { min_size: 4 clip: false variance: 0.1 }")
+    text = (
+        inputs(x=X.shape)
+        + conv("f", "x", 1, 7)
+        + dense("offsets", "f", 24)
+        + dense("raw", "f", 18)
+        + layer("Sigmoid", "scores", "raw")
+    )
+    text += layer(
+        "PriorBox", "priors", "f x", "prior_box_param { min_size: 4 clip: false variance: 0.1 }"
+    )
     settings = f"num_classes: 3 share_location: true background_label_id: 0 keep_top_k: 20 confidence_threshold: {threshold} code_type: CENTER_SIZE nms_param {{ nms_threshold: 0.4 }}"
-    nets = both(text + layer("DetectionOutput", "y", "offsets scores priors", f"detection_output_param {{ {settings} }}"))
+    nets = both(
+        text
+        + layer(
+            "DetectionOutput",
+            "y",
+            "offsets scores priors",
+            f"detection_output_param {{ {settings} }}",
+        )
+    )
     for net in nets:
         net.setInput(X)
     got, expected = (net.forward() for net in nets)
@@ -124,10 +157,16 @@ def test_detections_are_padded_with_zeros(threshold):
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32])
-@pytest.mark.parametrize("options", [{}, {"size": (20, 7), "swapRB": True}, {"size": (6, 9), "crop": True}, {"size": (12, 8)}])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"size": (20, 7), "swapRB": True}, {"size": (6, 9), "crop": True}, {"size": (12, 8)}],
+)
 def test_blob_from_image(dtype, options):
     image = np.random.default_rng(0).integers(256, size=(16, 24, 3)).astype(dtype)
-    assert_close(*(module.blobFromImage(image, 0.5, mean=(1, 2, 3), **options) for module in (dnn, cv2.dnn)), 1e-5)
+    assert_close(
+        *(module.blobFromImage(image, 0.5, mean=(1, 2, 3), **options) for module in (dnn, cv2.dnn)),
+        1e-5,
+    )
 
 
 def test_nms_boxes():

@@ -59,7 +59,12 @@ def test_a_residual_block_becomes_two_convolutions():
     frozen = net_of(BLOCK).freeze()
     frozen.forward(x=np.ones((1, 8, 12, 12)))
     kinds = [type(op) for op in frozen._last_run[0]._lowered.program.ops]
-    assert kinds == [ops.Map, ops.PackedConvolve, ops.PackedConvolve, ops.Map]  # the Maps turn the layout
+    assert kinds == [
+        ops.Map,
+        ops.PackedConvolve,
+        ops.PackedConvolve,
+        ops.Map,
+    ]  # the Maps turn the layout
 
 
 def test_a_new_size_packs_nothing(monkeypatch):
@@ -93,7 +98,12 @@ def test_calls_from_several_threads(typed):
 
 
 @pytest.mark.parametrize(
-    ("shape", "complaint"), [((1, 7, 9, 9), "layer 'a'.*no longer fits"), ((9, 9, 8), "height x width"), ((1, 8, 0, 9), "empty")]
+    ("shape", "complaint"),
+    [
+        ((1, 7, 9, 9), "layer 'a'.*no longer fits"),
+        ((9, 9, 8), "height x width"),
+        ((1, 8, 0, 9), "empty"),
+    ],
 )
 def test_bad_inputs(shape, complaint):
     with pytest.raises(caffe.CaffeError, match=f"net.prototxt.*{complaint}"):

@@ -13,7 +13,10 @@ X = np.random.default_rng(0).integers(9, size=(2, 3, 4, 5))
 
 def test_inputs_of_any_ordinary_kind(typed):
     net = net_of(NET, dtype=typed.dtype)
-    expected, read_only = net.forward(x=X.astype(np.float32))["y"].copy(), np.broadcast_to(X, X.shape)
+    expected, read_only = (
+        net.forward(x=X.astype(np.float32))["y"].copy(),
+        np.broadcast_to(X, X.shape),
+    )
     for x in X.tolist(), X.astype(np.uint8), X.astype(">f8"), np.asfortranarray(X), read_only:
         assert np.array_equal(net.forward(x=x)["y"], expected)
 
@@ -41,7 +44,11 @@ def test_bad_calls(call, complaint):
 def test_forward_backward_all():
     net, x = net_of(NET), np.random.default_rng(0).normal(size=(5, 3, 4, 5))
     outputs, diffs = net.forward_backward_all(blobs=["c"], x=x, y=np.ones((5, 3)))
-    assert {name: len(values) for name, values in (outputs | diffs).items()} == {"y": 5, "c": 5, "x": 5}
+    assert {name: len(values) for name, values in (outputs | diffs).items()} == {
+        "y": 5,
+        "c": 5,
+        "x": 5,
+    }
     assert_close(outputs["y"][3:], net.forward(x=x[3:])["y"])
     assert_close(diffs["x"][3:], net.backward(y=np.ones((2, 3)))["x"])
 
@@ -52,7 +59,11 @@ def test_callbacks_and_pycaffes_private_names():
         getattr(net, moment)(lambda position, moment=moment: calls.append((moment, position)))
     assert net._forward(2, 3) == 2 * net.blobs["loss"].data
     net._backward(3, 3)
-    assert calls == [(f"{when}_{way}", i) for way, i in (("forward", 2), ("forward", 3), ("backward", 3)) for when in ("before", "after")]
+    assert calls == [
+        (f"{when}_{way}", i)
+        for way, i in (("forward", 2), ("forward", 3), ("backward", 3))
+        for when in ("before", "after")
+    ]
     assert list(net._layer_names) == list(net._blob_names) == ["x", "c", "y", "loss"]
     assert isinstance(net, caffe._caffe.Net)
 
@@ -67,7 +78,11 @@ def test_debug_info(caplog):
 
 
 def test_a_message_is_not_changed_by_its_net():
-    message = caffe_pb2.NetParameter(input=["x"], input_dim=[1, 1, 1, 2], layer=[{"type": "AbsVal", "bottom": ["x"], "top": ["y"]}])
+    message = caffe_pb2.NetParameter(
+        input=["x"],
+        input_dim=[1, 1, 1, 2],
+        layer=[{"type": "AbsVal", "bottom": ["x"], "top": ["y"]}],
+    )
     before = str(message)
     assert caffe.Net(message, caffe.TEST).forward(x=[[[[-1, 2]]]])["y"].sum() == 3
     assert str(message) == before
@@ -78,7 +93,10 @@ def test_in_place_on_a_blob_that_another_layer_reads():
     with pytest.raises(caffe.CaffeError, match="in place on the input"):
         net_of(inputs(x=(2,)) + readers)
     net = net_of(inputs(i=(2,)) + layer("Power", "x", "i") + readers)
-    assert {k: v.tolist() for k, v in net.freeze().forward(i=[-1, 2]).items()} == {"a": [1, 2], "x": [0, 2]}
+    assert {k: v.tolist() for k, v in net.freeze().forward(i=[-1, 2]).items()} == {
+        "a": [1, 2],
+        "x": [0, 2],
+    }
     assert {k: v.tolist() for k, v in net.forward(i=[-1, 2]).items()} == {"a": [1, 2], "x": [0, 2]}
     assert net.forward()["a"].tolist() == [1, 2]
 

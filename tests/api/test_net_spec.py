@@ -18,7 +18,9 @@ def small_net(pad=0, stride=2):
     n.conv = L.Convolution(n.data, num_output=2, kernel_size=3, pad=pad, param=[{"lr_mult": 2}])
     n.relu = L.ReLU(n.conv, in_place=True)
     n.pool = L.Pooling(n.relu, pool=P.Pooling.AVE, kernel_size=2, stride=2)
-    n.up = L.Deconvolution(n.pool, convolution_param={"num_output": 1, "kernel_size": 4, "stride": stride})
+    n.up = L.Deconvolution(
+        n.pool, convolution_param={"num_output": 1, "kernel_size": 4, "stride": stride}
+    )
     return n
 
 
@@ -26,9 +28,26 @@ def test_names_and_settings():
     n = small_net()
     n.quiet = L.Silence(L.TanH(n.label), ntop=0)
     message = n.to_proto()
-    assert [layer.name for layer in message.layer] == ["data", "conv", "relu", "pool", "up", "TanH1", "quiet"]
-    assert (message.layer[2].top, message.layer[1].param[0].lr_mult, message.layer[3].pooling_param.pool) == (["conv"], 2, 1)
-    assert caffe.Net(written("n.prototxt", str(message)), caffe.TEST).blobs["up"].shape == (2, 1, 40, 40)
+    assert [layer.name for layer in message.layer] == [
+        "data",
+        "conv",
+        "relu",
+        "pool",
+        "up",
+        "TanH1",
+        "quiet",
+    ]
+    assert (
+        message.layer[2].top,
+        message.layer[1].param[0].lr_mult,
+        message.layer[3].pooling_param.pool,
+    ) == (["conv"], 2, 1)
+    assert caffe.Net(written("n.prototxt", str(message)), caffe.TEST).blobs["up"].shape == (
+        2,
+        1,
+        40,
+        40,
+    )
     assert [layer.name for layer in n.relu.to_proto().layer] == ["Input1", "Convolution1", "ReLU1"]
 
 

@@ -29,11 +29,23 @@ class Gain(caffe.Layer):
 
 
 def python_layer(cls, module=__name__, text="3"):
-    return layer("Python", "g", "t", f'python_param {{ module: "{module}" layer: "{cls}" param_str: "{text}" }}')
+    return layer(
+        "Python",
+        "g",
+        "t",
+        f'python_param {{ module: "{module}" layer: "{cls}" param_str: "{text}" }}',
+    )
 
 
 def net_with(middle, **options):
-    return net_of("force_backward: true " + inputs(x=(2,)) + layer("AbsVal", "t", "x") + middle + layer("AbsVal", "y", "g"), **options)
+    return net_of(
+        "force_backward: true "
+        + inputs(x=(2,))
+        + layer("AbsVal", "t", "x")
+        + middle
+        + layer("AbsVal", "y", "g"),
+        **options,
+    )
 
 
 def test_a_python_layer(typed):
@@ -46,7 +58,9 @@ def test_a_python_layer(typed):
     assert net.params["g"][0].diff == 3
     net.params["g"][0].data[0] = 5
     net.save("w")
-    assert net_with(python_layer("Gain"), weights="w").freeze().forward(x=[1, 2, 3])["y"].tolist() == [5, 10, 15]
+    assert net_with(python_layer("Gain"), weights="w").freeze().forward(x=[1, 2, 3])[
+        "y"
+    ].tolist() == [5, 10, 15]
 
 
 def test_its_exception_keeps_its_traceback():
@@ -57,7 +71,11 @@ def test_its_exception_keeps_its_traceback():
 
 @pytest.mark.parametrize(
     ("text", "complaint"),
-    [(python_layer("Gain", "absent"), "PYTHONPATH"), (python_layer("Gian"), "did you mean 'Gain'"), (python_layer("Popen", "subprocess"), "not a subclass")],
+    [
+        (python_layer("Gain", "absent"), "PYTHONPATH"),
+        (python_layer("Gian"), "did you mean 'Gain'"),
+        (python_layer("Popen", "subprocess"), "not a subclass"),
+    ],
 )
 def test_what_is_not_a_layer_is_refused(text, complaint):
     with pytest.raises(caffe.CaffeError, match=f"layer 'g'.*{complaint}"):
@@ -81,6 +99,8 @@ def test_a_registered_layer_gets_unknown_blocks():
 
     block = 'blocky_param { a: 1 a: 2.5 b: "s" mode: FAST on: true one: [1] inner { c: -3 } }'
     expected = {"a": [1, 2.5], "b": "s", "mode": "FAST", "on": True, "one": [1], "inner": {"c": -3}}
-    assert net_with(layer("Blocky", "g", "t", block)).layer_dict["g"].extra_params == {"blocky_param": expected}
+    assert net_with(layer("Blocky", "g", "t", block)).layer_dict["g"].extra_params == {
+        "blocky_param": expected
+    }
     with pytest.raises(caffe.CaffeError, match="'botom'"):
         net_with(layer("Blocky", "g", "t", 'botom: "x"'))

@@ -33,7 +33,13 @@ def test_reshape(typed):
 
 @pytest.mark.parametrize(
     ("shape", "num", "equal"),
-    [((3, 2), 1, True), ((3, 2), 0, False), ((3, 2), 3, False), ((1, 3, 2), 1, True), ((2, 3, 2), 1, False)],
+    [
+        ((3, 2), 1, True),
+        ((3, 2), 0, False),
+        ((3, 2), 3, False),
+        ((1, 3, 2), 1, True),
+        ((2, 3, 2), 1, False),
+    ],
 )
 def test_legacy_blob_proto_shape_equals(typed, shape, num, equal):
     message = BlobProto(num=num, channels=1, height=3, width=2)

@@ -11,7 +11,9 @@ from tests import references
 @pytest.mark.parametrize("force_nd", [False, True], ids=["2d", "nd"])
 def test_any_grid_equals_the_cpu(on_gpu, force_nd, monkeypatch):
     x, gpu = on_gpu.gaussian(5, 500, 10, 10), mode.gpu_backend().device
-    expected = np.array([(im2col.im2col_nd if force_nd else im2col.im2col)(image, 3, 0, 2) for image in x])
+    expected = np.array(
+        [(im2col.im2col_nd if force_nd else im2col.im2col)(image, 3, 0, 2) for image in x]
+    )
     assert np.array_equal(expected.ravel(), references.columns(x, (3, 3), stride=2).ravel())
     bottom, top, launch = on_gpu.blob(x), on_gpu.blob(expected), kernels.Launch
     for divisor in range(2, 9):
@@ -21,7 +23,10 @@ def test_any_grid_equals_the_cpu(on_gpu, force_nd, monkeypatch):
 
         monkeypatch.setattr(kernels, "Launch", with_fewer_blocks)
         top.data[...] = np.nan  # else an earlier launch could hide what this one leaves out
-        source, target = (view.__cuda_array_interface__["data"][0] for view in (bottom.const_gpu_data, top.gpu_data))
+        source, target = (
+            view.__cuda_array_interface__["data"][0]
+            for view in (bottom.const_gpu_data, top.gpu_data)
+        )
         for n in range(5):
             addresses = source + n * x[0].nbytes, target + n * expected[0].nbytes
             geometry = Windows((10, 10), (3, 3), (0, 0), (2, 2), (1, 1))

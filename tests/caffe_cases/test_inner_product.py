@@ -5,11 +5,15 @@ from pycaffe_lite.testing import GradientChecker
 from tests.helpers import FILLED
 
 SHAPE = 2, 3, 4, 5
-POSITIVE = {"weight_filler": {"type": "uniform"}, "bias_filler": {"type": "uniform", "min": 1, "max": 2}}
+POSITIVE = {
+    "weight_filler": {"type": "uniform"},
+    "bias_filler": {"type": "uniform", "min": 1, "max": 2},
+}
 
 
 @pytest.mark.parametrize(
-    ("settings", "weights"), [({}, (10, 60)), ({"transpose": False}, (10, 60)), ({"transpose": True}, (60, 10))]
+    ("settings", "weights"),
+    [({}, (10, 60)), ({"transpose": False}, (10, 60)), ({"transpose": True}, (60, 10))],
 )
 def test_set_up(typed, settings, weights):
     layer = typed.layer("InnerProduct", num_output=10, **settings)
@@ -28,12 +32,19 @@ def test_forward(typed, shape):
 @pytest.mark.parametrize(("outputs", "transpose"), [(10, False), (11, True)])
 def test_gradient(typed, outputs, transpose):
     layer = typed.layer("InnerProduct", num_output=outputs, transpose=transpose, **FILLED)
-    GradientChecker(1e-2, 1e-3).check_exhaustive(layer, *typed.set_up(layer, [typed.uniform(*SHAPE)]))
+    GradientChecker(1e-2, 1e-3).check_exhaustive(
+        layer, *typed.set_up(layer, [typed.uniform(*SHAPE)])
+    )
 
 
 def both_ways(typed):
     """The output, weight gradient and input gradient, without and with `transpose`."""
-    x, dy, w, b = typed.uniform(*SHAPE), typed.uniform(2, 10), typed.uniform(10, 60), typed.uniform(10, low=1, high=2)
+    x, dy, w, b = (
+        typed.uniform(*SHAPE),
+        typed.uniform(2, 10),
+        typed.uniform(10, 60),
+        typed.uniform(10, low=1, high=2),
+    )
     for transpose in False, True:
         layer = typed.layer("InnerProduct", num_output=10, transpose=transpose)
         bottom, top = typed.set_up(layer, [x])
@@ -41,7 +52,11 @@ def both_ways(typed):
         layer.forward(bottom, top)
         top[0].diff[...] = dy
         layer.backward(top, [True], bottom)
-        yield top[0].data, layer.blobs[0].diff.T if transpose else layer.blobs[0].diff, bottom[0].diff
+        yield (
+            top[0].data,
+            layer.blobs[0].diff.T if transpose else layer.blobs[0].diff,
+            bottom[0].diff,
+        )
 
 
 # Caffe's 4 ULP depends on the order of summation, so these two use a relative 1e-6.

@@ -18,7 +18,9 @@ SIZES = {
 
 @pytest.mark.parametrize(("sizes", "settings", "expected"), SIZES.values(), ids=SIZES)
 def test_sizes(typed, sizes, settings, expected):
-    _, (top,) = typed.set_up(typed.layer("Reshape", shape=sizes, **settings), [typed.gaussian(*SHAPE)])
+    _, (top,) = typed.set_up(
+        typed.layer("Reshape", shape=sizes, **settings), [typed.gaussian(*SHAPE)]
+    )
     assert top.shape == expected
 
 

@@ -47,7 +47,9 @@ class Cublas(Library):
 
     @exported("ppz")
     def cublasSetWorkspace_v2(self, handle, address, nbytes):
-        insist(self._handles[handle - 1].stream, INVALID_VALUE, "setting the stream would undo this")
+        insist(
+            self._handles[handle - 1].stream, INVALID_VALUE, "setting the stream would undo this"
+        )
         self._driver.find(address, nbytes)
 
     @exported("pi")

@@ -185,7 +185,11 @@ class Driver(Library):
     @exported("puzp")
     def cuMemsetD32Async(self, target, value, count, stream):
         words = struct.pack("I", value) * count
-        self.enqueue(stream, [self.find(target, len(words))], lambda: ctypes.memmove(target, words, len(words)))
+        self.enqueue(
+            stream,
+            [self.find(target, len(words))],
+            lambda: ctypes.memmove(target, words, len(words)),
+        )
 
     def _refuse_while_recording(self, what):
         if self._recording is not None:

@@ -19,7 +19,13 @@ MOST_ELEMENTS = 10**6  # a larger net is valid, but only slow
 
 
 def exercise(net):
-    if max((blob.count for blobs in [net.blobs.values(), *net.params.values()] for blob in blobs), default=0) > MOST_ELEMENTS:
+    if (
+        max(
+            (blob.count for blobs in [net.blobs.values(), *net.params.values()] for blob in blobs),
+            default=0,
+        )
+        > MOST_ELEMENTS
+    ):
         return
     arrays = {name: np.ones(net.blobs[name].data.shape) for name in net.inputs}
     net.forward(**arrays)
@@ -30,9 +36,16 @@ def exercise(net):
 @pytest.mark.parametrize("seed", range(4))
 def test_mutated_prototxts(seed):
     random = np.random.default_rng(seed)
-    texts = [entry["text"] for each in cases("layers", "nets") for entry in each.values[1]["files"].values() if "text" in entry]
+    texts = [
+        entry["text"]
+        for each in cases("layers", "nets")
+        for entry in each.values[1]["files"].values()
+        if "text" in entry
+    ]
     for _ in range(ROUNDS):
-        words = re.findall(r'"[^"]*"|[\w.+-]+|\S', re.sub("#.*", "", texts[random.integers(len(texts))]))
+        words = re.findall(
+            r'"[^"]*"|[\w.+-]+|\S', re.sub("#.*", "", texts[random.integers(len(texts))])
+        )
         numbers = [i for i, word in enumerate(words) if word.lstrip("-").isdigit()]
         for _ in range(random.integers(1, 4)):
             if numbers and random.random() < 0.85:
@@ -48,9 +61,15 @@ def test_degenerate_shapes_and_settings(on_cpu, seed):
     random = np.random.default_rng(seed)
     for _ in range(2 * ROUNDS):
         case, (old, new) = CASES[random.integers(len(CASES))], random.integers([1, 0], [6, 4])
-        settings = {k: int(random.choice(ODD_NUMBERS)) if type(v) is int and random.random() < 0.3 else v for k, v in case.settings.items()}
+        settings = {
+            k: int(random.choice(ODD_NUMBERS)) if type(v) is int and random.random() < 0.3 else v
+            for k, v in case.settings.items()
+        }
         rank = random.choice([0, 1, 2, 3, 9, 9, 9, 9, 9])
-        arrays = [np.resize(x, [new if n == old else n for n in x.shape[:rank]]) for x in case.arrays(on_cpu)]
+        arrays = [
+            np.resize(x, [new if n == old else n for n in x.shape[:rank]])
+            for x in case.arrays(on_cpu)
+        ]
         with contextlib.suppress(caffe.CaffeError):
             layer = on_cpu.layer(case.kind, **settings)
             bottom, top = on_cpu.set_up(layer, arrays, case.tops)
@@ -60,12 +79,17 @@ def test_degenerate_shapes_and_settings(on_cpu, seed):
 
 
 def test_mutated_caffemodels():
-    net, random = randomize(net_of(inputs(x=(1, 1, 2, 2)) + conv("c", "x", 1, 1) + dense("y", "c", 1))), np.random.default_rng(0)
+    net, random = (
+        randomize(net_of(inputs(x=(1, 1, 2, 2)) + conv("c", "x", 1, 1) + dense("y", "c", 1))),
+        np.random.default_rng(0),
+    )
     net.save("sound")
     for _ in range(4 * ROUNDS):
         content = np.fromfile("sound", np.uint8)
         content[random.integers(len(content), size=2)] = random.integers(256, size=2)
-        Path("w").write_bytes(content[: len(content) if random.random() < 0.8 else random.integers(len(content))])
+        Path("w").write_bytes(
+            content[: len(content) if random.random() < 0.8 else random.integers(len(content))]
+        )
         with contextlib.suppress(caffe.CaffeError):
             net.copy_from("w")
         assert net.forward()["y"].shape == (1, 1)

@@ -13,9 +13,16 @@ NET = inputs(x=(1, 2, 5, 5)) + "# a comment\n" + conv("y", "x", 3)
 
 
 def test_the_parser_agrees_with_protobufs_on_every_recorded_file():
-    texts = {entry["text"] for each in cases("layers", "nets") for entry in each.values[1]["files"].values() if "text" in entry}
+    texts = {
+        entry["text"]
+        for each in cases("layers", "nets")
+        for entry in each.values[1]["files"].values()
+        if "text" in entry
+    }
     for text in (text for text in texts if "2.f" not in text):  # Python's parser lacks that form
-        assert reading.parse_text(text.encode(), caffe_pb2.NetParameter()) == text_format.Parse(text, caffe_pb2.NetParameter())
+        assert reading.parse_text(text.encode(), caffe_pb2.NetParameter()) == text_format.Parse(
+            text, caffe_pb2.NetParameter()
+        )
 
 
 @pytest.mark.parametrize(
@@ -45,7 +52,10 @@ def test_ordinary_files_load(content):
         ('net: "a.prototxt"\nbase_lr: 0.1', "solver, not a net"),
         (NET + 'layers { name: "r" type: RELU }', "mixed"),
         (NET + 'layers { name: "r" type: "ReLU" }', "write `layer`"),
-        (NET.replace("kernel_size", "kernal_size"), r"layer 'y': line 3, column \d+.*did you mean 'kernel_size'"),
+        (
+            NET.replace("kernel_size", "kernal_size"),
+            r"layer 'y': line 3, column \d+.*did you mean 'kernel_size'",
+        ),
         (NET.replace('"Convolution"', '"Convolusion"'), "did you mean 'Convolution'"),
         (NET.replace("convolution_param", "convolutoin_param"), "did you mean 'convolution_param'"),
         (NET.replace('bottom: "x"', 'bottom: "X"'), "did you mean 'x'"),
@@ -68,13 +78,24 @@ def test_mistakes_are_named(text, complaint):
 
 
 def test_all_unknown_names_are_listed_at_once():
-    text = NET.replace("kernel_size", "kernel") + layer("Warp", "a", "y", "warp_param { k: 1 }") + layer("Twist", "b", "a")
-    with pytest.raises(caffe.CaffeError, match=r"(?s)'kernel'.*'Warp'.*'warp_param'.*'Twist'.*register_layer"):
+    text = (
+        NET.replace("kernel_size", "kernel")
+        + layer("Warp", "a", "y", "warp_param { k: 1 }")
+        + layer("Twist", "b", "a")
+    )
+    with pytest.raises(
+        caffe.CaffeError, match=r"(?s)'kernel'.*'Warp'.*'warp_param'.*'Twist'.*register_layer"
+    ):
         net_of(text)
 
 
 def test_a_layer_of_another_phase_may_be_unknown():
-    assert net_of(NET + layer("MultiBoxLoss", "loss", "y", "include { phase: TRAIN } multibox_loss_param { a: 1 }")).outputs == ["y"]
+    assert net_of(
+        NET
+        + layer(
+            "MultiBoxLoss", "loss", "y", "include { phase: TRAIN } multibox_loss_param { a: 1 }"
+        )
+    ).outputs == ["y"]
 
 
 def test_the_size_limit(monkeypatch):
@@ -84,5 +105,14 @@ def test_the_size_limit(monkeypatch):
 
 
 def test_a_very_deep_net():
-    net = net_of(inputs(b0=(2,)) + "".join(layer("Power", f"b{i + 1}", f"b{i}", "power_param { shift: 1 }") for i in range(3000)))
-    assert net.forward(b0=[0, 1])["b3000"].tolist() == net.freeze().forward(b0=np.arange(2))["b3000"].tolist() == [3000, 3001]
+    net = net_of(
+        inputs(b0=(2,))
+        + "".join(
+            layer("Power", f"b{i + 1}", f"b{i}", "power_param { shift: 1 }") for i in range(3000)
+        )
+    )
+    assert (
+        net.forward(b0=[0, 1])["b3000"].tolist()
+        == net.freeze().forward(b0=np.arange(2))["b3000"].tolist()
+        == [3000, 3001]
+    )

@@ -26,8 +26,16 @@ def test_every_field_of_caffe_is_as_recorded():
         assert field.GetOptions().packed == (row["packed"] == "yes"), row
         assert not target or (field.enum_type or field.message_type).full_name == f"caffe.{target}"
         if default := row["default"].strip('"'):
-            value = field.enum_type.values_by_number[field.default_value].name if target else field.default_value
-            assert value == pytest.approx(float(default)) if kind == "float" else str(value).lower() == default.lower(), row
+            value = (
+                field.enum_type.values_by_number[field.default_value].name
+                if target
+                else field.default_value
+            )
+            assert (
+                value == pytest.approx(float(default))
+                if kind == "float"
+                else str(value).lower() == default.lower()
+            ), row
 
 
 def test_messages_copy_and_pickle():

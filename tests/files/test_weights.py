@@ -28,12 +28,20 @@ def test_protobuf_reads_what_we_save():
     net = randomize(net_of(NET))
     net.save("w")
     stored = NetParameter.FromString(Path("w").read_bytes()).layer[2]
-    assert (stored.name, stored.type, list(stored.blobs[0].shape.dim)) == ("y", "InnerProduct", [2, 12])
+    assert (stored.name, stored.type, list(stored.blobs[0].shape.dim)) == (
+        "y",
+        "InnerProduct",
+        [2, 12],
+    )
     assert list(stored.blobs[0].data) == net.params["y"][0].data.ravel().tolist()
 
 
 def file_with(blob_bytes, other_fields=b""):
-    Path("w").write_bytes(b"".join(wire.delimited(100, [b"\x0a\x01y", other_fields, *wire.delimited(7, [blob_bytes])])))
+    Path("w").write_bytes(
+        b"".join(
+            wire.delimited(100, [b"\x0a\x01y", other_fields, *wire.delimited(7, [blob_bytes])])
+        )
+    )
     return "w"
 
 
@@ -44,7 +52,12 @@ VALUES = np.array([0.5, -2, 3], "<f4")
 @pytest.mark.parametrize(
     "payload",
     [
-        *(BlobProto(raw_data_type=kind, raw_data=VALUES.astype(dtype).tobytes()).SerializeToString() for kind, dtype in enumerate(["<f8", "<f4", "<f2"])),
+        *(
+            BlobProto(
+                raw_data_type=kind, raw_data=VALUES.astype(dtype).tobytes()
+            ).SerializeToString()
+            for kind, dtype in enumerate(["<f8", "<f4", "<f2"])
+        ),
         b"".join(b"\x2d" + value.tobytes() for value in VALUES),
         b"".join(BlobProto(data=run).SerializeToString() for run in (VALUES[:1], VALUES[1:])),
     ],
@@ -56,7 +69,9 @@ def test_other_encodings(payload):
 
 def test_fields_that_a_fork_numbered_otherwise_are_skipped():
     clashes = wire.varint(145 << 3) + b"\x07" + b"".join(wire.delimited(147, [b"\xff\xff"]))
-    assert weights_of(net_of(SMALL, weights=file_with(HEAD + BlobProto(data=VALUES).SerializeToString(), clashes))) == [[VALUES.tolist()]]
+    assert weights_of(
+        net_of(SMALL, weights=file_with(HEAD + BlobProto(data=VALUES).SerializeToString(), clashes))
+    ) == [[VALUES.tolist()]]
 
 
 @pytest.mark.parametrize("save", ["save", "save_hdf5"])

@@ -21,12 +21,20 @@ SOURCE = kernels.declared("noise", np.dtype("f4")).source
 def every_kernel(dtype):
     yield from (kernels.declared(name, dtype) for name in kernels.DECLARED)
     for rank in 4, 8:
-        yield sweep.formula_kernel("map", trace(lambda a, b, c: (a * b, c), 3), (True, False, True), dtype, rank)
-        yield sweep.formula_kernel("reduce", trace(lambda a, b: a * b, 2), (True, True), dtype, rank)
+        yield sweep.formula_kernel(
+            "map", trace(lambda a, b, c: (a * b, c), 3), (True, False, True), dtype, rank
+        )
+        yield sweep.formula_kernel(
+            "reduce", trace(lambda a, b: a * b, 2), (True, True), dtype, rank
+        )
 
 
 def test_every_kernel_in_the_sources_is_declared():
-    found = {name for path in (ROOT / "cuda_src").iterdir() for name in re.findall(r"^KERNEL (\w+)", path.read_text(), re.M)}
+    found = {
+        name
+        for path in (ROOT / "cuda_src").iterdir()
+        for name in re.findall(r"^KERNEL (\w+)", path.read_text(), re.M)
+    }
     assert found == {*kernels.DECLARED, "map", "reduce"}
 
 
@@ -39,13 +47,32 @@ def test_kernels_compile_and_take_what_we_pack(sm, dtype):
             assert compiler.run_nvrtc(kernel.source, sm).startswith(b"\x7fELF")
             listings[kernel.source] = compiler.run_nvrtc(kernel.source, sm, "PTX").decode()
         parameters = re.search(rf"\.entry {kernel.name}\((.*?)\)", listings[kernel.source], re.S)[1]
-        found = [int(size) if size else kind for kind, size in re.findall(r"\.param (?:\.align 8 )?\.(\w+) [^,\[]*(?:\[(\d+)\])?", parameters)]
-        assert found == [{"P": "u64", "q": "u64", "d": "f64"}.get(form) or struct.calcsize(form) for form in kernel.signature.split()]
+        found = [
+            int(size) if size else kind
+            for kind, size in re.findall(
+                r"\.param (?:\.align 8 )?\.(\w+) [^,\[]*(?:\[(\d+)\])?", parameters
+            )
+        ]
+        assert found == [
+            {"P": "u64", "q": "u64", "d": "f64"}.get(form) or struct.calcsize(form)
+            for form in kernel.signature.split()
+        ]
 
 
 def test_division_by_multiplying():
     random = np.random.default_rng(0)
-    for value in map(int, [1, 2, 3, 7, 2**31 - 1, 2**30, *random.integers(1, 2**31, 200) >> random.integers(0, 20, 200)]):
+    for value in map(
+        int,
+        [
+            1,
+            2,
+            3,
+            7,
+            2**31 - 1,
+            2**30,
+            *random.integers(1, 2**31, 200) >> random.integers(0, 20, 200),
+        ],
+    ):
         _, multiplier, shift = kernels.divisor(value)
         assert multiplier < 2**32
         for n in 0, value - 1, value, 2**31 - 1, (2**31 - 1) // value * value - 1:
@@ -71,15 +98,23 @@ def test_processes_share_the_cache():
     script = f"from pycaffe_lite.backend.cuda.compiler import cubin; assert cubin({SOURCE!r}, 80)[1:4] == b'ELF'"
     env = os.environ | {"PYCAFFE_LITE_CACHE": "cache"}
     with ThreadPoolExecutor() as pool:
-        assert [done.returncode for done in pool.map(lambda _: python("-c", script, env=env), range(3))] == [0] * 3
+        assert [
+            done.returncode for done in pool.map(lambda _: python("-c", script, env=env), range(3))
+        ] == [0] * 3
     assert len(os.listdir("cache")) == 1
 
 
 @pytest.mark.parametrize(
     ("prelude", "complaint"),
-    [("sys.modules['cuda'] = None", r"pycaffe-lite\[cuda\]"), ("os.environ['CUDA_VISIBLE_DEVICES'] = ''", "no NVIDIA driver|no device")],
+    [
+        ("sys.modules['cuda'] = None", r"pycaffe-lite\[cuda\]"),
+        ("os.environ['CUDA_VISIBLE_DEVICES'] = ''", "no NVIDIA driver|no device"),
+    ],
 )
 def test_what_is_missing_is_named(prelude, complaint):
-    done = python("-c", f"import os, sys; {prelude}; import pycaffe_lite as c; print(c.gpu_available()); c.set_mode_gpu()")
+    done = python(
+        "-c",
+        f"import os, sys; {prelude}; import pycaffe_lite as c; print(c.gpu_available()); c.set_mode_gpu()",
+    )
     assert done.stdout == "False\n"
     assert re.search(f"DeviceError: .*({complaint})", done.stderr)

@@ -17,9 +17,13 @@ FLOAT = np.dtype(np.float32)
 def launch(body, pointer=None):
     gpu, tensor = mode.gpu_backend().device, Tensor.holding(np.arange(64), FLOAT)
     tensor.memory.modify(gpu)
-    source = kernels.assemble(FLOAT, [], f"KERNEL planted(T *x) {{ const int i = threadIdx.x; {body} }}")
+    source = kernels.assemble(
+        FLOAT, [], f"KERNEL planted(T *x) {{ const int i = threadIdx.x; {body} }}"
+    )
     with gpu:
-        kernels.Launch(gpu, kernels.Kernel("planted", source, "P"), [pointer or gpu.address_of(tensor)], 1, 64)()
+        kernels.Launch(
+            gpu, kernels.Kernel("planted", source, "P"), [pointer or gpu.address_of(tensor)], 1, 64
+        )()
     tensor.memory.read(None)
     return tensor.host_view()
 
@@ -54,7 +58,9 @@ def test_a_missing_barrier(driver):
 
 def test_a_missed_upload_gives_nan(driver, on_gpu, monkeypatch):
     read = Memory.read
-    monkeypatch.setattr(Memory, "read", lambda memory, place: read(memory, place) if place is None else None)
+    monkeypatch.setattr(
+        Memory, "read", lambda memory, place: read(memory, place) if place is None else None
+    )
     assert np.isnan(on_gpu.forward(on_gpu.layer("TanH"), [np.ones(4)])).all()
 
 
@@ -71,5 +77,8 @@ def test_a_missed_wait_gives_stale_data(driver, on_gpu, monkeypatch):
 
 def test_the_host_cannot_read_device_memory(driver, tmp_path):
     view = caffe.Blob(4).gpu_data
-    with (tmp_path / "probe").open("wb", buffering=0) as file, pytest.raises(OSError, match="Bad address"):
+    with (
+        (tmp_path / "probe").open("wb", buffering=0) as file,
+        pytest.raises(OSError, match="Bad address"),
+    ):
         file.write((ctypes.c_char * 16).from_address(view.__cuda_array_interface__["data"][0]))

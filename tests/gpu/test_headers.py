@@ -15,10 +15,15 @@ from pycaffe_lite.backend.cuda import cublas, cudnn, libraries
 from pycaffe_lite.backend.tensor import Tensor
 from tests.conftest import DRIVER
 
-FOLDERS = [path for root in importlib.util.find_spec("nvidia").submodule_search_locations for path in Path(root).glob("*/include")]
+FOLDERS = [
+    path
+    for root in importlib.util.find_spec("nvidia").submodule_search_locations
+    for path in Path(root).glob("*/include")
+]
 HEADERS = "cudnn.h", "cublas_v2.h", "cuda_runtime.h", "crt/host_config.h", "nv/target"
 pytestmark = pytest.mark.skipif(
-    not all(any((folder / name).exists() for folder in FOLDERS) for name in HEADERS) and "NVIDIA_WHEELS_REQUIRED" not in os.environ,
+    not all(any((folder / name).exists() for folder in FOLDERS) for name in HEADERS)
+    and "NVIDIA_WHEELS_REQUIRED" not in os.environ,
     reason="NVIDIA's header wheels are not installed",
 )
 
@@ -48,24 +53,58 @@ def test_declarations():
     for kind in "Fwd", "BwdData", "BwdFilter":
         structure = f"cudnnConvolution{kind}AlgoPerf_t"
         numbers[f"sizeof({structure})"] = ctypes.sizeof(cudnn.Candidate)
-        numbers |= {f"offsetof({structure}, {name})": getattr(cudnn.Candidate, name).offset for name, _ in cudnn.Candidate._fields_}
-    numbers |= {f"CUDNN_CONVOLUTION_BWD_FILTER_ALGO_{n}": n for n in cudnn.NOT_REPRODUCIBLE[ops.Direction.TO_WEIGHTS]}
-    lines = [f"show((decltype(&{name}))0);" for name in signatures] + [f'printf("%d\\n", (int){name});' for name in numbers]
-    build = ["c++", "-std=c++17", "-w", "-xc++", "-", "-o", "probe", *(f"-I{folder}" for folder in FOLDERS)]
+        numbers |= {
+            f"offsetof({structure}, {name})": getattr(cudnn.Candidate, name).offset
+            for name, _ in cudnn.Candidate._fields_
+        }
+    numbers |= {
+        f"CUDNN_CONVOLUTION_BWD_FILTER_ALGO_{n}": n
+        for n in cudnn.NOT_REPRODUCIBLE[ops.Direction.TO_WEIGHTS]
+    }
+    lines = [f"show((decltype(&{name}))0);" for name in signatures] + [
+        f'printf("%d\\n", (int){name});' for name in numbers
+    ]
+    build = [
+        "c++",
+        "-std=c++17",
+        "-w",
+        "-xc++",
+        "-",
+        "-o",
+        "probe",
+        *(f"-I{folder}" for folder in FOLDERS),
+    ]
     subprocess.run(build, input=PROGRAM % "\n".join(lines), text=True, check=True)
     expected = {name: str(value) for name, value in (signatures | numbers).items()}
-    assert dict(zip(expected, subprocess.check_output("./probe", text=True).split(), strict=True)) == expected
+    assert (
+        dict(zip(expected, subprocess.check_output("./probe", text=True).split(), strict=True))
+        == expected
+    )
 
 
 @pytest.mark.parametrize("axes", [1, 2, 3])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_the_real_cudnn_takes_our_descriptors(axes, dtype):
     """Descriptors need no device."""
-    assert libraries.declare((DRIVER.real_cublas if DRIVER else libraries.find_cublas)(), cublas.SIGNATURES)
+    assert libraries.declare(
+        (DRIVER.real_cublas if DRIVER else libraries.find_cublas)(), cublas.SIGNATURES
+    )
     library = (DRIVER.real_cudnn if DRIVER else libraries.find_cudnn)()
-    windows = ops.Windows(*(sizes[:axes] for sizes in ((9, 8, 7), (3, 2, 1), (1, 0, 2), (2, 1, 3), (1, 2, 1))))
+    windows = ops.Windows(
+        *(sizes[:axes] for sizes in ((9, 8, 7), (3, 2, 1), (1, 0, 2), (2, 1, 3), (1, 2, 1)))
+    )
     shapes = (2, 6, *windows.image), (4, 3, *windows.kernel), (2, 4, *windows.grid)
-    op = ops.Convolve(ops.Direction.TO_OUTPUT, *(Tensor.empty(s, np.dtype(dtype)) for s in shapes), windows, 2)
-    made, sizes = cudnn.Descriptors(cudnn.Api(library), op, False), (ctypes.c_int * max(axes + 2, 4))()
-    assert library.cudnnGetConvolutionNdForwardOutputDim(made.convolution, made.image, made.weights, len(sizes), sizes) == 0
+    op = ops.Convolve(
+        ops.Direction.TO_OUTPUT, *(Tensor.empty(s, np.dtype(dtype)) for s in shapes), windows, 2
+    )
+    made, sizes = (
+        cudnn.Descriptors(cudnn.Api(library), op, False),
+        (ctypes.c_int * max(axes + 2, 4))(),
+    )
+    assert (
+        library.cudnnGetConvolutionNdForwardOutputDim(
+            made.convolution, made.image, made.weights, len(sizes), sizes
+        )
+        == 0
+    )
     assert list(sizes) == [2, 4, *[1] * (axes == 1), *(5, 6, 4)[:axes]]

@@ -19,11 +19,20 @@ def check(typed, shape=(3, 2, 5, 5), **settings):
 
 @pytest.mark.parametrize(
     ("engine", "axes", "uses_cudnn"),
-    [("DEFAULT", 1, True), ("DEFAULT", 3, True), ("CUDNN", 2, True), ("CAFFE", 2, False), ("CUDNN", 4, False)],
+    [
+        ("DEFAULT", 1, True),
+        ("DEFAULT", 3, True),
+        ("CUDNN", 2, True),
+        ("CAFFE", 2, False),
+        ("CUDNN", 4, False),
+    ],
 )
 def test_the_engine(on_gpu, driver, engine, axes, uses_cudnn):
     check(on_gpu, (2, 2, *[3] * axes), engine=engine)
-    assert (bool(driver.counts["cudnn"]), bool(driver.counts["gemm"])) == (uses_cudnn, not uses_cudnn)
+    assert (bool(driver.counts["cudnn"]), bool(driver.counts["gemm"])) == (
+        uses_cudnn,
+        not uses_cudnn,
+    )
 
 
 def test_a_file_that_asks_for_cudnn_runs_without_it(on_gpu, monkeypatch):

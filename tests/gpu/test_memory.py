@@ -69,10 +69,15 @@ def test_a_pass_makes_no_round_trip(on_gpu, copies):
 
 def test_the_array_interface(on_gpu):
     blob = on_gpu.blob(np.ones((2, 3)))
-    writable, fixed = blob.gpu_data.__cuda_array_interface__, blob.const_gpu_data.__cuda_array_interface__
+    writable, fixed = (
+        blob.gpu_data.__cuda_array_interface__,
+        blob.const_gpu_data.__cuda_array_interface__,
+    )
     assert (writable["shape"], writable["typestr"]) == ((2, 3), on_gpu.dtype.str)
     assert (writable["data"][1], fixed["data"][1]) == (False, True)
-    assert writable["data"][0] == fixed["data"][0] != blob.gpu_diff.__cuda_array_interface__["data"][0]
+    assert (
+        writable["data"][0] == fixed["data"][0] != blob.gpu_diff.__cuda_array_interface__["data"][0]
+    )
 
 
 def test_running_out_of_memory_leaves_the_net_usable(on_gpu, driver, monkeypatch):

@@ -18,13 +18,32 @@ def generic_build(name):
     if not path.exists() or path.stat().st_mtime < max(file.stat().st_mtime for file in sources):
         path.parent.mkdir(parents=True, exist_ok=True)
         partial, (size, tile) = path.with_suffix(f".{os.getpid()}"), SHAPES[name]
-        macros = f"-DVARIANT={name}", f"-DVECTOR_BYTES={size}", f"-DTILE_VECTORS={tile}", "-DUNROLL="
-        flags = "-O1", "-w", "-Wno-psabi", "-shared", "-fPIC", "-o", partial, ROOT / "pyx/simd/kernels.c", "-lm"
+        macros = (
+            f"-DVARIANT={name}",
+            f"-DVECTOR_BYTES={size}",
+            f"-DTILE_VECTORS={tile}",
+            "-DUNROLL=",
+        )
+        flags = (
+            "-O1",
+            "-w",
+            "-Wno-psabi",
+            "-shared",
+            "-fPIC",
+            "-o",
+            partial,
+            ROOT / "pyx/simd/kernels.c",
+            "-lm",
+        )
         subprocess.run([os.environ.get("CC", "cc"), *macros, *flags], check=True)
         partial.replace(path)
-    return Variant(ctypes.addressof(ctypes.c_char.in_dll(ctypes.CDLL(str(path)), f"kernels_{name}")))
+    return Variant(
+        ctypes.addressof(ctypes.c_char.in_dll(ctypes.CDLL(str(path)), f"kernels_{name}"))
+    )
 
 
-@pytest.fixture(scope="session", params=[*NATIVE, *(f"like-{name}" for name in SHAPES if name not in NATIVE)])
+@pytest.fixture(
+    scope="session", params=[*NATIVE, *(f"like-{name}" for name in SHAPES if name not in NATIVE)]
+)
 def variant(request):
     return NATIVE.get(request.param) or generic_build(request.param.removeprefix("like-"))

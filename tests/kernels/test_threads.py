@@ -23,7 +23,9 @@ def test_threads_on_separate_nets_get_the_same_bits(on_cpu):
     nets = [randomize(net_of(NET, dtype=on_cpu.dtype)) for _ in range(4)]
     expected, settings = bits(nets[0]), threadpool_info()
     with ThreadPoolExecutor(4) as pool:
-        assert set(pool.map(lambda net: frozenset(bits(net) for _ in range(5)), nets)) == {frozenset([expected])}
+        assert set(pool.map(lambda net: frozenset(bits(net) for _ in range(5)), nets)) == {
+            frozenset([expected])
+        }
     assert threadpool_info() == settings
 
 

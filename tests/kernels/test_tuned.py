@@ -14,18 +14,28 @@ SEEDS = range(4)
 
 
 def results(text, dtype, seed, frozen):
-    net, random = randomize(net_of(f"force_backward: true {text}", dtype=dtype), seed), np.random.default_rng(seed)
+    net, random = (
+        randomize(net_of(f"force_backward: true {text}", dtype=dtype), seed),
+        np.random.default_rng(seed),
+    )
     x = random.normal(size=net.blobs["x"].shape).astype(np.float32)
     y = net.forward(x=x)["y"]
     dx = net.backward(y=random.normal(size=y.shape))["x"]
-    return [y, dx, *(blob.diff for blob in net.params.get("y", [])), net.freeze().forward(x=x)["y"] if frozen else y]
+    return [
+        y,
+        dx,
+        *(blob.diff for blob in net.params.get("y", [])),
+        net.freeze().forward(x=x)["y"] if frozen else y,
+    ]
 
 
 def compare(text, seed, **choices):
     with pinned(algorithm="general"):
         expected = results(text, np.float64, seed, frozen=False)
     with pinned(**choices):
-        for number, pair in enumerate(zip(results(text, np.float32, seed, frozen=True), expected, strict=True)):
+        for number, pair in enumerate(
+            zip(results(text, np.float32, seed, frozen=True), expected, strict=True)
+        ):
             try:
                 assert_close(*pair, tolerance=2e-5)
             except AssertionError as error:
@@ -34,15 +44,31 @@ def compare(text, seed, **choices):
 
 def random_convolution(random, winograd):
     axes = random.choice([2, 2, 2, 3] if winograd else [1, 2, 2, 2, 3])
-    kernel, stride, dilation = (random.choice(options, axes) for options in ([1, 1, 2, 3, 3, 5], [1, 1, 2, 3], [1, 1, 1, 2]))
+    kernel, stride, dilation = (
+        random.choice(options, axes) for options in ([1, 1, 2, 3, 3, 5], [1, 1, 2, 3], [1, 1, 1, 2])
+    )
     if winograd:
         kernel[-2:], stride, dilation = random.choice([2, 3, 3, 3, 4, 5]), [1], [1]
-    group, pad = random.choice([1, 1, 1, 2, 5, 19]), random.integers(0, 3, axes) * random.integers(2)
-    channels, filters = random.choice([1, 3, 8, 17, 70] if group < 5 else [1, 1, 1, 2], 2) // (1, 1 + (axes == 3) * (group < 5)) + (0, axes == 3)
+    group, pad = (
+        random.choice([1, 1, 1, 2, 5, 19]),
+        random.integers(0, 3, axes) * random.integers(2),
+    )
+    channels, filters = random.choice([1, 3, 8, 17, 70] if group < 5 else [1, 1, 1, 2], 2) // (
+        1,
+        1 + (axes == 3) * (group < 5),
+    ) + (0, axes == 3)
     size = (kernel - 1) * dilation + 1 + 2 * pad + random.integers(0, [60, 21, 6][axes - 1], axes)
-    settings = " ".join(f"{name}: {np.ravel(v).tolist()}" for name, v in {"stride": stride, "dilation": dilation, "pad": pad}.items())
-    kind, shape = random.choice(["Convolution", "Deconvolution"]), [random.choice([1, 2, 5]), group * channels, *size]
-    return inputs(x=map(int, shape)) + conv("y", "x", group * filters, kernel.tolist(), f"{settings} group: {group}", kind)
+    settings = " ".join(
+        f"{name}: {np.ravel(v).tolist()}"
+        for name, v in {"stride": stride, "dilation": dilation, "pad": pad}.items()
+    )
+    kind, shape = (
+        random.choice(["Convolution", "Deconvolution"]),
+        [random.choice([1, 2, 5]), group * channels, *size],
+    )
+    return inputs(x=map(int, shape)) + conv(
+        "y", "x", group * filters, kernel.tolist(), f"{settings} group: {group}", kind
+    )
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -50,7 +76,12 @@ def random_convolution(random, winograd):
 def test_convolution(variant, algorithm, seed):
     random = np.random.default_rng([seed, len(algorithm), ord(algorithm[-1])])
     for _ in range(6):
-        compare(random_convolution(random, "winograd" in algorithm), seed, variant=variant, algorithm=algorithm)
+        compare(
+            random_convolution(random, "winograd" in algorithm),
+            seed,
+            variant=variant,
+            algorithm=algorithm,
+        )
 
 
 @pytest.mark.parametrize(
@@ -67,16 +98,29 @@ def test_convolution(variant, algorithm, seed):
 )
 @pytest.mark.parametrize("algorithm", ["best", "direct", "winograd6"])
 def test_convolutions_that_take_several_blocks(variant, algorithm, shape, filters, kernel, more):
-    compare(inputs(x=shape) + conv("y", "x", filters, kernel, more), 0, variant=variant, algorithm=algorithm)
+    compare(
+        inputs(x=shape) + conv("y", "x", filters, kernel, more),
+        0,
+        variant=variant,
+        algorithm=algorithm,
+    )
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_inner_product(variant, seed):
     random = np.random.default_rng(seed)
     for _ in range(8):
-        batch, width, outputs = (int(random.choice([1, 2, 3, 7, 16, 50, 131, most])) for most in (64, 1500, 300))
-        settings = f"inner_product_param {{ num_output: {outputs} transpose: {random.integers(2)} }}"
-        compare(inputs(x=(batch, width)) + layer("InnerProduct", "y", "x", settings), seed, variant=variant)
+        batch, width, outputs = (
+            int(random.choice([1, 2, 3, 7, 16, 50, 131, most])) for most in (64, 1500, 300)
+        )
+        settings = (
+            f"inner_product_param {{ num_output: {outputs} transpose: {random.integers(2)} }}"
+        )
+        compare(
+            inputs(x=(batch, width)) + layer("InnerProduct", "y", "x", settings),
+            seed,
+            variant=variant,
+        )
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -91,15 +135,25 @@ def test_pooling_and_lrn(variant, seed):
             layer("Pooling", "y", "c", f"pooling_param {{ pool: {method} {window} }}")
             for method in ("MAX", "AVE")
             for window in (settings, settings, "global_pooling: true")
-        ] + [layer("LRN", "y", "c", f"lrn_param {{ local_size: {2 * kh - 1} beta: {beta} }}") for beta in (0.75, 0.5)]
-        copy = layer("ConvolutionDepthwise", "c", "x", f"convolution_param {{ num_output: {shape[1]} kernel_size: 1 bias_term: false }}")
+        ] + [
+            layer("LRN", "y", "c", f"lrn_param {{ local_size: {2 * kh - 1} beta: {beta} }}")
+            for beta in (0.75, 0.5)
+        ]
+        copy = layer(
+            "ConvolutionDepthwise",
+            "c",
+            "x",
+            f"convolution_param {{ num_output: {shape[1]} kernel_size: 1 bias_term: false }}",
+        )
         compare(inputs(x=shape) + copy + random.choice(last), seed, variant=variant)
 
 
 @pytest.mark.parametrize("name", ["exp", "log", "log1p", "tanh", "sqrt", "floor"])
 def test_elementary_functions(variant, name):
     spread = np.geomspace(1e-30, 1e30, 301)
-    x = np.r_[np.linspace(-80, 80, 999), spread, -spread, 0, np.inf, -np.inf, np.nan].astype(np.float32)
+    x = np.r_[np.linspace(-80, 80, 999), spread, -spread, 0, np.inf, -np.inf, np.nan].astype(
+        np.float32
+    )
     program, source, result = Program(), Tensor.holding(x, x.dtype), Tensor.empty(x.shape, x.dtype)
     program.map(result, getattr(formula, name), source)
     with pinned(variant=variant), np.errstate(all="ignore"):
@@ -112,7 +166,9 @@ def test_elementary_functions(variant, name):
 def test_maps_and_sums_over_any_strides(typed, seed):
     random = np.random.default_rng(seed)
     for _ in range(15):
-        shape = random.permutation([random.choice([1, 5, 3000]), *random.choice([1, 2, 3, 17], 2), 2])
+        shape = random.permutation(
+            [random.choice([1, 5, 3000]), *random.choice([1, 2, 3, 17], 2), 2]
+        )
 
         def operand(sizes):
             order = random.permutation(4)
@@ -121,7 +177,9 @@ def test_maps_and_sums_over_any_strides(typed, seed):
 
         kept = np.where(random.random(4) < 0.5, shape, 1)
         a, b = operand(shape), operand(np.where(random.random(4) < 0.5, shape, 1))
-        copied, product, total, peak = (Tensor.empty(tuple(map(int, s)), typed.dtype) for s in (shape, shape, kept, kept))
+        copied, product, total, peak = (
+            Tensor.empty(tuple(map(int, s)), typed.dtype) for s in (shape, shape, kept, kept)
+        )
         program, axes = Program(), tuple(np.flatnonzero(kept == 1))
         program.copy(copied, a)
         program.map(product, formula.product, a, b)
@@ -136,9 +194,13 @@ def test_maps_and_sums_over_any_strides(typed, seed):
 
 
 def test_a_strided_tensor_is_reshaped_only_where_numpy_needs_no_copy():
-    tensor = Tensor.holding(np.arange(240).reshape(2, 4, 5, 6), np.dtype("f4")).transpose(0, 3, 1, 2)
+    tensor = Tensor.holding(np.arange(240).reshape(2, 4, 5, 6), np.dtype("f4")).transpose(
+        0, 3, 1, 2
+    )
     for shape in (2, 6, 20), (2, 2, 3, 1, 10, 2), (2, 6, 5, 4):
-        np.testing.assert_array_equal(tensor.reshape(*shape).host_view(), tensor.host_view().reshape(shape))
+        np.testing.assert_array_equal(
+            tensor.reshape(*shape).host_view(), tensor.host_view().reshape(shape)
+        )
     for shape in (12, 20), (2, 120), (240,):
         with pytest.raises(NotAView):
             tensor.reshape(*shape)

@@ -54,7 +54,9 @@ def test_backward_replaces_bottom_diffs_and_adds_to_parameters(typed, case):
     arrays = case.arrays(typed)
     _, bottom_once, once = passes(typed, case, arrays)
     _, bottom_twice, twice = passes(typed, case, arrays, backwards=2)
-    for got, expected in zip(bottom_twice + twice, bottom_once + [2 * diff for diff in once], strict=True):
+    for got, expected in zip(
+        bottom_twice + twice, bottom_once + [2 * diff for diff in once], strict=True
+    ):
         typed.assert_close(got, expected)
 
 

@@ -12,29 +12,47 @@ from tests.references import suppress
 
 
 def test_prior_box(typed):
-    settings = {"min_size": 8.9, "max_size": 18, "aspect_ratio": [4, 4], "variance": [0.25, 0.25, 0.5, 0.5]}
+    settings = {
+        "min_size": 8.9,
+        "max_size": 18,
+        "aspect_ratio": [4, 4],
+        "variance": [0.25, 0.25, 0.5, 0.5],
+    }
     sizes = (8, 8), (12, 12), (16, 4), (4, 16)
     corners = [
         [(x - w / 2) / 30, (y - h / 2) / 40, (x + w / 2) / 30, (y + h / 2) / 40]
         for y, x, (w, h) in itertools.product([10, 30], [5, 15, 25], sizes)
     ]
     bottoms, variances = [np.ones((3, 1, 2, 3)), np.ones((3, 1, 40, 30))], settings["variance"] * 24
-    typed.check_forward(typed.layer("PriorBox", **settings), bottoms, [[[np.ravel(corners), variances]]])
-    typed.check_forward(typed.layer("PriorBox", clip=True, **settings), bottoms, [[[np.ravel(corners).clip(0, 1), variances]]])
+    typed.check_forward(
+        typed.layer("PriorBox", **settings), bottoms, [[[np.ravel(corners), variances]]]
+    )
+    typed.check_forward(
+        typed.layer("PriorBox", clip=True, **settings),
+        bottoms,
+        [[[np.ravel(corners).clip(0, 1), variances]]],
+    )
 
 
 def decoded(prior, shift, code):
     sides = np.tile(prior[2:] - prior[:2], 2)
     if code != "CENTER_SIZE":
         return prior + shift * (sides if code == "CORNER_SIZE" else 1)
-    centre, size = (prior[:2] + prior[2:]) / 2 + shift[:2] * sides[:2], np.exp(shift[2:]) * sides[:2]
+    centre, size = (
+        (prior[:2] + prior[2:]) / 2 + shift[:2] * sides[:2],
+        np.exp(shift[2:]) * sides[:2],
+    )
     return np.r_[centre - size / 2, centre + size / 2]
 
 
 def ssd_inputs(typed, sets=1):
     low = typed.uniform(30, 2, high=0.5)
     priors = np.array([np.hstack([low, low + 0.4]), np.full((30, 4), 0.125)], typed.dtype)
-    return typed.gaussian(2, 30 * sets * 4, std=0.5), typed.uniform(2, 90), priors.reshape(1, 2, 120)
+    return (
+        typed.gaussian(2, 30 * sets * 4, std=0.5),
+        typed.uniform(2, 90),
+        priors.reshape(1, 2, 120),
+    )
 
 
 @pytest.mark.parametrize(("code", "sets"), [("CENTER_SIZE", 1), ("CORNER", 1), ("CORNER_SIZE", 3)])
@@ -46,13 +64,31 @@ def test_detection_output(typed, code, sets):
         rows = []
         for label in 1, 2:
             shifts = offsets[image].reshape(30, sets, 4)[:, label % sets] / 8
-            boxes = [decoded(*pair, code) for pair in zip(priors[0, 0].reshape(30, 4), shifts, strict=True)]
-            ranked = sorted(([image, label, s, *box] for s, box in zip(scores[image, label::3], boxes, strict=True) if s > 0.25), reverse=True)
+            boxes = [
+                decoded(*pair, code)
+                for pair in zip(priors[0, 0].reshape(30, 4), shifts, strict=True)
+            ]
+            ranked = sorted(
+                (
+                    [image, label, s, *box]
+                    for s, box in zip(scores[image, label::3], boxes, strict=True)
+                    if s > 0.25
+                ),
+                reverse=True,
+            )
             rows += suppress(ranked[:12], 0.5)
         least = sorted(row[2] for row in rows)[-9]
         expected += [row for row in rows if row[2] >= least]
-    settings = {"num_classes": 3, "code_type": code, "keep_top_k": 9, "confidence_threshold": 0.25, "share_location": sets == 1}
-    subject = typed.layer("DetectionOutput", nms_param={"nms_threshold": 0.5, "top_k": 12}, **settings)
+    settings = {
+        "num_classes": 3,
+        "code_type": code,
+        "keep_top_k": 9,
+        "confidence_threshold": 0.25,
+        "share_location": sets == 1,
+    }
+    subject = typed.layer(
+        "DetectionOutput", nms_param={"nms_threshold": 0.5, "top_k": 12}, **settings
+    )
     assert typed.set_up(subject, arrays)[1][0].shape == (1, 1, 1, 7)
     typed.check_forward(subject, arrays, [[[expected]]])
 
@@ -65,26 +101,50 @@ def test_no_detection_gives_a_row_for_each_image(typed):
 def test_detection_output_ignores_its_authors_paths(tmp_path):
     settings = """transform_param { resize_param { prob: 1 } } detection_output_param { num_classes: 2 visualize: true
         save_output_param { output_directory: "out" label_map_file: "absent" resize_param { height: 3 } } }"""
-    net_of(inputs(a=(1, 4), b=(1, 2), c=(1, 2, 4)) + layer("DetectionOutput", "d", "a b c", settings)).forward()
+    net_of(
+        inputs(a=(1, 4), b=(1, 2), c=(1, 2, 4)) + layer("DetectionOutput", "d", "a b c", settings)
+    ).forward()
     assert [path.name for path in tmp_path.iterdir()] == ["net.prototxt"]
 
 
 def test_yolo(typed):
-    heads, biases, rows = [typed.gaussian(1, 14, 2, 3), typed.gaussian(1, 14, 4, 6)], [10, 14, 23, 27, 37, 58, 81, 82], []
+    heads, biases, rows = (
+        [typed.gaussian(1, 14, 2, 3), typed.gaussian(1, 14, 4, 6)],
+        [10, 14, 23, 27, 37, 58, 81, 82],
+        [],
+    )
     for head, stride, mask in zip(heads, (32, 16), ([2, 3], [0, 1]), strict=True):
         cells = np.array(head.shape[:1:-1])
         for box, y, x, label in np.ndindex(2, *head.shape[2:], 2):
             raw = head[0, 7 * box : 7 * box + 7, y, x].astype(float)
             centre = (np.array([x, y]) + expit(raw[:2])) / cells
             size = np.exp(raw[2:4]) * biases[2 * mask[box] :][:2] / (cells * stride)
-            rows.append([0, label + 1, expit(raw[4]) * expit(raw[5 + label]), *centre - size / 2, *centre + size / 2])
+            rows.append(
+                [
+                    0,
+                    label + 1,
+                    expit(raw[4]) * expit(raw[5 + label]),
+                    *centre - size / 2,
+                    *centre + size / 2,
+                ]
+            )
     settings = {"num_classes": 2, "num_box": 2, "confidence_threshold": 0.25, "nms_threshold": 0.25}
-    subject = typed.layer("Yolov3DetectionOutput", biases=biases, anchors_scale=[32, 16], mask=[2, 3, 0, 1], **settings)
-    typed.check_forward(subject, heads, [[[suppress([row for row in rows if row[2] > 0.25], 0.25)]]])
+    subject = typed.layer(
+        "Yolov3DetectionOutput",
+        biases=biases,
+        anchors_scale=[32, 16],
+        mask=[2, 3, 0, 1],
+        **settings,
+    )
+    typed.check_forward(
+        subject, heads, [[[suppress([row for row in rows if row[2] > 0.25], 0.25)]]]
+    )
 
 
 PROPOSAL = inputs(scores=(1, 12, 4, 5), deltas=(1, 24, 4, 5), info=(1, 3)) + layer(
-    "Python", "rois", "scores deltas info",
+    "Python",
+    "rois",
+    "scores deltas info",
     """python_param { module: 'rpn.proposal_layer' layer: 'ProposalLayer'
        param_str: "'feat_stride': 16 \\n'scales': !!python/tuple [2, 4]" }""",
 )
@@ -94,21 +154,31 @@ def test_proposals(typed):
     net, rows = net_of(PROPOSAL, dtype=typed.dtype), []
     assert net.blobs["rois"].shape == (1, 5)
     scores, deltas = typed.uniform(1, 12, 4, 5), typed.gaussian(1, 24, 4, 5, std=0.4)
-    anchors = [(w * scale, h * scale) for w, h in ((23, 12), (16, 16), (11, 22)) for scale in (2, 4)]
+    anchors = [
+        (w * scale, h * scale) for w, h in ((23, 12), (16, 16), (11, 22)) for scale in (2, 4)
+    ]
     for y, x, index in np.ndindex(4, 5, 6):
         dx, dy, dw, dh = deltas[0, 4 * index : 4 * index + 4, y, x].astype(float)
         (w, h), limits = anchors[index], [79, 59]
-        centre, size = np.array([16 * x + 8 + dx * w, 16 * y + 8 + dy * h]), np.array([w * math.exp(dw), h * math.exp(dh)])
+        centre, size = (
+            np.array([16 * x + 8 + dx * w, 16 * y + 8 + dy * h]),
+            np.array([w * math.exp(dw), h * math.exp(dh)]),
+        )
         low, high = (centre - size / 2).clip(0, limits), (centre + size / 2).clip(0, limits)
         if (high - low + 1 >= 24).all():
             rows.append([scores[0, 6 + index, y, x], *low, *high])
     expected = [[0, *row[1:]] for row in suppress(rows, 0.7, extra=1)]
-    typed.assert_close(net.forward(scores=scores, deltas=deltas, info=[[60, 80, 1.5]])["rois"], expected)
+    typed.assert_close(
+        net.forward(scores=scores, deltas=deltas, info=[[60, 80, 1.5]])["rois"], expected
+    )
 
 
 def test_the_real_proposal_module_comes_first(tmp_path, monkeypatch):
     (tmp_path / "rpn").mkdir()
-    written("rpn/proposal_layer.py", "import pycaffe_lite\nclass ProposalLayer(pycaffe_lite.Layer): pass")
+    written(
+        "rpn/proposal_layer.py",
+        "import pycaffe_lite\nclass ProposalLayer(pycaffe_lite.Layer): pass",
+    )
     monkeypatch.syspath_prepend(tmp_path)
     try:
         assert type(net_of(PROPOSAL).layers[-1]).__module__ == "rpn.proposal_layer"

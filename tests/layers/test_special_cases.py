@@ -10,7 +10,11 @@ from tests.helpers import inputs, layer, net_of
 
 @pytest.mark.parametrize(
     ("settings", "kept"),
-    [({}, 4 / 3), ({"scale_train": False}, 1), ({"sample_weights_test": True, "phase": "TEST"}, 4 / 3)],
+    [
+        ({}, 4 / 3),
+        ({"scale_train": False}, 1),
+        ({"sample_weights_test": True, "phase": "TEST"}, 4 / 3),
+    ],
 )
 def test_dropout(typed, settings, kept):
     dropout = typed.layer("Dropout", dropout_ratio=0.25, **settings)
@@ -30,11 +34,16 @@ def test_dropout_draws_the_same_mask_on_either_device(on_gpu):
 
 
 def test_stochastic_pooling_picks_in_proportion(typed):
-    pooling, x = typed.layer("Pooling", pool="STOCHASTIC", kernel_size=2, stride=2), np.tile([[1, 2, 5], [3, 4, 0]], (3000, 1, 1, 1))
+    pooling, x = (
+        typed.layer("Pooling", pool="STOCHASTIC", kernel_size=2, stride=2),
+        np.tile([[1, 2, 5], [3, 4, 0]], (3000, 1, 1, 1)),
+    )
     bottom, top = typed.set_up(pooling, [x])
     pooling.forward(bottom, top)
     y = top[0].data[:, 0, 0]
-    assert np.bincount(y[:, 0].astype(int)) / 3000 == pytest.approx([0, 0.1, 0.2, 0.3, 0.4], abs=0.03)
+    assert np.bincount(y[:, 0].astype(int)) / 3000 == pytest.approx(
+        [0, 0.1, 0.2, 0.3, 0.4], abs=0.03
+    )
     assert (y[:, 1] == 5).all()
     top[0].diff[...] = 1
     pooling.backward(top, [True], bottom)
@@ -64,7 +73,9 @@ def test_a_bare_bn_takes_its_kind_from_the_weights():
     assert bare.forward(x=[[3, 7]])["bn"].tolist()[0] == pytest.approx([1, 3], 1e-5)
 
 
-@pytest.mark.parametrize("kind", ["SoftmaxWithLoss", "HingeLoss", "MultinomialLogisticLoss", "Accuracy"])
+@pytest.mark.parametrize(
+    "kind", ["SoftmaxWithLoss", "HingeLoss", "MultinomialLogisticLoss", "Accuracy"]
+)
 @pytest.mark.parametrize("label", [3, -1, np.nan, -np.inf])
 def test_a_label_out_of_range(typed, kind, label):
     subject = typed.layer(kind, name="judge")
@@ -80,12 +91,16 @@ def test_accuracy_with_nothing_to_count_or_with_nan(typed):
 
 def test_relu_gradient_when_a_later_layer_overwrites_its_blob(typed):
     text = "force_backward: true " + inputs(x=(4,)) + layer("ReLU", "relu", "x", tops="y")
-    net = net_of(text + layer("Power", "shift", "y", "power_param { shift: -5 }", "y"), dtype=typed.dtype)
+    net = net_of(
+        text + layer("Power", "shift", "y", "power_param { shift: -5 }", "y"), dtype=typed.dtype
+    )
     net.forward(x=[-1, 2, -3, 4])
     assert net.backward(y=np.ones(4))["x"].tolist() == [0, 1, 0, 1]
 
 
-@pytest.mark.parametrize(("size", "ramp"), [(3, [0.5, 1, 0.5]), (6, np.array([1, 3, 5, 5, 3, 1]) / 6)])
+@pytest.mark.parametrize(
+    ("size", "ramp"), [(3, [0.5, 1, 0.5]), (6, np.array([1, 3, 5, 5, 3, 1]) / 6)]
+)
 def test_the_bilinear_filler_is_centred(typed, size, ramp):
     blob = caffe.Blob((1, 1, size, size), dtype=typed.dtype)
     caffe.fill(blob, "bilinear")
@@ -104,9 +119,17 @@ def test_dummy_data_refills_only_what_is_random(typed):
 def test_an_empty_batch(typed):
     text = "force_backward: true " + inputs(x=(0, 2, 4, 4))
     text += layer("Convolution", "c", "x", "convolution_param { num_output: 2 kernel_size: 3 }")
-    text += layer("BatchNorm", "n", "c") + layer("Pooling", "p", "n", "pooling_param { kernel_size: 2 }")
-    text += layer("InnerProduct", "f", "p", "inner_product_param { num_output: 3 }") + layer("Softmax", "y", "f")
+    text += layer("BatchNorm", "n", "c") + layer(
+        "Pooling", "p", "n", "pooling_param { kernel_size: 2 }"
+    )
+    text += layer("InnerProduct", "f", "p", "inner_product_param { num_output: 3 }") + layer(
+        "Softmax", "y", "f"
+    )
     net = net_of(text, caffe.TRAIN, dtype=typed.dtype)
-    assert net.forward()["y"].shape == net.freeze().forward(x=np.ones((0, 2, 4, 4)))["y"].shape == (0, 3)
+    assert (
+        net.forward()["y"].shape
+        == net.freeze().forward(x=np.ones((0, 2, 4, 4)))["y"].shape
+        == (0, 3)
+    )
     assert net.backward()["x"].shape == (0, 2, 4, 4)
     assert not net.params["f"][0].diff.any()

@@ -31,7 +31,9 @@ for dtype in np.float32, np.float64:
 
 
 def test_the_demo_beats_bicubic():
-    bicubic, net = map(float, re.findall(r"PSNR (\S+)", python(EXAMPLES / "upscale/demo.py").stdout))
+    bicubic, net = map(
+        float, re.findall(r"PSNR (\S+)", python(EXAMPLES / "upscale/demo.py").stdout)
+    )
     assert net > bicubic + 1
     assert Path("build/demo.png").exists()
     assert (EXAMPLES / "upscale/upscale.caffemodel").stat().st_size < 200_000
@@ -39,12 +41,20 @@ def test_the_demo_beats_bicubic():
 
 def test_lenet_learns():
     labels = np.arange(200, dtype=np.uint8) % 10
-    images = np.repeat(255 * (np.arange(28) // 2 == labels[:, None]), 28).reshape(200, 28, 28).astype(np.uint8)
+    images = (
+        np.repeat(255 * (np.arange(28) // 2 == labels[:, None]), 28)
+        .reshape(200, 28, 28)
+        .astype(np.uint8)
+    )
     for prefix in "train", "t10k":
         for name, array in ("images-idx3", images), ("labels-idx1", labels):
             header = bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes()
             Path(f"{prefix}-{name}-ubyte.gz").write_bytes(gzip.compress(header + array.tobytes()))
     settings = (EXAMPLES / "lenet/solver.prototxt").read_text()
-    Path("solver.prototxt").write_text(re.sub(r"(max_iter|test_interval): \d+", r"\1: 40", settings).replace("test_iter: 100", "test_iter: 1"))
+    Path("solver.prototxt").write_text(
+        re.sub(r"(max_iter|test_interval): \d+", r"\1: 40", settings).replace(
+            "test_iter: 100", "test_iter: 1"
+        )
+    )
     log = python(EXAMPLES / "lenet/train.py", ".", "--work", ".").stderr
     assert re.findall(r"accuracy = (\S+)", log)[-1] == "1"

@@ -11,7 +11,7 @@ import pytest
 
 import pycaffe_lite as caffe
 
-RTOL = 1e-4   # allowed error, as a share of the largest expected magnitude
+RTOL = 1e-4  # allowed error, as a share of the largest expected magnitude
 FLOOR = 1e-3  # that magnitude counts as at least this much
 
 
@@ -29,12 +29,12 @@ class Archive:
 
     def array(self, ref):
         size = int(np.prod(ref["shape"], dtype=np.int64))
-        return self.floats[ref["at"]:ref["at"] + size].reshape(ref["shape"]).copy()
+        return self.floats[ref["at"] : ref["at"] + size].reshape(ref["shape"]).copy()
 
     def content(self, entry):
         if "text" in entry:
             return entry["text"].encode("utf-8")
-        return self.bytes[entry["at"]:entry["at"] + entry["size"]].tobytes()
+        return self.bytes[entry["at"] : entry["at"] + entry["size"]].tobytes()
 
 
 def write_file(folder, name, content):
@@ -58,7 +58,10 @@ def error_ratio(got, want, dtype, floor=FLOOR):
     err = np.abs(got.astype(np.float64) - want)
     allowed = RTOL * max(float(np.abs(want).max()), floor)
     at = tuple(int(i) for i in np.unravel_index(int(err.argmax()), err.shape)) if err.ndim else ()
-    return float(err.max()) / allowed, f"error {err.max():.3g} (allowed {allowed:.3g}) at {list(at)}: got {got[at]:.7g}, expected {want[at]:.7g}"
+    return (
+        float(err.max()) / allowed,
+        f"error {err.max():.3g} (allowed {allowed:.3g}) at {list(at)}: got {got[at]:.7g}, expected {want[at]:.7g}",
+    )
 
 
 def describe(step):
@@ -93,7 +96,7 @@ class Player:
         name = s.get("on", "net")
         if name in self.nets:
             return self.nets[name]
-        return self.solver.net if name == "net" else self.solver.test_nets[int(name[len("test"):])]
+        return self.solver.net if name == "net" else self.solver.test_nets[int(name[len("test") :])]
 
     def tensor(self, s):
         if "view" in s:
@@ -120,7 +123,12 @@ class Player:
         if s.get("positional"):
             net = caffe.Net(s["file"], s["weights"], phase, dtype=self.dtype)
         else:
-            net = caffe.Net(s["file"], phase, dtype=self.dtype, **{k: s[k] for k in ("level", "stages", "weights") if k in s})
+            net = caffe.Net(
+                s["file"],
+                phase,
+                dtype=self.dtype,
+                **{k: s[k] for k in ("level", "stages", "weights") if k in s},
+            )
         self.nets[s.get("on", "net")] = net
 
     def op_solver(self, s):
@@ -149,7 +157,9 @@ class Player:
 
     def op_expect(self, s):
         want = self.array(s["array"]) * np.float32(s.get("times", 1))
-        ratio, text = error_ratio(self.tensor(s), np.asarray(want), self.dtype, s.get("floor", FLOOR))
+        ratio, text = error_ratio(
+            self.tensor(s), np.asarray(want), self.dtype, s.get("floor", FLOOR)
+        )
         self.errors.append((ratio, f"{describe(s)}: {text}"))
 
     def op_expect_fact(self, s):
@@ -163,7 +173,9 @@ class Player:
         got = [x.mean(), x.std(), np.percentile(x, 1), np.percentile(x, 99)]
         slack = np.array([0.05, 0.05, 0.25, 0.25]) * s["value"][1]
         if not (np.abs(np.subtract(got, s["value"])) <= slack).all():
-            raise Mismatch("mean, std, 1st and 99th percentile {}, expected about {}".format(got, s["value"]))
+            raise Mismatch(
+                "mean, std, 1st and 99th percentile {}, expected about {}".format(got, s["value"])
+            )
 
     def op_expect_dropout(self, s):
         """Input and top diff are all ones, so output and bottom diff are both the scaled mask."""
@@ -173,7 +185,9 @@ class Player:
             ratio, text = error_ratio(got, want, self.dtype)
             self.errors.append((ratio, f"dropout {name}: {text}"))
         if not abs((y == 0).mean() - s["ratio"]) < 0.03:
-            raise Mismatch("dropped a share of {:.3f}, expected {}".format((y == 0).mean(), s["ratio"]))
+            raise Mismatch(
+                "dropped a share of {:.3f}, expected {}".format((y == 0).mean(), s["ratio"])
+            )
         if np.array_equal(y, self.views.get("last mask")):
             raise Mismatch("two forward passes drew the same mask")
         self.views["last mask"] = y
@@ -191,7 +205,9 @@ def archive_at(path):
 
 def cases(*groups):
     """pytest parameters: an archive and one of its cases."""
-    paths = sorted(path for group in groups for path in (Path(__file__).parent / group).glob("*.npz"))
+    paths = sorted(
+        path for group in groups for path in (Path(__file__).parent / group).glob("*.npz")
+    )
     return [
         pytest.param(archive_at(path), case, id=f"{path.parent.name}/{path.stem}/{case['name']}")
         for path in paths

@@ -15,7 +15,12 @@ SETTINGS = "", "context_pad: 2", 'context_pad: 1 crop_mode: "square"'
 
 target, random = os.path.abspath("pycaffe_io.npz"), np.random.RandomState(0)
 os.chdir(tempfile.mkdtemp())
-found = {"pixels": random.randint(0, 256, (17, 23, 3)).astype(np.uint8), "net": NET, "windows": WINDOWS, "settings": SETTINGS}
+found = {
+    "pixels": random.randint(0, 256, (17, 23, 3)).astype(np.uint8),
+    "net": NET,
+    "windows": WINDOWS,
+    "settings": SETTINGS,
+}
 Image.fromarray(found["pixels"]).save("p.png")
 image, found["grey"] = caffe.io.load_image("p.png"), caffe.io.load_image("p.png", False)
 found["five"] = random.rand(6, 7, 5)

@@ -48,7 +48,9 @@ def test_resizing_is_opencvs(pictures, size, flag):
 
 
 def test_shuffling_crops_and_mirrors(pictures):
-    net = images("batch_size: 4 shuffle: true", "transform_param { crop_size: 9 mirror: true }", caffe.TRAIN)
+    net = images(
+        "batch_size: 4 shuffle: true", "transform_param { crop_size: 9 mirror: true }", caffe.TRAIN
+    )
     options = {
         BGR[n, :, y : y + 9, x : x + 9][..., ::step].tobytes(): (n, y, x, step)
         for n, y, x in np.ndindex(4, 2, 6)
@@ -69,7 +71,9 @@ def test_an_error_in_the_background_names_its_line(pictures):
     net = images("")
     Path(NAMES[2]).write_text("not a picture")
     assert [net.forward()["label"][0] for _ in range(2)] == [0, 1]
-    with pytest.raises(caffe.CaffeError, match=r"list.txt, line 4: .*café.png: layer 'feed': .*not a picture"):
+    with pytest.raises(
+        caffe.CaffeError, match=r"list.txt, line 4: .*café.png: layer 'feed': .*not a picture"
+    ):
         net.forward()
     written("list.txt", "plain.png 1\nplain.png\n")
     with pytest.raises(caffe.CaffeError, match=r"line 2.*a path and a label"):
@@ -115,12 +119,19 @@ for passes in 30, 270:
 
 
 @pytest.mark.parametrize("backend", ["lmdb", "leveldb"])
-@pytest.mark.parametrize("flags", [[], ["--encoded"], ["-encode_type=bmp", "-noshuffle"]], ids=["raw", "png", "bmp"])
+@pytest.mark.parametrize(
+    "flags", [[], ["--encoded"], ["-encode_type=bmp", "-noshuffle"]], ids=["raw", "png", "bmp"]
+)
 def test_the_database_tools(pictures, backend, flags):
     command("convert_imageset", *flags, "-backend", backend, "--gray=false", "./", pictures, "db")
     assert "exists already" in command("convert_imageset", ".", pictures, "db", succeeds=False)
     command("compute_image_mean", f"--backend={backend}", "db", "mean.binaryproto")
-    net = feed("Data", "data", f'source: "db" batch_size: 4 backend: {backend.upper()}', 'transform_param { mean_file: "mean.binaryproto" }')
+    net = feed(
+        "Data",
+        "data",
+        f'source: "db" batch_size: 4 backend: {backend.upper()}',
+        'transform_param { mean_file: "mean.binaryproto" }',
+    )
     found = net.forward()
     assert np.array_equal(found["data"], BGR - BGR.mean(0))
     assert found["label"].tolist() == [0, 1, 2, 3]
@@ -137,7 +148,10 @@ def test_extract_features(pictures):
     images("batch_size: 3").save("w")
     command("extract_features", "w", "net.prototxt", "data,label", "a,b", 2, "lmdb")
     with lmdb.open("a") as env, env.begin() as transaction:
-        found = {key: caffe.io.datum_to_array(caffe.proto.caffe_pb2.Datum.FromString(value)) for key, value in transaction.cursor()}
+        found = {
+            key: caffe.io.datum_to_array(caffe.proto.caffe_pb2.Datum.FromString(value))
+            for key, value in transaction.cursor()
+        }
     assert len(found) == 6 and np.array_equal(found[b"0000000005"], BGR[1])
 
 
@@ -147,7 +161,11 @@ def test_shuffled_hdf5(held, monkeypatch):
     for name, rows in ("a.h5", np.arange(5)), ("b.h5", np.arange(5, 12)):
         with h5py.File(name, "w") as file:
             file["label"], file["data"] = rows, np.c_[rows, -rows]
-    net = feed("HDF5Data", "hdf5_data", f'source: "{written("list.txt", "a.h5" + os.linesep + "b.h5")}" batch_size: 12 shuffle: true')
+    net = feed(
+        "HDF5Data",
+        "hdf5_data",
+        f'source: "{written("list.txt", "a.h5" + os.linesep + "b.h5")}" batch_size: 12 shuffle: true',
+    )
     epochs = [net.forward()["data"].tolist() for _ in range(2)]
     assert sorted(epochs[0]) == sorted(epochs[1]) == [[n, -n] for n in range(12)]
     assert epochs[0] != epochs[1]
@@ -157,7 +175,11 @@ def test_shuffled_hdf5(held, monkeypatch):
 
 
 def test_hdf5_output_appends(typed):
-    net = net_of(inputs(x=(2, 3), t=(2,)) + layer("HDF5Output", "o", "x t", 'hdf5_output_param { file_name: "o.h5" }', ""), dtype=typed.dtype)
+    net = net_of(
+        inputs(x=(2, 3), t=(2,))
+        + layer("HDF5Output", "o", "x t", 'hdf5_output_param { file_name: "o.h5" }', ""),
+        dtype=typed.dtype,
+    )
     x = typed.gaussian(4, 3)
     net.forward_all(x=x, t=np.arange(4))
     with h5py.File("o.h5") as file:

@@ -16,7 +16,9 @@ def weights(solver):
 @pytest.mark.parametrize("form", ["BINARYPROTO", "HDF5"])
 @pytest.mark.parametrize("kind", ["SGD", "Adam"])
 def test_a_resumed_run_has_the_same_bits(typed, solver_file, form, kind):
-    file = solver_file(f'type: "{kind}" snapshot: 5 snapshot_format: {form} iter_size: 2 test_iter: 2 test_interval: 4 random_seed: -1')
+    file = solver_file(
+        f'type: "{kind}" snapshot: 5 snapshot_format: {form} iter_size: 2 test_iter: 2 test_interval: 4 random_seed: -1'
+    )
     unbroken, resumed = (caffe.get_solver(file, dtype=typed.dtype) for _ in range(2))
     unbroken.solve()
     os.mkdir("moved")
@@ -28,11 +30,16 @@ def test_a_resumed_run_has_the_same_bits(typed, solver_file, form, kind):
 
 def test_graphs_replay_the_same_steps(on_gpu, solver_file, driver):
     def trained():
-        solver = caffe.get_solver(solver_file('lr_policy: "exp" gamma: 0.9 clip_gradients: 1 display: 3'), dtype=on_gpu.dtype)
+        solver = caffe.get_solver(
+            solver_file('lr_policy: "exp" gamma: 0.9 clip_gradients: 1 display: 3'),
+            dtype=on_gpu.dtype,
+        )
         solver.step(4)
         solver.net.params["fc"][1].data[...] = 0.5
         solver.step(3)
-        frozen = caffe.Net(caffe.layers.TanH(caffe.layers.Input(shape=[2])).to_proto(), dtype=on_gpu.dtype).freeze()
+        frozen = caffe.Net(
+            caffe.layers.TanH(caffe.layers.Input(shape=[2])).to_proto(), dtype=on_gpu.dtype
+        ).freeze()
         return weights(solver), [frozen.forward(Input1=[i, 1])["TanH1"].tolist() for i in range(3)]
 
     expected = trained()
@@ -48,7 +55,9 @@ def test_graphs_replay_the_same_steps(on_gpu, solver_file, driver):
 def test_callbacks_and_apply_update(solver_file):
     solver, seen = caffe.SGDSolver(solver_file("momentum: 0")), []
     bias = solver.net.params["fc"][1]
-    solver.add_callback(lambda: seen.append(bias.asum_diff()), lambda: seen.append(bias.asum_diff()))
+    solver.add_callback(
+        lambda: seen.append(bias.asum_diff()), lambda: seen.append(bias.asum_diff())
+    )
     solver.step(2)
     assert [bool(total) for total in seen] == [False, True] * 2
     before, bias.diff[...] = bias.data.copy(), 1
@@ -61,7 +70,9 @@ def test_the_weights_field(solver_file):
     first = caffe.get_solver(solver_file())
     first.step(1)
     first.net.save("start")
-    assert weights(caffe.get_solver(solver_file('weights: "start" random_seed: 9'))) == weights(first)
+    assert weights(caffe.get_solver(solver_file('weights: "start" random_seed: 9'))) == weights(
+        first
+    )
 
 
 def test_divergence_replaces_no_snapshot(solver_file):
@@ -124,11 +135,15 @@ def test_mistakes_are_caught_before_training(solver_file, settings, complaint):
         solver.solve()
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "tests/stored").glob("*/*.solverstate*")), ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "path", sorted((ROOT / "tests/stored").glob("*/*.solverstate*")), ids=lambda path: path.name
+)
 def test_what_a_release_stored_still_opens(path, monkeypatch):
     """Each folder was written by that release, with the weights that its next two steps gave."""
     monkeypatch.chdir(path.parent)
     solver = caffe.get_solver("run.prototxt")
     solver.restore(path.name)
     solver.step(2)
-    np.testing.assert_allclose(solver.net.params["fc"][0].data, np.load("two_steps_on.npy"), atol=1e-5)
+    np.testing.assert_allclose(
+        solver.net.params["fc"][0].data, np.load("two_steps_on.npy"), atol=1e-5
+    )

@@ -17,28 +17,45 @@ from tests.conftest import DRIVER
 from tests.helpers import assert_close, command, layer, written
 
 TRAIN = [sys.executable, "-m", "pycaffe_lite", "train", "-solver"]
-MPIEXEC = shutil.which("mpiexec", path=os.pathsep.join([os.path.dirname(sys.executable), os.defpath]))
+MPIEXEC = shutil.which(
+    "mpiexec", path=os.pathsep.join([os.path.dirname(sys.executable), os.defpath])
+)
 ENDLESS = "max_iter: 99999999 base_lr: 0.001 solver_mode: CPU"
 
 
 def test_the_log_and_the_tools_that_follow(solver_file):
-    log = command("train", f"--solver={solver_file('display: 4 average_loss: 2 test_iter: 3 test_interval: 6')}")
+    log = command(
+        "train",
+        f"--solver={solver_file('display: 4 average_loss: 2 test_iter: 3 test_interval: 6')}",
+    )
     assert ("Training on the CPU, because" in log) == bool(DRIVER)
     for line in (
         r"Solving ", r"Iteration 4 \([\d.e+]+ iter/s, [\d.e-]+s/4 iters\), loss = [\d.]+", r"Iteration 8, lr = 0.02",
         r"    Train net output #0: loss = [\d.]+ \(\* 1 = [\d.]+ loss\)", r"Iteration 12, Testing net \(#0\)",
         r"    Test net output #0: accuracy = [\d.]+", r"Optimization Done\.",
     ):  # fmt: skip
-        assert re.search(rf"^I\d{{4}} \d\d:\d\d:\d\d\.\d{{6}} +\d+ [\w.]+:\d+\] {line}$", log, re.M), line
+        assert re.search(
+            rf"^I\d{{4}} \d\d:\d\d:\d\d\.\d{{6}} +\d+ [\w.]+:\d+\] {line}$", log, re.M
+        ), line
     losses, others = plot.read_curves(log.splitlines())
-    assert (list(losses["train loss"]), list(others["test accuracy"])) == ([0, 4, 8, 12], [0, 6, 12])
+    assert (list(losses["train loss"]), list(others["test accuracy"])) == (
+        [0, 4, 8, 12],
+        [0, 6, 12],
+    )
     command("plot", written("log", log))
     assert Path("log.png").read_bytes().startswith(b"\x89PNG")
 
     net = caffe.Net("run_net.prototxt", caffe.TEST, weights="run_iter_12.caffemodel")
-    scored = command("-iterations=5", "test", "-model", "run_net.prototxt", "--weights", "run_iter_12.caffemodel")
-    assert float(re.search(r"\] loss = (\S+)", scored)[1]) == pytest.approx(np.mean([float(net.forward()["loss"]) for _ in range(5)]), rel=0.2)
-    assert re.search(r"conv\tbackward: [\d.]+ ms", command("time", "-model", "run_net.prototxt", "-iterations", 2))
+    scored = command(
+        "-iterations=5", "test", "-model", "run_net.prototxt", "--weights", "run_iter_12.caffemodel"
+    )
+    assert float(re.search(r"\] loss = (\S+)", scored)[1]) == pytest.approx(
+        np.mean([float(net.forward()["loss"]) for _ in range(5)]), rel=0.2
+    )
+    assert re.search(
+        r"conv\tbackward: [\d.]+ ms",
+        command("time", "-model", "run_net.prototxt", "-iterations", 2),
+    )
     assert "no GPU" in command("train", "-solver", "run.prototxt", "-gpu", 99, succeeds=False)
     assert "diverged" in command("train", "-solver", solver_file("base_lr: 1e30"), succeeds=False)
 
@@ -47,7 +64,9 @@ def test_a_terminal_gets_a_progress_bar(solver_file):
     import termios
 
     ours, theirs = pty.openpty()
-    termios.tcsetwinsize(theirs, (24, 120)) if hasattr(termios, "tcsetwinsize") else subprocess.run(["stty", "cols", "120"], stdin=theirs, check=True)
+    termios.tcsetwinsize(theirs, (24, 120)) if hasattr(termios, "tcsetwinsize") else subprocess.run(
+        ["stty", "cols", "120"], stdin=theirs, check=True
+    )
     subprocess.run([*TRAIN, solver_file()], stderr=theirs, check=True)
     assert re.search(r"12/12 \[.*<.*it/s, loss \d", os.read(ours, 2**16).decode())
 
@@ -60,7 +79,9 @@ def wait_for(pattern, count):
 
 
 def test_signals(solver_file):
-    with subprocess.Popen([*TRAIN, solver_file(ENDLESS)], stderr=subprocess.PIPE, text=True) as training:
+    with subprocess.Popen(
+        [*TRAIN, solver_file(ENDLESS)], stderr=subprocess.PIPE, text=True
+    ) as training:
         next(line for line in training.stderr if "Solving" in line)
         training.send_signal(signal.SIGHUP)
         wait_for("*.solverstate", 1)
@@ -82,15 +103,27 @@ def test_every_snapshot_is_whole_after_a_kill(solver_file, form):
 
 
 def ranks(*arguments):
-    return subprocess.run([MPIEXEC, "-n", "2", *TRAIN, *arguments], capture_output=True, text=True, timeout=200, check=False)
+    return subprocess.run(
+        [MPIEXEC, "-n", "2", *TRAIN, *arguments],
+        capture_output=True,
+        text=True,
+        timeout=200,
+        check=False,
+    )
 
 
 def trained(name):
-    return caffe.Net("two_net.prototxt", caffe.TEST, weights=f"{name}_iter_12.caffemodel").params["conv"][0].data
+    return (
+        caffe.Net("two_net.prototxt", caffe.TEST, weights=f"{name}_iter_12.caffemodel")
+        .params["conv"][0]
+        .data
+    )
 
 
 def test_two_ranks_match_one_with_twice_the_batch(solver_file):
-    settings = "solver_mode: CPU iter_size: 2 clip_gradients: 1 display: 6 test_iter: 1 test_interval: 6"
+    settings = (
+        "solver_mode: CPU iter_size: 2 clip_gradients: 1 display: 6 test_iter: 1 test_interval: 6"
+    )
     command("train", "-solver", solver_file(settings, batch=8, dropout=0, name="one"))
     done = ranks(solver_file(settings, dropout=0, name="two"))
     assert (done.returncode, done.stderr.count("Optimization Done")) == (0, 1), done.stderr
@@ -107,9 +140,16 @@ def test_ranks_resume_with_the_same_bits(solver_file):
 
 def test_a_failing_rank_ends_the_job(solver_file):
     file = solver_file(ENDLESS)
-    written("faulty.py", "import pycaffe_lite as c\nclass Fault(c.Layer):\n def forward(self, b, t): assert not c.solver_rank(), 'planted'")
+    written(
+        "faulty.py",
+        "import pycaffe_lite as c\nclass Fault(c.Layer):\n def forward(self, b, t): assert not c.solver_rank(), 'planted'",
+    )
     with open("run_net.prototxt", "a") as net:
-        net.write(layer("Python", "fault", "label", 'python_param { module: "faulty" layer: "Fault" }', ""))
+        net.write(
+            layer(
+                "Python", "fault", "label", 'python_param { module: "faulty" layer: "Fault" }', ""
+            )
+        )
     done = ranks(file)
     assert done.returncode and "error on rank 1" in done.stderr and "planted" in done.stderr
 
@@ -118,4 +158,13 @@ def test_several_gpus_start_their_own_ranks(solver_file, driver, monkeypatch):
     monkeypatch.setattr(os, "execv", lambda program, words: sys.exit(words))
     with pytest.raises(SystemExit) as started:
         main(["train", "-gpu", "0,1", "-solver", solver_file()])
-    assert started.value.code == [MPIEXEC, "-n", "2", *TRAIN[:-1], "-gpu", "0,1", "-solver", "run.prototxt"]
+    assert started.value.code == [
+        MPIEXEC,
+        "-n",
+        "2",
+        *TRAIN[:-1],
+        "-gpu",
+        "0,1",
+        "-solver",
+        "run.prototxt",
+    ]

@@ -3,7 +3,11 @@ from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.backend.tensor import Shape
 
 class RowsStep(Step):
-    def __init__(self, action: str, sizes: Shape, table: Array, indices: Array, rows: Array) -> None: ...
+    def __init__(
+        self, action: str, sizes: Shape, table: Array, indices: Array, rows: Array
+    ) -> None: ...
 
 class BoxPoolStep(Step):
-    def __init__(self, shape: Shape, pooled_shape: Shape, backward: bool, *arrays: Array | None) -> None: ...
+    def __init__(
+        self, shape: Shape, pooled_shape: Shape, backward: bool, *arrays: Array | None
+    ) -> None: ...

@@ -57,7 +57,11 @@ class CpuBackend(Backend):
                 return [RowsStep(op.action, sizes, *arrays)] if op.rows.size else []
             case ops.BoxPool():
                 tensors = op.image, op.samples, op.rows, op.columns, op.pooled, op.winners
-                return [BoxPoolStep(op.image.shape, op.pooled.shape, op.to_image, *map(address_of, tensors))]
+                return [
+                    BoxPoolStep(
+                        op.image.shape, op.pooled.shape, op.to_image, *map(address_of, tensors)
+                    )
+                ]
             case ops.Noise():
                 noise = NoiseStep(address_of(op.output), op.output.size)
                 return [lambda: noise.rekey(rng.next_key()), noise]

@@ -77,7 +77,9 @@ class _Pass(threading.local):
 
 _limit = _Limit()
 whole_pass = _Pass()
-os.register_at_fork(before=_limit.before_fork, after_in_parent=_limit.lock.release, after_in_child=_limit.in_child)
+os.register_at_fork(
+    before=_limit.before_fork, after_in_parent=_limit.lock.release, after_in_child=_limit.in_child
+)
 
 
 def single_threaded(step: Step) -> Step:

@@ -32,24 +32,49 @@ def _pitch(tensor: Tensor | None) -> int:
     """From one pixel to the next."""
     if tensor is None:
         return 0
-    axes = [(tensor.shape[0], tensor.strides[0]), *zip(tensor.shape[2:], tensor.strides[2:], strict=True)]
+    axes = [
+        (tensor.shape[0], tensor.strides[0]),
+        *zip(tensor.shape[2:], tensor.strides[2:], strict=True),
+    ]
     return next((stride for size, stride in reversed(axes) if size > 1), tensor.shape[1])
 
 
-def _plan(windows: Windows, grid: Shape, images: int, groups: int, channels: int, filters: int) -> Plan:
+def _plan(
+    windows: Windows, grid: Shape, images: int, groups: int, channels: int, filters: int
+) -> Plan:
     ones, zeros = (1,) * (3 - len(grid)), (0,) * (3 - len(grid))
     return {
-        "images": images, "groups": groups, "channels": channels, "filters": filters,
-        "input": ones + windows.image, "output": ones + grid, "kernel": ones + windows.kernel,
-        "stride": ones + windows.stride, "pad": zeros + windows.pad, "dilation": ones + windows.dilation,
-        "input_pitch": groups * channels, "output_pitch": groups * filters, "residual_pitch": 0,
-        "points": 0, "image_block": images, "row_block": 1, "panel_block": 1, "depth_block": 1,
-        "is_pointwise": windows.is_pointwise, "shares_transform": False, "transposed": False,
-        "kind": 0, "low": -inf, "high": inf, "lrn": (0, 0, 0),
+        "images": images,
+        "groups": groups,
+        "channels": channels,
+        "filters": filters,
+        "input": ones + windows.image,
+        "output": ones + grid,
+        "kernel": ones + windows.kernel,
+        "stride": ones + windows.stride,
+        "pad": zeros + windows.pad,
+        "dilation": ones + windows.dilation,
+        "input_pitch": groups * channels,
+        "output_pitch": groups * filters,
+        "residual_pitch": 0,
+        "points": 0,
+        "image_block": images,
+        "row_block": 1,
+        "panel_block": 1,
+        "depth_block": 1,
+        "is_pointwise": windows.is_pointwise,
+        "shares_transform": False,
+        "transposed": False,
+        "kind": 0,
+        "low": -inf,
+        "high": inf,
+        "lrn": (0, 0, 0),
     }
 
 
-def _problem(windows: Windows, image: Tensor, output: Tensor, groups: int, choices: Choices) -> Problem:
+def _problem(
+    windows: Windows, image: Tensor, output: Tensor, groups: int, choices: Choices
+) -> Problem:
     lanes, sizes = choices.variant.lanes, (image.shape[1] // groups, output.shape[1] // groups)
     panel = lanes * choices.variant.tile_vectors
     return Problem(windows, image.shape[0], groups, *sizes, lanes, panel, get_num_threads())
@@ -78,7 +103,9 @@ def bind(op: ops.ChannelsLast, choices: Choices) -> Step:
             windows = Windows((prod(op.image.shape[2:]),), (op.size,), (0,), (1,), (1,))
             plan = _neighbours(op, windows, "lrn") | {"lrn": op.settings}
     plan |= {"input_pitch": _pitch(op.image), "output_pitch": _pitch(op.output)}
-    return PackedStep(choices.variant, kernel, plan, address_of(op.image), *arrays, address_of(op.output))
+    return PackedStep(
+        choices.variant, kernel, plan, address_of(op.image), *arrays, address_of(op.output)
+    )
 
 
 def _neighbours(op: ops.ChannelsLast, windows: Windows, kind: str) -> Plan:
@@ -89,14 +116,20 @@ def _neighbours(op: ops.ChannelsLast, windows: Windows, kind: str) -> Plan:
     if kind != "lrn" and images * prod(grid) < 4 * get_num_threads():
         block = even_block(channels, VALUES_PER_TASK // per_channel, 64)
     rows = ceil_div(VALUES_PER_TASK, per_channel * block)
-    return _plan(windows, grid, images, 1, channels, channels) | {"kind": KINDS.index(kind), "row_block": rows, "depth_block": block}
+    return _plan(windows, grid, images, 1, channels, channels) | {
+        "kind": KINDS.index(kind),
+        "row_block": rows,
+        "depth_block": block,
+    }
 
 
 def _depthwise(op: ops.PackedConvolve, choices: Choices) -> tuple[Plan, Array]:
     filters = op.filters
     if choices not in filters.packed:
         filters.weights.memory.read(None)
-        filters.packed[choices] = Tensor.holding(filters.weights.grouped(1).T.host_view(), op.image.dtype)
+        filters.packed[choices] = Tensor.holding(
+            filters.weights.grouped(1).T.host_view(), op.image.dtype
+        )
     return _neighbours(op, op.windows, "weighted"), address_of(filters.packed[choices])
 
 
@@ -108,7 +141,9 @@ def _convolution(op: ops.PackedConvolve, choices: Choices) -> tuple[Plan, Array]
         points = _best_points(problem, [0, *costs.winograd_options(windows)], choices)
         packed = host_zeros(problem.packed_floats(points), op.image.dtype)
         filters.weights.memory.read(None)
-        PackingStep(choices.variant, plan | {"points": points}, address_of(filters.weights), packed)()
+        PackingStep(
+            choices.variant, plan | {"points": points}, address_of(filters.weights), packed
+        )()
         filters.packed[choices] = points, packed
     points, packed = filters.packed[choices]
     blocks = costs.winograd_blocks(problem, points) if points else costs.direct_blocks(problem)
@@ -133,6 +168,10 @@ def bind_planar_winograd(op: ops.Convolve, choices: Choices) -> Step | None:
     if choices.algorithm == "best" and costs.cycles(whole, points) + overhead > direct:
         return None
     plan = _plan(windows, windows.grid, *whole[1:5]) | {**costs.winograd_blocks(chunk, points)}
-    plan |= {"points": points, "image_block": chunk.images, "transposed": op.direction is Direction.TO_IMAGE}
+    plan |= {
+        "points": points,
+        "image_block": chunk.images,
+        "transposed": op.direction is Direction.TO_IMAGE,
+    }
     arrays = op.source, op.weights, op.bias, None, None, op.result
     return PackedStep(choices.variant, "planar", plan, *map(address_of, arrays))

@@ -37,7 +37,9 @@ class Problem(NamedTuple):
         return self.channels * (prod(self.windows.kernel[:-2]) if points else self.windows.taps)
 
     def packed_floats(self, points: int) -> int:
-        return self.groups * round_up(self.filters, self.panel) * self.depth(points) * (points**2 or 1)
+        return (
+            self.groups * round_up(self.filters, self.panel) * self.depth(points) * (points**2 or 1)
+        )
 
 
 def winograd_options(windows: Windows) -> list[int]:
@@ -78,9 +80,16 @@ def direct_blocks(problem: Problem) -> dict[str, int]:
         least = CYCLES_PER_TASK * 2 * problem.lanes // weights
         row_block, panel_block = _balanced(rows, max(least, 4 * TILE_ROWS), threads), panels
     else:
-        row_block, panel_block = _balanced(rows, min(L2_FLOATS * 6 // 10 // depth_block, 200), 1), panels
+        row_block, panel_block = (
+            _balanced(rows, min(L2_FLOATS * 6 // 10 // depth_block, 200), 1),
+            panels,
+        )
     row_blocks = problem.groups * ceil_div(rows, row_block)
-    if row_blocks < 4 * threads and threads > 1 and rows * weights > CYCLES_PER_TASK * 2 * problem.lanes:
+    if (
+        row_blocks < 4 * threads
+        and threads > 1
+        and rows * weights > CYCLES_PER_TASK * 2 * problem.lanes
+    ):
         if weights > L2_FLOATS // 2 or row_blocks < threads:
             panel_block = ceil_div(panels, threads * (4 if windows.is_pointwise else 1))
     return {"row_block": row_block, "panel_block": panel_block, "depth_block": depth_block}
@@ -94,5 +103,9 @@ def winograd_blocks(problem: Problem, points: int) -> dict[str, int]:
     least = 12 if weights <= L2_FLOATS else 24 if weights <= L3_FLOATS // 4 else 48
     most = max(min(L2_FLOATS * 6 // 10 // per_tile, 48), least)
     if tiles * problem.groups >= 2 * threads * most or panels < threads or weights <= L2_FLOATS:
-        return {"row_block": _balanced(tiles, min(most, ceil_div(tiles, threads)), threads), "panel_block": panels, "shares_transform": False}
+        return {
+            "row_block": _balanced(tiles, min(most, ceil_div(tiles, threads)), threads),
+            "panel_block": panels,
+            "shares_transform": False,
+        }
     return {"row_block": _balanced(tiles, 66, 1), "panel_block": 1, "shares_transform": True}

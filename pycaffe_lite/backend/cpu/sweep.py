@@ -47,7 +47,9 @@ def _folds_within_blocks(loops: list[Loop], kept: list[Loop], folded: list[Loop]
     return False
 
 
-def _transposition(variant: Variant, loops: list[Loop], source: Tensor, target: Tensor) -> Step | None:
+def _transposition(
+    variant: Variant, loops: list[Loop], source: Tensor, target: Tensor
+) -> Step | None:
     if len(loops) not in (2, 3) or target.dtype != np.float32:
         return None
     batch, columns, rows = [Loop(1, (0, 0)), *loops][-3:]

@@ -56,7 +56,9 @@ class Cublas:
             self._call("cublasSetStream_v2", self._handle, int(gpu.stream))
             # Else cuBLAS would allocate while a graph is recorded. Setting a stream resets it.
             self._workspace = gpu.allocate(WORKSPACE_BYTES)
-            self._call("cublasSetWorkspace_v2", self._handle, self._workspace.address, WORKSPACE_BYTES)
+            self._call(
+                "cublasSetWorkspace_v2", self._handle, self._workspace.address, WORKSPACE_BYTES
+            )
             self._call("cublasSetMathMode", self._handle, mode)
 
     def _call(self, name: str, *arguments: object) -> None:

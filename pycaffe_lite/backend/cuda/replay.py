@@ -57,7 +57,11 @@ class Replay(Eager):
         gpu, cuda = self._gpu, driver.api()
         with gpu.undisturbed():
             # In this mode, what other threads do with CUDA cannot spoil the recording.
-            call("cuStreamBeginCapture", gpu.stream, cuda.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)
+            call(
+                "cuStreamBeginCapture",
+                gpu.stream,
+                cuda.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL,
+            )
             try:
                 for step in self._steps:
                     if not isinstance(step, Rekey):

@@ -90,7 +90,9 @@ def bind_reduce(gpu: Gpu, op: ops.Reduce, may_split: bool = True) -> list[Step]:
     if parts < 2 or not may_split:
         plan = results, terms, is_max, op.accumulate, lanes, adjacent
         return [Launch(gpu, sweep.kernel, [plan, 0, *rest], blocks, threads)]
-    sizes, strides = (tuple(each) for each in ([x.size for x in kept], [x.strides[-1] for x in kept]))
+    sizes, strides = (
+        tuple(each) for each in ([x.size for x in kept], [x.strides[-1] for x in kept])
+    )
     output = Tensor(op.output.memory, sizes, strides, op.output.offset)  # in the kernel's order
     partials = Tensor.empty((parts, *sizes), output.dtype)
     partials.memory.allocate(gpu)

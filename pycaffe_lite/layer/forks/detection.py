@@ -60,16 +60,23 @@ class DetectionOutput(HostLayer):
         require(0 < param.nms_param.eta <= 1, "eta must be over 0 and at most 1")
         self.sets = 1 if param.share_location else param.num_classes
         planes = (1, 2) if param.variance_encoded_in_target else (2,)
-        is_table = len(priors) >= 3 and priors[0] and priors[1] in planes and prod(priors[2:]) % 4 == 0
+        is_table = (
+            len(priors) >= 3 and priors[0] and priors[1] in planes and prod(priors[2:]) % 4 == 0
+        )
         require(is_table, f"the priors must be (1, 2, 4 * boxes), not {priors}")
         self.count = count = prod(priors[2:]) // 4
         require(
-            offsets and scores and offsets[0] == scores[0]
-            and (prod(offsets[1:]), prod(scores[1:])) == (4 * count * self.sets, count * param.num_classes),
+            offsets
+            and scores
+            and offsets[0] == scores[0]
+            and (prod(offsets[1:]), prod(scores[1:]))
+            == (4 * count * self.sets, count * param.num_classes),
             f"{count} priors and {param.num_classes} classes do not suit offsets of {offsets} and scores of {scores}",
         )
         self.top_k = param.nms_param.top_k if param.nms_param.HasField("top_k") else -1
-        self.threshold = param.confidence_threshold if param.HasField("confidence_threshold") else -inf
+        self.threshold = (
+            param.confidence_threshold if param.HasField("confidence_threshold") else -inf
+        )
         return [(1, 1, 1, 7)]
 
     def compute(self, *bottom: Array) -> Sequence[Array]:
@@ -80,12 +87,16 @@ class DetectionOutput(HostLayer):
         found = []
         for image in range(images):
             passing = scores[image] > self.threshold
-            labels = [x for x in np.flatnonzero(passing.any(axis=0)) if x != param.background_label_id]
+            labels = [
+                x for x in np.flatnonzero(passing.any(axis=0)) if x != param.background_label_id
+            ]
             rows = [np.empty((0, 7))]
             for label in labels:
                 chosen = np.flatnonzero(passing[:, label])
                 chosen = chosen[best_first(scores[image, chosen, label], self.top_k)]
-                boxes, kept = self._suppress(priors[:, chosen], offsets[image, chosen, label % self.sets])
+                boxes, kept = self._suppress(
+                    priors[:, chosen], offsets[image, chosen, label % self.sets]
+                )
                 rows.append(_rows(image, label, scores[image, chosen[kept], label], boxes[kept]))
             every = np.concatenate(rows)
             found.append(every[np.sort(best_first(every[:, 2], param.keep_top_k))])
@@ -95,7 +106,9 @@ class DetectionOutput(HostLayer):
         param = self.layer_param.detection_output_param
         extra, nms = float(not param.normalized_bbox), param.nms_param
         scaled = offsets.astype(float) if param.variance_encoded_in_target else offsets * priors[1]
-        boxes = _boxes.decode(np.ascontiguousarray(priors[0]), np.ascontiguousarray(scaled), param.code_type, extra)
+        boxes = _boxes.decode(
+            np.ascontiguousarray(priors[0]), np.ascontiguousarray(scaled), param.code_type, extra
+        )
         boxes = boxes.clip(0, 1) if param.clip else boxes
         return boxes, _boxes.suppress(boxes, nms.nms_threshold, extra, nms.eta, param.keep_top_k)
 
@@ -117,11 +130,21 @@ class Yolov3DetectionOutput(HostLayer):
         channels = param.num_box * (self.coordinates + 1 + param.num_classes)
         require(channels, "num_box is 0")
         for shape in bottom:
-            require(all(image_size(shape)) and shape[:2] == (bottom[0][0], channels), f"a head needs {channels} channels: {shape}")
-        require(param.mask_group_num == heads, f"mask_group_num is {param.mask_group_num} for {heads} bottom(s)")
-        require(len(param.anchors_scale) >= heads and all(param.anchors_scale), "each head needs an anchors_scale")
+            require(
+                all(image_size(shape)) and shape[:2] == (bottom[0][0], channels),
+                f"a head needs {channels} channels: {shape}",
+            )
         require(
-            len(param.mask) // heads >= param.num_box and 2 * max(param.mask) + 1 < len(param.biases),
+            param.mask_group_num == heads,
+            f"mask_group_num is {param.mask_group_num} for {heads} bottom(s)",
+        )
+        require(
+            len(param.anchors_scale) >= heads and all(param.anchors_scale),
+            "each head needs an anchors_scale",
+        )
+        require(
+            len(param.mask) // heads >= param.num_box
+            and 2 * max(param.mask) + 1 < len(param.biases),
             "each head needs num_box mask values, and each of those two biases",
         )
         return [(1, 1, 1, 7)]
@@ -129,12 +152,21 @@ class Yolov3DetectionOutput(HostLayer):
     def compute(self, *bottom: Array) -> Sequence[Array]:
         rows = np.concatenate([self._candidates(index, head) for index, head in enumerate(bottom)])
         rows = rows[best_first(rows[:, 2])]
-        just_under = math.nextafter(self.layer_param.yolov3_detection_output_param.nms_threshold, -inf)
-        return _top_of([rows[_boxes.suppress(np.ascontiguousarray(rows[:, 3:]), just_under)]], len(bottom[0]))
+        just_under = math.nextafter(
+            self.layer_param.yolov3_detection_output_param.nms_threshold, -inf
+        )
+        return _top_of(
+            [rows[_boxes.suppress(np.ascontiguousarray(rows[:, 3:]), just_under)]], len(bottom[0])
+        )
 
     def _candidates(self, index: int, head: Array) -> Array:
-        param, (images, channels, height, width) = self.layer_param.yolov3_detection_output_param, head.shape
-        cells = head.reshape(images, param.num_box, channels // param.num_box, height, width).transpose(0, 3, 4, 1, 2)
+        param, (images, channels, height, width) = (
+            self.layer_param.yolov3_detection_output_param,
+            head.shape,
+        )
+        cells = head.reshape(
+            images, param.num_box, channels // param.num_box, height, width
+        ).transpose(0, 3, 4, 1, 2)
         presence = _sigmoid(cells[..., self.coordinates])
         if param.gaussian_box:  # each coordinate is followed by its uncertainty
             presence = presence * (1 - _sigmoid(cells[..., 1:8:2]).mean(axis=-1))
@@ -146,5 +178,9 @@ class Yolov3DetectionOutput(HostLayer):
         centre = np.c_[x, y] + _sigmoid(raw[:, :2])
         priors = np.hstack([centre - size / 2, centre + size / 2]) / ([width, height] * 2)
         raw[:, :2] = 0
-        boxes = _boxes.decode(np.ascontiguousarray(priors), np.ascontiguousarray(raw), caffe_pb2.PriorBoxParameter.CENTER_SIZE)
+        boxes = _boxes.decode(
+            np.ascontiguousarray(priors),
+            np.ascontiguousarray(raw),
+            caffe_pb2.PriorBoxParameter.CENTER_SIZE,
+        )
         return _rows(0, label + 1, scores[image, y, x, box, label], boxes)

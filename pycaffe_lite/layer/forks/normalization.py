@@ -29,6 +29,7 @@ from pycaffe_lite.proto import caffe_pb2
 TWO_BLOB_FIELDS = {"scale_filler", "shift_filler", "bn_mode"}
 TWO_BLOB_EPS = 1e-9
 
+
 @register_layer("Normalize")
 class Normalize(ComputeLayer):
     """scale * x / sqrt(sum(x * x) + eps), over a sample or over its channels."""
@@ -51,19 +52,26 @@ class Normalize(ComputeLayer):
     def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:
         x, gain = bottom[0].grouped(1, 2), self.scratch("gain", self.stat_shape)
         program.sum(gain, square, x)
-        program.map(gain, lambda total, eps: 1 / sqrt(total + eps), gain, self.layer_param.norm_param.eps)
+        program.map(
+            gain, lambda total, eps: 1 / sqrt(total + eps), gain, self.layer_param.norm_param.eps
+        )
         program.map(top[0].grouped(1, 2), _product_of_three, x, gain, self.scale.data)
 
     def describe_backward(self, program: Program, top: Pairs, bottom: Pairs) -> None:
         x, dy, scale = bottom[0].grouped(1, 2), top[0].diff.grouped(1, 2), self.scale
-        gain, along_x = self.scratch("gain", self.stat_shape), self.scratch("along x", self.stat_shape)
+        gain, along_x = (
+            self.scratch("gain", self.stat_shape),
+            self.scratch("along x", self.stat_shape),
+        )
         if scale.wanted:
             program.sum(scale.diff, _product_of_three, x.data, dy, gain, accumulate=True)
         if x.wanted:
             program.sum(along_x, _product_of_three, x.data, dy, scale.data)
             program.map(
                 x.diff,
-                lambda x, dy, scale, gain, along_x: gain * (dy * scale - x * gain * (gain * along_x)),
+                lambda x, dy, scale, gain, along_x: (
+                    gain * (dy * scale - x * gain * (gain * along_x))
+                ),
                 *(x.data, dy, scale.data, gain, along_x),
             )
 
@@ -96,14 +104,20 @@ class BN(Standardizer):
         four = given - TWO_BLOB_FIELDS
         require(not four or four == given, f"{sorted(given)} mixes the settings of two kinds of BN")
         self.keeps_statistics = bool(four) or max(len(self.blobs), len(self.layer_param.param)) > 2
-        self.stat_shape, self.eps = (shape[1], 1), param.eps if self.keeps_statistics else TWO_BLOB_EPS
+        self.stat_shape, self.eps = (
+            (shape[1], 1),
+            param.eps if self.keeps_statistics else TWO_BLOB_EPS,
+        )
         if self.keeps_statistics:
             self.uses_batch = self.has_memory = self.phase == caffe_pb2.TRAIN and not param.frozen
             scale = param.slope_filler if "slope_filler" in given else constant(1)
             fillers = [scale, param.bias_filler, constant(0), constant(1)]
         else:
             self.uses_batch = param.bn_mode == param.LEARN
-            fillers = [param.scale_filler if "scale_filler" in given else constant(1), param.shift_filler]
+            fillers = [
+                param.scale_filler if "scale_filler" in given else constant(1),
+                param.shift_filler,
+            ]
         self.expect_weights(*(((1, shape[1], 1, 1), filler) for filler in fillers))
         return bottom
 
@@ -115,14 +129,20 @@ class BN(Standardizer):
             moments = self.describe_moments(program, x)
             for total, moment in zip(running if x.size else [], moments, strict=False):
                 keep = self.layer_param.bn_param.momentum
-                program.map(total, lambda old, new, keep: keep * old + (1 - keep) * new, total, moment, keep)
+                program.map(
+                    total, lambda old, new, keep: keep * old + (1 - keep) * new, total, moment, keep
+                )
             program.map(gain, lambda variance, eps: 1 / sqrt(variance + eps), moments[1], self.eps)
         elif running:
-            program.map((mean, gain), lambda mean, v, eps: (mean, 1 / sqrt(v + eps)), *running, self.eps)
+            program.map(
+                (mean, gain), lambda mean, v, eps: (mean, 1 / sqrt(v + eps)), *running, self.eps
+            )
         else:
             program.copy(mean, 0.0)
             program.copy(gain, 1.0)
-        program.map(y, lambda x, mean, gain, a, b: (x - mean) * (gain * a) + b, x, mean, gain, scale, shift)
+        program.map(
+            y, lambda x, mean, gain, a, b: (x - mean) * (gain * a) + b, x, mean, gain, scale, shift
+        )
 
     def describe_backward(self, program: Program, top: Pairs, bottom: Pairs) -> None:
         x, dy = bottom[0].grouped(1, 2), top[0].diff.grouped(1, 2)

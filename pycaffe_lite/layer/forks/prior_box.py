@@ -30,8 +30,14 @@ def _box_sizes(param: PriorBoxParameter) -> list[tuple[float, float]]:
         require(len(param.width) == len(param.height), "give as many widths as heights")
         return list(zip(param.width, param.height, strict=True))
     given = [*param.min_size, *param.max_size, *param.aspect_ratio]
-    require(param.min_size and all(0 < x < inf for x in given), "min_size is missing, or a size or ratio is not positive")
-    require(len(param.max_size) in (0, len(param.min_size)), "give a max_size for each min_size, or none")
+    require(
+        param.min_size and all(0 < x < inf for x in given),
+        "min_size is missing, or a size or ratio is not positive",
+    )
+    require(
+        len(param.max_size) in (0, len(param.min_size)),
+        "give a max_size for each min_size, or none",
+    )
     ratios = [1.0]
     for ratio in param.aspect_ratio:
         if all(abs(ratio - other) >= 1e-6 for other in ratios):
@@ -74,7 +80,9 @@ class PriorBox(ComputeLayer):
     def priors(self) -> Array:
         step = self.fixed_step if all(self.fixed_step) else np.divide(self.image, self.cells)
         cells = np.tile(np.dstack(np.meshgrid(*map(np.arange, self.cells))), 2)[:, :, None]
-        corners = ((cells + self.offsets) * np.tile(step, 2) + self.reaches) / np.tile(self.image, 2)
+        corners = ((cells + self.offsets) * np.tile(step, 2) + self.reaches) / np.tile(
+            self.image, 2
+        )
         corners = corners.clip(0, 1) if self.layer_param.prior_box_param.clip else corners
         return np.stack([corners, np.broadcast_to(self.variances, corners.shape)]).reshape(1, 2, -1)
 

@@ -64,8 +64,14 @@ class Proposal(HostLayer):
     def resolve(self, bottom: Shapes) -> Shapes:
         (scores, deltas, info), anchors = bottom, len(self.anchors)
         wanted = [(1, each * anchors, *image_size(scores)) for each in (2, 4)]
-        require([scores, deltas] == wanted, f"one image and {anchors} anchors need {wanted}, not {[scores, deltas]}")
-        require(prod(info) >= 3, f"im_info holds a height, a width and a scale, and has the shape {info}")
+        require(
+            [scores, deltas] == wanted,
+            f"one image and {anchors} anchors need {wanted}, not {[scores, deltas]}",
+        )
+        require(
+            prod(info) >= 3,
+            f"im_info holds a height, a width and a scale, and has the shape {info}",
+        )
         return [(1, 5), (1, 1)]
 
     def compute(self, *bottom: Array) -> Sequence[Array]:
@@ -73,11 +79,17 @@ class Proposal(HostLayer):
         scores = bottom[0][0, len(self.anchors) :].transpose(1, 2, 0).ravel()
         deltas = np.ascontiguousarray(bottom[1][0].transpose(1, 2, 0), float).reshape(-1, 4)
         height, width, zoom = bottom[2].ravel()[:3]
-        shifts = np.tile(np.dstack(np.meshgrid(np.arange(columns), np.arange(rows))), 2) * float(param.feat_stride)
+        shifts = np.tile(np.dstack(np.meshgrid(np.arange(columns), np.arange(rows))), 2) * float(
+            param.feat_stride
+        )
         anchors = (shifts[:, :, None] + self.anchors).reshape(-1, 4)
         boxes = _boxes.decode(anchors, deltas, PriorBoxParameter.CENTER_SIZE, 1)
         boxes = np.maximum(np.minimum(boxes, [width - 1, height - 1] * 2), 0)
-        large = np.flatnonzero((boxes[:, 2:] - boxes[:, :2] + 1 >= param.min_size * zoom).all(axis=1))
+        large = np.flatnonzero(
+            (boxes[:, 2:] - boxes[:, :2] + 1 >= param.min_size * zoom).all(axis=1)
+        )
         best = large[best_first(scores[large], param.pre_nms_topn or -1)]
-        kept = best[_boxes.suppress(boxes[best], param.nms_thresh, 1, most=param.post_nms_topn or -1)]
+        kept = best[
+            _boxes.suppress(boxes[best], param.nms_thresh, 1, most=param.post_nms_topn or -1)
+        ]
         return np.c_[np.zeros(len(kept)), boxes[kept]], scores[kept, None]

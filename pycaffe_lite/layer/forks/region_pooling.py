@@ -34,13 +34,17 @@ def _rounded(x: Value) -> Value:
     return sign(x) * floor(abs(x) + 0.5)
 
 
-def _maximum_bins(low: Value, high: Value, index: Value, bins: Value, scale: Value) -> tuple[Value, Value]:
+def _maximum_bins(
+    low: Value, high: Value, index: Value, bins: Value, scale: Value
+) -> tuple[Value, Value]:
     start = _rounded(low * scale)
     step = maximum(_rounded(high * scale) - start + 1, 1) / bins
     return floor(index * step) + start, start - floor(-(index + 1) * step)
 
 
-def mean_bins(low: Value, high: Value, index: Value, bins: Value, scale: Value) -> tuple[Value, Value]:
+def mean_bins(
+    low: Value, high: Value, index: Value, bins: Value, scale: Value
+) -> tuple[Value, Value]:
     start = _rounded(low) * scale
     step = maximum((_rounded(high) + 1) * scale - start, 0.1) / bins
     return floor(index * step + start), -floor(-((index + 1) * step + start))
@@ -58,24 +62,42 @@ class RegionPooling(ComputeLayer):
     def count_regions(self, bottom: Shapes) -> int:
         image, regions = bottom
         require(all(image[:1] + image_size(image)), f"the image, of shape {image}, is empty")
-        require(regions and prod(regions) == 5 * regions[0], f"the regions must be (R, 5), not {regions}")
+        require(
+            regions and prod(regions) == 5 * regions[0],
+            f"the regions must be (R, 5), not {regions}",
+        )
         require(min(self.grid) > 0, f"the pooled size {self.grid} must be positive")
         return regions[0]
 
     def _pool(self, x: Tensor, y: Tensor, to_image: bool) -> ops.BoxPool:
         regions = y.shape[0]
-        rows, columns = (self.scratch(f"edges {axis}", (2, regions, self.grid[axis])) for axis in (0, 1))
+        rows, columns = (
+            self.scratch(f"edges {axis}", (2, regions, self.grid[axis])) for axis in (0, 1)
+        )
         winners = self.positions("winners", y.shape) if self.takes_maximum else None
-        return ops.BoxPool(x, self.scratch("samples", (regions,)), rows, columns, y, winners, to_image)
+        return ops.BoxPool(
+            x, self.scratch("samples", (regions,)), rows, columns, y, winners, to_image
+        )
 
     def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:
-        op, regions = self._pool(bottom[0], top[0], to_image=False), bottom[1].reshape(top[0].shape[0], 5)
+        op, regions = (
+            self._pool(bottom[0], top[0], to_image=False),
+            bottom[1].reshape(top[0].shape[0], 5),
+        )
         describe_range_check(self, program, "a region's image", regions[:, 0], bottom[0].shape[0])
         program.map(op.samples, whole, regions[:, 0])
         for edges, low in (op.rows, 2), (op.columns, 1):
             bins = edges.shape[2]
-            terms = regions[:, low, None], regions[:, low + 2, None], self.counting(bins), bins, self.scale
-            program.map((edges[0], edges[1]), _maximum_bins if self.takes_maximum else mean_bins, *terms)
+            terms = (
+                regions[:, low, None],
+                regions[:, low + 2, None],
+                self.counting(bins),
+                bins,
+                self.scale,
+            )
+            program.map(
+                (edges[0], edges[1]), _maximum_bins if self.takes_maximum else mean_bins, *terms
+            )
         program.add(op)
 
     def describe_backward(self, program: Program, top: Pairs, bottom: Pairs) -> None:
@@ -105,5 +127,7 @@ class PSROIPooling(RegionPooling):
         self.grid, self.scale = (param.group_size,) * 2, param.spatial_scale
         regions, channels = self.count_regions(bottom), param.output_dim * prod(self.grid)
         require(self.scale > 0, "spatial_scale is missing or not positive")
-        require(bottom[0][1] == channels, f"these settings need {channels} channels, not {bottom[0][1]}")
+        require(
+            bottom[0][1] == channels, f"these settings need {channels} channels, not {bottom[0][1]}"
+        )
         return [(regions, param.output_dim, *self.grid)]

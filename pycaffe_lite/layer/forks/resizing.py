@@ -43,14 +43,25 @@ class Upsample(ComputeLayer):
     def resolve(self, bottom: Shapes) -> Shapes:
         param, shape, self.unpools = self.layer_param.upsample_param, bottom[0], len(bottom) == 2
         require_same(bottom)
-        require(len(shape) >= 2, f"the bottom needs a height and a width, and has the shape {shape}")
+        require(
+            len(shape) >= 2, f"the bottom needs a height and a width, and has the shape {shape}"
+        )
         self.scales = (param.scale if param.HasField("scale") or self.unpools else 1,) * 2
         if param.HasField("scale_h") or param.HasField("scale_w"):
             self.scales = param.scale_h, param.scale_w
-        self.trims, self.fixed_size = (param.pad_out_h, param.pad_out_w), (param.upsample_h, param.upsample_w)
-        size = tuple(n * scale - trim for n, scale, trim in zip(shape[-2:], self.scales, self.trims, strict=True))
+        self.trims, self.fixed_size = (
+            (param.pad_out_h, param.pad_out_w),
+            (param.upsample_h, param.upsample_w),
+        )
+        size = tuple(
+            n * scale - trim
+            for n, scale, trim in zip(shape[-2:], self.scales, self.trims, strict=True)
+        )
         size = self.fixed_size if any(self.fixed_size) else size
-        require(self.unpools or not any(self.trims + self.fixed_size), "a size or a pad_out needs the mask")
+        require(
+            self.unpools or not any(self.trims + self.fixed_size),
+            "a size or a pad_out needs the mask",
+        )
         require(min(size) > 0, f"these settings give the size {size}")
         return [shape[:-2] + size]
 
@@ -100,7 +111,10 @@ class Interp(ComputeLayer):
 
     def resolve(self, bottom: Shapes) -> Shapes:
         param = self.layer_param.interp_param
-        require(max(param.pad_beg, param.pad_end) <= 0, "pad_beg and pad_end crop, so cannot be positive")
+        require(
+            max(param.pad_beg, param.pad_end) <= 0,
+            "pad_beg and pad_end crop, so cannot be positive",
+        )
         require(min(param.zoom_factor, param.shrink_factor) >= 1, "the factors must be at least 1")
         self.seen = tuple(size + param.pad_beg + param.pad_end for size in image_size(bottom[0]))
         factors = param.HasField("zoom_factor") + param.HasField("shrink_factor")
@@ -111,15 +125,24 @@ class Interp(ComputeLayer):
             self.size = param.height, param.width
         else:
             require(factors, "give zoom_factor, shrink_factor, or height and width")
-            self.size = tuple((n - 1) // param.shrink_factor * param.zoom_factor + 1 for n in self.seen)
-        require(min(*self.seen, *self.size) > 0, f"the size {self.seen} cannot be resized to {self.size}")
+            self.size = tuple(
+                (n - 1) // param.shrink_factor * param.zoom_factor + 1 for n in self.seen
+            )
+        require(
+            min(*self.seen, *self.size) > 0,
+            f"the size {self.seen} cannot be resized to {self.size}",
+        )
         return [bottom[0][:2] + self.size]
 
     def _neighbours(self, axis: int) -> _Neighbours:
         old, new = self.seen[axis], self.size[axis]
         position = np.arange(new) * ((old - 1) / max(new - 1, 1))
         first, skipped = np.floor(position), -self.layer_param.interp_param.pad_beg
-        values = first + skipped, np.minimum(first + 1, old - 1) + skipped, (position - first)[:, None]
+        values = (
+            first + skipped,
+            np.minimum(first + 1, old - 1) + skipped,
+            (position - first)[:, None],
+        )
         return _Neighbours(*(Tensor.holding(each, self.blobs.dtype) for each in values))
 
     def _stages(self, x: Tensor, y: Tensor) -> list[tuple[Tensor, _Neighbours, Tensor]]:
@@ -127,7 +150,11 @@ class Interp(ComputeLayer):
         rows, planes = prod(x.shape[:3]), prod(x.shape[:2])
         wide = self.scratch("wide", (planes, x.shape[2], self.size[1]))
         return [
-            (x.reshape(rows, x.shape[3], 1), self._neighbours(1), wide.reshape(rows, self.size[1], 1)),
+            (
+                x.reshape(rows, x.shape[3], 1),
+                self._neighbours(1),
+                wide.reshape(rows, self.size[1], 1),
+            ),
             (wide, self._neighbours(0), y.reshape(planes, *self.size)),
         ]
 
@@ -139,7 +166,9 @@ class Interp(ComputeLayer):
             program.map(y, lambda a, b, share: a + (b - a) * share, y, other, near.share)
 
     def describe_backward(self, program: Program, top: Pairs, bottom: Pairs) -> None:
-        for stage, (dx, near, dy) in reversed(list(enumerate(self._stages(bottom[0].diff, top[0].diff)))):
+        for stage, (dx, near, dy) in reversed(
+            list(enumerate(self._stages(bottom[0].diff, top[0].diff)))
+        ):
             part = self.scratch(f"other {stage}", dy.shape)
             program.copy(dx, 0.0)
             program.map(part, lambda dy, share: dy * (1 - share), dy, near.share)

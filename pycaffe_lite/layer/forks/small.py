@@ -42,7 +42,9 @@ class ReLU6(ElementwiseLayer):
         message = self.layer_param
         slope = message.relu6_param.negative_slope or message.relu_param.negative_slope
         if slope == 0:
-            return Rule(lambda x: minimum(maximum(x, 0), 6), lambda x, y, dy: dy * (y > 0) * (y < 6))
+            return Rule(
+                lambda x: minimum(maximum(x, 0), 6), lambda x, y, dy: dy * (y > 0) * (y < 6)
+            )
         return Rule(
             lambda x, slope: leaky(minimum(x, 6), slope),
             lambda x, y, dy, slope: dy * where(x > 0, x < 6, slope),
@@ -80,7 +82,9 @@ class Axpy(ComputeLayer):
     def resolve(self, bottom: Shapes) -> Shapes:
         a, x, _ = bottom
         require_same(bottom[1:])
-        require(len(x) >= 2 and a[:2] == x[:2] and prod(a[2:]) == 1, f"the scales {a} do not suit {x}")
+        require(
+            len(x) >= 2 and a[:2] == x[:2] and prod(a[2:]) == 1, f"the scales {a} do not suit {x}"
+        )
         return [x]
 
     def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:
@@ -122,7 +126,10 @@ class Permute(Transposing):
     def resolve(self, bottom: Shapes) -> Shapes:
         self.view, listed = bottom[0], list(self.layer_param.permute_param.order)
         self.order = (*listed, *(axis for axis in range(len(self.view)) if axis not in listed))
-        require(len(self.order) == len(self.view), f"{listed} is not an order of the axes of {self.view}")
+        require(
+            len(self.order) == len(self.view),
+            f"{listed} is not an order of the axes of {self.view}",
+        )
         return [tuple(self.view[axis] for axis in self.order)]
 
 
@@ -134,7 +141,10 @@ class ShuffleChannel(Transposing):
         shape, groups = bottom[0], self.layer_param.shuffle_channel_param.group
         fits = groups and len(shape) >= 2 and shape[1] % groups == 0
         require(fits, f"group {groups} does not divide the channels of {shape}")
-        self.view, self.order = (shape[0], groups, shape[1] // groups, prod(shape[2:])), (0, 2, 1, 3)
+        self.view, self.order = (
+            (shape[0], groups, shape[1] // groups, prod(shape[2:])),
+            (0, 2, 1, 3),
+        )
         return bottom
 
 
@@ -148,5 +158,8 @@ class CropCenter(Cropping):
         shape, cuts = bottom[0], list(self.layer_param.crop_center_param.crop_size)
         require(len(cuts) == len(shape), f"crop_size needs one value for each axis of {shape}")
         self.region = tuple(slice(cut, size - cut) for cut, size in zip(cuts, shape, strict=True))
-        require(all(part.stop > part.start or not part.start for part in self.region), f"{cuts} leaves nothing of {shape}")
+        require(
+            all(part.stop > part.start or not part.start for part in self.region),
+            f"{cuts} leaves nothing of {shape}",
+        )
         return [tuple(part.stop - part.start for part in self.region)]

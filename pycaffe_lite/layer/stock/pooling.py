@@ -47,7 +47,10 @@ class Pooling(ComputeLayer):
         require(any(kernel) or param.global_pooling, "kernel_size is missing or 0")
         rounds_up = param.ceil_mode and param.round_mode == param.CEIL
         if param.HasField("ceil_mode") and param.HasField("round_mode"):
-            require(param.ceil_mode == (param.round_mode == param.CEIL), "ceil_mode and round_mode disagree")
+            require(
+                param.ceil_mode == (param.round_mode == param.CEIL),
+                "ceil_mode and round_mode disagree",
+            )
         self.pooler = Pooler(self, "pool", param.pool, image, kernel, stride, pad, rounds_up)
         return [bottom[0][:2] + self.pooler.grid] * self.top_count
 
