@@ -8,12 +8,12 @@ import sys
 from pycaffe_lite.errors import require
 
 SUBMODULES = """
-    _caffe classifier coord_map detector draw io net_spec proto proto.caffe_pb2 testing
+    _caffe classifier coord_map detector dnn draw io net_spec proto proto.caffe_pb2 testing
 """.split()
 
 
 def install_as_caffe() -> None:
-    """Make `caffe` and its submodules resolve to ours. Call it before anything imports a real Caffe."""
+    """Make `caffe` and its submodules resolve to ours. Call it before a real Caffe is imported."""
     package = importlib.import_module("pycaffe_lite")
     require(sys.modules.get("caffe", package) is package, "another `caffe` is already imported")
     sys.modules["caffe"] = package

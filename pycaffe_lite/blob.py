@@ -52,7 +52,7 @@ def checked_shape(sizes: tuple[Any, ...]) -> Shape:
 
 
 class Blob:
-    """Memory is allocated on first use, and a view of it stays valid whatever becomes of the blob."""
+    """Memory is allocated on first use, and a view of it outlives any change to the blob."""
 
     __slots__ = ("__dict__", "__weakref__", "_count", "_data", "_diff", "_layout", "_shape")
 
@@ -251,7 +251,7 @@ class Blob:
         return arrays.to_message(self.const_data, self.const_diff if diff else None)
 
     @classmethod
-    def from_proto(cls, message: BlobProto, dtype: DTypeLike = None) -> Blob:
+    def from_proto(cls, message: BlobProto, dtype: DTypeLike | None = None) -> Blob:
         """By default the dtype is float64 if the message holds doubles, else float32."""
         stored = arrays.from_message(message)
         if dtype is None:

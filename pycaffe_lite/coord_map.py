@@ -100,7 +100,7 @@ def inverse(coord_map: Map) -> Map:
 
 
 def _ancestors(top: Top) -> Iterator[tuple[Top, Map]]:
-    """Each top that `top` comes from through spatial layers, with its map to `top`; nearest first."""
+    """The tops that lead to `top` through spatial layers, with their maps; nearest first."""
     maps, queue = {top: IDENTITY}, [top]
     for current in queue:
         yield current, maps[current]

@@ -44,7 +44,7 @@ class Detector(PictureNet):
         self.crop_mean = self.transformer.deprocess(name, np.zeros((channels, height, width), "f4"))
 
     def crop(self, im: Array, window: ArrayLike) -> Array:
-        """Cut out (top, left, bottom, right). Context outside the picture takes the mean's colour."""
+        """Cut out (top, left, bottom, right). Context beyond the picture is the mean colour."""
         start, stop = np.reshape(window, (2, 2)).astype(int)
         if not self.context_pad:
             return im[start[0] : stop[0], start[1] : stop[1]]
@@ -64,11 +64,13 @@ class Detector(PictureNet):
     def detect_windows(
         self, images_windows: Iterable[tuple[FilePath, Iterable[ArrayLike]]]
     ) -> list[dict[str, Any]]:
-        """For each window of each (file name, windows): its `filename`, `window` and `prediction`."""
+        """For each window of each (file, windows): its `filename`, `window` and `prediction`."""
         detections: list[dict[str, Any]] = []
         for filename, given in images_windows:
             image, windows = io.load_image(filename, self.crop_dims[2] != 1), list(given)
-            predictions = self._predict(self.crop(image, w) for w in windows) if windows else []
+            if not windows:
+                continue
+            predictions = self._predict(self.crop(image, window) for window in windows)
             for window, prediction in zip(windows, predictions, strict=True):
                 detections.append(
                     {"window": window, "prediction": prediction, "filename": filename}

@@ -1,4 +1,4 @@
-"""pycaffe's helpers for pictures, preprocessing and messages. Pictures are height x width x channels."""
+"""pycaffe's helpers for pictures, preprocessing and messages. Pictures are H x W x C."""
 
 from __future__ import annotations
 

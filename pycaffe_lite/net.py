@@ -159,7 +159,7 @@ class Net:
         end: str | None = None,
         **outputs: ArrayLike,
     ) -> Arrays:
-        """Run back from layer `start` to layer `end`. Returns the diffs of the inputs and `diffs`."""
+        """Run back from layer `start` to `end`. Returns the diffs of the inputs and `diffs`."""
         first = None if start is None else self._position(start)
         last = 0 if end is None else self._position(end)
         usual = self.inputs if end is None else self._names(self._graph.nodes[last].bottom)
@@ -258,7 +258,7 @@ class Net:
         self._graph.add_callback("after_backward", callback)
 
     def copy_from(self, path: FilePath) -> None:
-        """Load a caffemodel or HDF5 weights into the layers of the same names, or change nothing."""
+        """Load a caffemodel or HDF5 weights into layers of the same names, or change nothing."""
         with using(path):
             self._load(reading.read_weights(path), os.fsdecode(path))
 

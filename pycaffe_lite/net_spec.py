@@ -129,7 +129,7 @@ class _NoSuchTop(UnknownNameError, AttributeError):
 
 
 class _Layers:
-    """Each attribute makes a layer of that type. `ntop` sets the number of tops; `in_place` reuses the bottoms."""
+    """Each attribute makes a layer of that type, with `ntop` tops or `in_place`."""
 
     def __dir__(self) -> list[str]:
         return layer_type_list()

@@ -44,12 +44,12 @@ cdef class Step:
     def __cinit__(self):
         self.held = []
 
-    cdef void* hold(self, object array) except? NULL:
+    cdef void* hold(self, object values) except? NULL:
         """The address of a contiguous array, which then lives as long as the step."""
-        if array is None:
+        if values is None:
             return NULL
-        cdef const unsigned char[::1] raw = array.view("u1")
-        self.held.append(array)
+        cdef const unsigned char[::1] raw = values.view("u1")
+        self.held.append(values)
         return <void*>&raw[0]
 
     cdef int run(self) noexcept nogil:

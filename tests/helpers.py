@@ -21,7 +21,8 @@ def written(name, text):
 
 def inputs(**shapes):
     return "".join(
-        f'layer {{ name: "{name}" type: "Input" top: "{name}" input_param {{ shape {{ dim: {list(shape)} }} }} }}\n'
+        f'layer {{ name: "{name}" type: "Input" top: "{name}" '
+        f"input_param {{ shape {{ dim: {list(shape)} }} }} }}\n"
         for name, shape in shapes.items()
     )
 
@@ -48,7 +49,8 @@ def dense(name, bottom, outputs, more=""):
         "InnerProduct",
         name,
         bottom,
-        f'inner_product_param {{ num_output: {outputs} weight_filler {{ type: "xavier" }} }} {more}',
+        f"inner_product_param {{ num_output: {outputs} "
+        f'weight_filler {{ type: "xavier" }} }} {more}',
     )
 
 

@@ -3,13 +3,16 @@
 from tests.helpers import conv, inputs, layer
 
 ELEMENTWISE = {
-    "ReLU": "", "PReLU": "", "TanH": "", "ReLU6": "", "BatchNorm": "", "Dropout": "", "Bias": "", "Mish": "",
+    "ReLU": "", "PReLU": "", "TanH": "", "ReLU6": "", "BatchNorm": "", "Dropout": "",
+    "Bias": "", "Mish": "",
     "Scale": "scale_param { bias_term: true }", "Power": "power_param { scale: -1.5 shift: 0.5 }",
     "Clip": "clip_param { min: -0.5 max: 1 }", "BN": "bn_param { frozen: true }",
 }  # fmt: skip
 KEEP_THE_SHAPE = {
-    "LRN": "lrn_param { local_size: 3 }", "Softmax": "", "Normalize": "norm_param { across_spatial: false eps: 0.1 }",
-    "Pooling": "pooling_param { pool: AVE kernel_size: 3 pad: 1 }", "Reshape": "reshape_param { shape { dim: [0, 0, 0, -1] } }",
+    "LRN": "lrn_param { local_size: 3 }", "Softmax": "",
+    "Normalize": "norm_param { across_spatial: false eps: 0.1 }",
+    "Pooling": "pooling_param { pool: AVE kernel_size: 3 pad: 1 }",
+    "Reshape": "reshape_param { shape { dim: [0, 0, 0, -1] } }",
 }  # fmt: skip
 
 

@@ -140,7 +140,8 @@ def declare_mean(parser: ArgumentParser) -> None:
 def compute_image_mean(options: Namespace) -> None:
     """Average the images of a database, for mean_file or mean_value."""
     flags.start_logging(options)
-    total, count = np.empty(0), 0
+    total: Array = np.empty(0)
+    count = 0
     for record in databases.open_database(options.database, options.backend).records():
         image, _ = records.decode(options.database, record)
         total = total if count else np.zeros(image.shape)

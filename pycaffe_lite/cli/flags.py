@@ -64,8 +64,8 @@ def parse(commands: Mapping[str, Command], words: list[str]) -> tuple[str, Names
             options = own.parse_intermixed_args([new for w in rest for new in _respelled(own, w)])
             options.words = words
             return name, options
-    parser.parse_args(words or ["--help"])
-    parser.error("give a command")
+    parser.parse_args(words or ["--help"])  # prints the help, the version or the mistake
+    raise SystemExit("give a command")
 
 
 def positive(text: str) -> int:

@@ -36,13 +36,13 @@ def declare(parser: ArgumentParser) -> None:
         "files",
         nargs="+",
         metavar="INPUT",
-        help="pictures or .npy files, each run in turn; for a net with several inputs, one for each",
+        help="pictures or .npy files, run in turn; for a net with several inputs, one for each",
     )
     parser.add_argument(
         "-o",
         "--output",
         metavar="OUT",
-        help=".npy, .npz (every output), a picture, or .txt (the top classes); default: print the top classes",
+        help=".npy, .npz (every output), a picture, or .txt (top classes, by default printed)",
     )
     parser.add_argument(
         "--mean", default="0", help="to subtract: B,G,R values, a .npy or a .binaryproto"

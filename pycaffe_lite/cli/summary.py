@@ -108,6 +108,4 @@ def summary(options: Namespace) -> None:
             sep="  ",
         )
     if any(isinstance(node.layer, Unknown) for node in graph.nodes):
-        print(
-            "? needs a Python layer, which is not imported, or a missing data file; totals leave it out."
-        )
+        print("? needs a Python layer (not imported) or a missing file; totals leave it out.")

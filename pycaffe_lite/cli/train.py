@@ -114,7 +114,7 @@ def _train(options: Namespace, team: Team) -> None:
         (signal.SIGINT, options.sigint_effect),
         (signal.SIGHUP, options.sighup_effect),
     ):
-        signal.signal(number, lambda *_, effect=effect: solver._requests.add(effect))  # type: ignore[misc]
+        signal.signal(number, lambda *_, effect=effect: solver._requests.add(effect))
 
     hidden = None if team.is_leader else True  # None hides it unless this is a terminal
     with tqdm(total=param.max_iter, initial=solver.iter, disable=hidden, dynamic_ncols=True) as bar:

@@ -16,22 +16,22 @@ GREY_WEIGHTS = np.array([9797, 19234, 3737])  # 0.299, 0.587 and 0.114 of 2**15
 
 
 def decode(source: IO[bytes], upright: bool = False) -> Array:
-    """One channel if grey, else RGB; alpha is dropped. uint8, or uint16 or float32 for deep grey."""
-    from PIL import Image, ImageOps
+    """One channel if grey, else RGB; no alpha. uint8, or uint16 or float32 for deep grey."""
+    from PIL import Image, ImageOps, UnidentifiedImageError
 
     try:
         with Image.open(source) as picture:
             if upright:
                 ImageOps.exif_transpose(picture, in_place=True)
             if picture.mode.startswith("I"):
-                return np.clip(picture, 0, 2**16 - 1).astype(np.uint16)[..., None]
+                return np.array(picture).clip(0, 2**16 - 1).astype(np.uint16)[..., None]
             if picture.mode == "F":
                 return np.array(picture)[..., None]
             plain: Any = picture.convert("RGBA") if picture.mode == "P" else picture
             return np.atleast_3d(
                 np.array(plain.convert("L" if picture.mode in GREY_MODES else "RGB"))
             )
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise InvalidInputError("this is not a picture in a known format") from None
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise InvalidInputError(f"the picture cannot be decoded: {error}") from None

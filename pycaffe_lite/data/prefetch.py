@@ -27,7 +27,8 @@ class Prefetcher(Generic[Request, Batch]):
             weakref.finalize(self, self._worker.shutdown, wait=False, cancel_futures=True)
         earlier, self._pending = self._pending, {}
         for each in request, *upcoming:
-            self._pending[each] = earlier.pop(each, None) or self._worker.submit(self._load, each)
+            started = earlier.pop(each, None)
+            self._pending[each] = started or self._worker.submit(self._load, each)
         for unwanted in earlier.values():
             unwanted.cancel()
         return self._pending.pop(request).result()

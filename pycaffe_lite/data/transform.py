@@ -81,7 +81,7 @@ class Transform:
                     data = np.empty(checked_shape((len(numbers), *window.shape)), self.dtype)
                 elif window.shape != data.shape[1:]:
                     raise InvalidInputError(
-                        f"the image is {window.shape}, and the others in its batch {data.shape[1:]}: "
+                        f"the image is {window.shape}, and its batch has {data.shape[1:]}: "
                         "resize or crop them"
                     )
             except CaffeError as error:

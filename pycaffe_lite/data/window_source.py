@@ -28,7 +28,7 @@ class Window(NamedTuple):
 
 
 def _read_windows(source: str) -> Iterator[Window]:
-    """Each image has `# index`, its path, channels, height, width, a count, and that many windows."""
+    """Each image has `# index`, its path, channels, height, width, a count, and the windows."""
     lines = iter(lists.read_lines(source))
 
     def numbers(count: int, line: lists.Line) -> tuple[list[float], lists.Line]:

@@ -35,7 +35,9 @@ def registered() -> dict[str, Any]:
 def _flattened(message: Message) -> dict[str, Any]:
     params: dict[str, Any] = {}
     for field, value in message.ListFields():
-        values = [value] if isinstance(value, (str, bytes, int, float, Message)) else list(value)
+        values: list[Any] = (
+            [value] if isinstance(value, (str, bytes, int, float, Message)) else list(value)
+        )
         if field.message_type:
             params |= _flattened(values[0])
             continue

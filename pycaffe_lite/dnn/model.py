@@ -20,7 +20,7 @@ from pycaffe_lite.layer.base import Layer
 from pycaffe_lite.layer.builtin import BuiltinLayer
 from pycaffe_lite.layer.registry import PYTHON, instantiate, refuse_unknown
 from pycaffe_lite.proto import arrays
-from pycaffe_lite.proto.caffe_pb2 import TEST, LayerParameter, NetParameter
+from pycaffe_lite.proto.caffe_pb2 import TEST, LayerParameter, NetParameter, NetState
 from pycaffe_lite.proto.fields import assign
 from pycaffe_lite.proto.weights import StoredLayer
 
@@ -60,7 +60,8 @@ class Model:
         _give_each_top_its_own_name(messages)
         self.inputs: dict[str, Shape | None] = {}
         for message in (message for message in messages if message.type == "Input"):
-            shapes = [tuple(shape.dim) for shape in message.input_param.shape] or [None]
+            shapes: list[Shape | None] = [tuple(shape.dim) for shape in message.input_param.shape]
+            shapes = shapes or [None]
             self.inputs |= {name: shapes[i % len(shapes)] for i, name in enumerate(message.top)}
         layers = [LayerParameter(name="_input"), *(m for m in messages if m.type != "Input")]
         self.layers = [DnnLayer(self, message) for message in layers]
@@ -83,7 +84,7 @@ class Model:
         ]
 
     def build(self, shapes: Mapping[str, Shape]) -> Graph:
-        net = NetParameter(state={"phase": TEST})
+        net = NetParameter(state=NetState(phase=TEST))
         source = net.layer.add(name="_input", type="Input", top=shapes)
         assign(source.input_param, "shape", list(shapes.values()))
         net.layer.extend(layer._message for layer in self.layers[1:])

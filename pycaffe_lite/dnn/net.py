@@ -73,7 +73,7 @@ class Net:
         """There is one backend. The target chooses between the CPU and the GPU."""
 
     def setPreferableTarget(self, targetId: int) -> None:
-        """The two CUDA targets run in float32 on the GPU, or as in OpenCV on the CPU if there is none."""
+        """Both CUDA targets run in float32 on the GPU; with none, as in OpenCV, on the CPU."""
         self._wants_gpu = targetId in (DNN_TARGET_CUDA, DNN_TARGET_CUDA_FP16)
         try:
             if self._wants_gpu:
@@ -90,7 +90,7 @@ class Net:
     def setInput(
         self, blob: ArrayLike, name: str = "", scalefactor: float = 1.0, mean: ArrayLike = 0
     ) -> None:
-        """The input becomes (blob - mean) * scalefactor. It may have any size that the net can take."""
+        """The input becomes (blob - mean) * scalefactor, at any size that the net can take."""
         inputs = self._model.inputs
         with located(self._model.file):
             name = name or next(iter(inputs), "")
@@ -152,11 +152,12 @@ class Net:
 
 
 def _as_opencv_gives(layer: DnnLayer, result: Array, inputs: dict[str, Array]) -> Array:
-    """Detections are padded with rows of zeros, to keep_top_k for each image."""
+    """Each image's detections come best first, and rows of zeros fill up to keep_top_k each."""
     if layer.type != "DetectionOutput" or result.ndim != 4:
         return as_mat(result)
     rows, images = result[0, 0], len(next(iter(inputs.values())))
     rows = rows[rows[:, 1] >= 0]
+    rows = rows[np.lexsort((-rows[:, 2], rows[:, 0]))]
     wanted = images * max(layer._message.detection_output_param.keep_top_k, 1)
     return np.pad(rows, [(0, max(wanted - len(rows), 0)), (0, 0)])[None, None]
 
@@ -180,7 +181,7 @@ def readNetFromCaffe(
     bufferProto: Source = None,
     bufferModel: Source = None,
 ) -> Net:
-    """Each argument is a path, or the file's bytes. Without weights, layers keep their fillers' values."""
+    """Each argument is a path, or the file's bytes. Without weights, the fillers apply."""
     text: Any = prototxt if bufferProto is None else bufferProto
     binary: Any = caffeModel if bufferModel is None else bufferModel
     require(text is not None, "give the prototxt")

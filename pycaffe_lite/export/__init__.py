@@ -9,7 +9,7 @@ from pycaffe_lite.proto.wire import MAX_MESSAGE_BYTES
 
 
 def export_onnx(net: Net, path: FilePath, *, dynamic_size: bool = False) -> None:
-    """Write standard float32 operators, with a free batch size and optionally free height and width.
+    """Write standard float32 operators, with a free batch and optionally free height and width.
 
     The file is kept only if ONNX Runtime gives our results for it.
     """

@@ -147,7 +147,7 @@ def describe_packed(
 
 
 def _phase_weights(layer: Convolution) -> Tensor:
-    """From (channels, outputs, *kernel) to (phases * outputs, channels, *taps of a phase, reversed)."""
+    """From (channels, outputs, *kernel) to (phases * outputs, channels, *reversed taps)."""
     weights, (_, kernel, _, stride, _) = layer.blobs[0].const_data, layer.windows
     weights, axes = weights.reshape(layer.weights[0].data.shape), range(len(kernel))
     weights = np.pad(
@@ -155,7 +155,7 @@ def _phase_weights(layer: Convolution) -> Tensor:
     )
     taps = [size // s for size, s in zip(weights.shape[2:], stride, strict=True)]
     split = weights.reshape(*weights.shape[:2], *itertools.chain(*zip(taps, stride, strict=True)))
-    split = np.flip(split, [2 + 2 * axis for axis in axes])
+    split = np.flip(split, tuple(2 + 2 * axis for axis in axes))
     ordered = split.transpose(
         *(3 + 2 * axis for axis in axes), 1, 0, *(2 + 2 * axis for axis in axes)
     )
@@ -172,12 +172,14 @@ def _describe_transposed(
     y: Tensor,
     residual: Tensor | None,
 ) -> None:
-    """Output q * stride + r - pad is phase r of an ordinary convolution at q. All phases are computed
-    as its channels, and then interleaved, so nothing is scattered."""
+    """Output q * stride + r - pad is phase r of an ordinary convolution at q.
+
+    All phases are computed as its channels, and then interleaved, so nothing is scattered.
+    """
     filters = _once(
         step, "filters", lambda: _filters(step, _phase_weights(layer), 1, y.dtype, residual is None)
     )
-    size, _, pad, stride, ones = layer.windows
+    _, _, pad, stride, ones = layer.windows
     taps, outputs = filters.weights.shape[2:], y.shape[1]
     skipped = [
         p // s for p, s in zip(pad, stride, strict=True)

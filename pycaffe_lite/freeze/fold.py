@@ -34,8 +34,8 @@ def _scale_and_shift(layer: Layer | None) -> tuple[Array, Array] | None:
             gain = scale / np.sqrt(running[1] + layer.eps) if running else scale
             return gain, shift - running[0] * gain if running else shift
         case Scale() | Bias() if layer.cuts in ((1, 2), (0, 0)):
-            first, second, *_ = *[ONE] * isinstance(layer, Bias), *_arrays(layer), ZERO
-            return first, second
+            operands = [*[ONE] * isinstance(layer, Bias), *_arrays(layer), ZERO]
+            return operands[0], operands[1]
         case Power() if (param := layer.layer_param.power_param).power == 1 and param.scale:
             return ONE * param.scale, ONE * param.shift
         case Dropout() if not layer.drops:

@@ -7,6 +7,7 @@ layout that they are given if they can. A value is converted once, when a step n
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import Literal
 
 from pycaffe_lite.backend import ops
 from pycaffe_lite.backend.base import Backend
@@ -20,12 +21,16 @@ from pycaffe_lite.freeze.steps import Affine, Described, Reshaped, Step, Value
 from pycaffe_lite.layer.builtin import require_same
 from pycaffe_lite.layer.compute import ComputeLayer
 from pycaffe_lite.layer.stock.convolution import Convolution
+from pycaffe_lite.layer.stock.inner_product import InnerProduct
 from pycaffe_lite.layer.stock.lrn import LRN
 from pycaffe_lite.layer.stock.pooling import Pooling
 from pycaffe_lite.layer.stock.routing import Concat
 from pycaffe_lite.proto.caffe_pb2 import PoolingParameter
 
-METHODS = {PoolingParameter.MAX: "max", PoolingParameter.AVE: "average"}
+METHODS: dict[int, Literal["max", "average"]] = {
+    PoolingParameter.MAX: "max",
+    PoolingParameter.AVE: "average",
+}
 
 
 class Lowering:
@@ -106,7 +111,7 @@ class Lowering:
         return isinstance(layer := self._layers.get(step), Concat) and layer.axis == 1
 
     def _concatenation_homes(self, steps: Sequence[Step]) -> dict[Value, tuple[Value, int]]:
-        """The parts of a concatenation that can be written straight into it, and their first channels."""
+        """For each part that can be written straight into a concatenation, its first channel."""
         homes: dict[Value, tuple[Value, int]] = {}
         for step in filter(self._joins_channels, steps):
             first = 0
@@ -116,7 +121,7 @@ class Lowering:
         return homes
 
     def _new_last(self, value: Value) -> Tensor:
-        """A channels-last tensor for the value, inside the concatenations that it will be part of."""
+        """A channels-last tensor for the value, inside the concatenations that it joins."""
         nested = [value]
         while nested[-1] not in self._slots and nested[-1] in self._homes:
             nested.append(self._homes[nested[-1]][0])
@@ -172,12 +177,14 @@ class Lowering:
         )
         if layer is None:
             affine.describe_finish(self.program, step, x, y, residual)
-        elif packs:
-            affine.describe_packed(self.program, step, layer, x, y, residual)  # type: ignore[arg-type]
+            return
+        assert isinstance(layer, (Convolution, InnerProduct))
+        if packs and isinstance(layer, Convolution):
+            affine.describe_packed(self.program, step, layer, x, y, residual)
         else:
             affine.describe_planar(
                 self.program, step, layer, x, y, residual, self._backend.device is None
-            )  # type: ignore[arg-type]
+            )
 
     def _lower_last(self, step: Step, layer: ComputeLayer) -> bool:
         """False if the layer needs planar tensors."""
@@ -189,7 +196,7 @@ class Lowering:
             windows = ops.Windows(pooler.image, pooler.kernel, pooler.pad, pooler.stride, (1, 1))
             self.program.add(
                 ops.PackedPool(x, self._new_last(result), windows, METHODS[pooler.method])
-            )  # type: ignore[arg-type]
+            )
             return True
         if isinstance(layer, LRN) and layer.across_channels and layer.size <= 2 * x.shape[1]:
             self.program.add(ops.PackedLrn(x, self._new_last(result), layer.size, layer.settings))
@@ -197,7 +204,7 @@ class Lowering:
         return self._try_strided(step, layer)
 
     def _try_strided(self, step: Step, layer: ComputeLayer) -> bool:
-        """Maps and reductions take any strides, so a layer made of nothing else needs no conversion."""
+        """Maps and reductions take any strides, so a layer of only those needs no conversion."""
         trial = Program()
         inputs = [self._last.get(value) or self._planar[value] for value in step.inputs]
         stays = [

@@ -54,7 +54,7 @@ class Layer:
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         if "setup" in vars(cls):
-            cls.setup = _adopting_dtype(cls.setup)  # type: ignore[method-assign,assignment]
+            cls.setup = _adopting_dtype(cls.setup)  # type: ignore[method-assign]
 
     @functools.cached_property
     def blobs(self) -> BlobList:

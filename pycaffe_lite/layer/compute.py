@@ -1,7 +1,7 @@
 """The base of layers that describe their work as backend operations, for any device.
 
 A subclass turns shapes into shapes (`resolve`) and tensors into programs (`describe_forward`,
-`describe_backward`). These run only when a blob's shape or memory changes; a pass runs the programs.
+`describe_backward`). These run when a blob's shape or memory changes; a pass runs the programs.
 """
 
 from __future__ import annotations

@@ -26,7 +26,7 @@ class HostLayer(BuiltinLayer):
         return False
 
     def resolve(self, bottom: Shapes) -> Shapes:
-        """Check the settings against these shapes; return the tops' shapes before a forward pass."""
+        """Check the settings against these shapes; return the tops' shapes before any pass."""
         raise NotImplementedError
 
     def compute(self, *bottom: Array) -> Sequence[Array]:

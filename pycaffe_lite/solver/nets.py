@@ -32,7 +32,8 @@ def build_train_net(param: SolverParameter, dtype: DType) -> Net:
 
 def build_test_nets(param: SolverParameter, dtype: DType) -> list[Net]:
     """There is one for each test_iter. Those without a file of their own come from `net`."""
-    sources, count = [*param.test_net_param, *param.test_net], len(param.test_iter)
+    sources: list[str | NetParameter] = [*param.test_net_param, *param.test_net]
+    count = len(param.test_iter)
     sources += _given(param, "net", "net_param") * (count - len(sources))
     require(
         len(sources) == count, f"{count} test_iter values are given for {len(sources)} test net(s)"

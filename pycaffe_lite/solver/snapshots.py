@@ -58,7 +58,7 @@ def write(path: str, state: State, history: Sequence[Array], as_hdf5: bool) -> N
         )
         return
     with hdf5.writing(path) as file:
-        file["iter"], file["current_step"] = np.int32([state.iteration]), np.int32([state.steps])
+        file["iter"], file["current_step"] = np.array([[state.iteration], [state.steps]], np.int32)
         # Caffe reads a string of fixed length that includes its terminator.
         name = os.fsencode(state.weights_file)
         file["learned_net"] = np.array(name, f"S{len(name) + 1}")

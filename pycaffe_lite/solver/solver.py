@@ -94,7 +94,7 @@ class Solver:
     def add_callback(
         self, on_start: Callable[[], object], on_gradients_ready: Callable[[], object]
     ) -> None:
-        """Call the first before each iteration's passes, and the second between them and the update."""
+        """Call the first before each iteration's passes, the second before its update."""
         self._callbacks.append((on_start, on_gradients_ready))
 
     def share_weights(self, net: Net) -> None:
@@ -253,14 +253,15 @@ class Solver:
         )
 
     def restore(self, state_file: FilePath) -> None:
-        """Continue from a .solverstate of ours or of Caffe's. If it does not fit, nothing changes."""
+        """Continue from a .solverstate of ours or Caffe's. If it does not fit, nothing changes."""
         state, stored = snapshots.read(state_file)
         history, before = self._updater.history, self._resume_state()
         with located(os.fsdecode(state_file)):
             require(
                 len(stored) == len(history)
                 and all(s.fits(b.shape) for s, b in zip(stored, history, strict=True)),
-                f"its {len(stored)} history blobs do not fit the {len(history)} of this net and solver type",
+                f"its {len(stored)} history blobs do not fit the {len(history)} "
+                "of this net and solver type",
             )
             values = [blob.values() for blob in stored]
             try:

@@ -133,7 +133,7 @@ class _Probe:
         for blob in self.subjects.values():
             blob.diff[...] = 0
         for blob in self.top:
-            blob.diff.flat, weights = weights[: blob.count], weights[blob.count :]
+            blob.diff.flat[:], weights = weights[: blob.count], weights[blob.count :]
         self.layer.backward(self.top, self.propagate_down, self.bottom)
         return {name: blob.const_diff.ravel().astype(float) for name, blob in self.subjects.items()}
 

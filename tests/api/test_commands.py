@@ -118,7 +118,9 @@ def test_summary_and_draw_allocate_and_import_nothing():
 
 
 def test_upgrade():
-    old = 'input: "x" input_dim: [1, 1, 1, 2] layers { name: "f" type: INNER_PRODUCT bottom: "x" top: "f" blobs_lr: 2 inner_product_param { num_output: 1 bias_term: false } }'
+    old = """input: "x" input_dim: [1, 1, 1, 2]
+        layers { name: "f" type: INNER_PRODUCT bottom: "x" top: "f" blobs_lr: 2
+                 inner_product_param { num_output: 1 bias_term: false } }"""
     blob = {"num": 1, "channels": 1, "height": 1, "width": 2, "data": [3, 4]}
     Path("old").write_bytes(
         NetParameter(

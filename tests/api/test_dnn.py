@@ -139,7 +139,9 @@ def test_detections_are_padded_with_zeros(threshold):
     text += layer(
         "PriorBox", "priors", "f x", "prior_box_param { min_size: 4 clip: false variance: 0.1 }"
     )
-    settings = f"num_classes: 3 share_location: true background_label_id: 0 keep_top_k: 20 confidence_threshold: {threshold} code_type: CENTER_SIZE nms_param {{ nms_threshold: 0.4 }}"
+    settings = f"""num_classes: 3 share_location: true background_label_id: 0 keep_top_k: 20
+        confidence_threshold: {threshold} code_type: CENTER_SIZE
+        nms_param {{ nms_threshold: 0.4 }}"""
     nets = both(
         text
         + layer(

@@ -1,4 +1,4 @@
-"""Whatever the input, the outcome is a result or a CaffeError. FUZZ_ROUNDS makes the runs longer."""
+"""Whatever the input, the outcome is a result or a CaffeError. FUZZ_ROUNDS lengthens the runs."""
 
 import contextlib
 import os

@@ -95,7 +95,8 @@ def test_the_cache(monkeypatch):
 
 
 def test_processes_share_the_cache():
-    script = f"from pycaffe_lite.backend.cuda.compiler import cubin; assert cubin({SOURCE!r}, 80)[1:4] == b'ELF'"
+    script = "from pycaffe_lite.backend.cuda.compiler import cubin\n"
+    script += f"assert cubin({SOURCE!r}, 80)[1:4] == b'ELF'"
     env = os.environ | {"PYCAFFE_LITE_CACHE": "cache"}
     with ThreadPoolExecutor() as pool:
         assert [
@@ -114,7 +115,8 @@ def test_processes_share_the_cache():
 def test_what_is_missing_is_named(prelude, complaint):
     done = python(
         "-c",
-        f"import os, sys; {prelude}; import pycaffe_lite as c; print(c.gpu_available()); c.set_mode_gpu()",
+        f"import os, sys; {prelude}; import pycaffe_lite as c; "
+        "print(c.gpu_available()); c.set_mode_gpu()",
     )
     assert done.stdout == "False\n"
     assert re.search(f"DeviceError: .*({complaint})", done.stderr)

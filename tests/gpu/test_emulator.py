@@ -70,7 +70,8 @@ def test_a_missed_wait_gives_stale_data(driver, on_gpu, monkeypatch):
         layer = on_gpu.layer("TanH")
         bottom, top = on_gpu.set_up(layer, [np.ones(4)])
         layer.forward(bottom, top)
-        assert not (stale := top[0].data).any()
+        stale = top[0].data
+        assert not stale.any()
     mode.synchronize()
     on_gpu.assert_close(stale, np.tanh(np.ones(4)))
 

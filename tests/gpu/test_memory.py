@@ -38,7 +38,8 @@ def test_a_blob_is_copied_only_after_the_other_side_was_written(on_gpu, copies):
     script = [
         ("const_gpu_data", 0, 0), ("const_data", 0, 1), ("const_gpu_data", 0, 1), ("data", 0, 1),
         ("data", 0, 1), ("const_gpu_data", 1, 1), ("const_data", 1, 1), ("gpu_data", 1, 1),
-        ("gpu_data", 1, 1), ("const_data", 1, 2), ("const_data", 1, 2), ("gpu_data", 1, 2), ("data", 1, 3),
+        ("gpu_data", 1, 1), ("const_data", 1, 2), ("const_data", 1, 2),
+        ("gpu_data", 1, 2), ("data", 1, 3),
     ]  # fmt: skip
     for view, *expected in script:
         getattr(blob, view)

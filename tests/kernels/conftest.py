@@ -7,7 +7,7 @@ import pytest
 from pycaffe_lite.backend.cpu._tuned import Variant, supported_variants
 from tests.helpers import ROOT
 
-# The shapes of the variants that this processor cannot run. Generic vectors give their logic on any.
+# The variants that this processor cannot run. Generic vectors give their logic on any.
 SHAPES = {"avx512": (64, 4), "neon": (16, 4)}
 NATIVE = {variant.name: variant for variant in supported_variants()}
 

@@ -33,7 +33,8 @@ def test_threads_on_separate_nets_get_the_same_bits(on_cpu):
 def test_a_forked_child_runs(dtype):
     script = f"""
 import os, threading, numpy as np, pycaffe_lite as caffe
-net, busy = (caffe.Net({written("net.prototxt", NET)!r}, caffe.TEST, dtype={dtype!r}) for _ in range(2))
+path = {written("net.prototxt", NET)!r}
+net, busy = (caffe.Net(path, caffe.TEST, dtype={dtype!r}) for _ in range(2))
 x = np.ones(net.blobs["x"].shape)
 expected = net.forward(x=x)["y"].copy()
 worker = threading.Thread(target=lambda: [busy.forward() for _ in range(50)])

@@ -130,7 +130,8 @@ def test_pooling_and_lrn(variant, seed):
     for _ in range(12):
         shape = [int(n) for n in (2, random.choice([2, 9, 40, 77]), *random.integers(4, 40, 2))]
         (kh, kw), (sh, sw) = random.integers(1, 5, (2, 2))
-        settings = f"kernel_h: {kh} kernel_w: {kw} stride_h: {sh} stride_w: {sw} pad: {random.integers(min(kh, kw))}"
+        settings = f"kernel_h: {kh} kernel_w: {kw} stride_h: {sh} stride_w: {sw} "
+        settings += f"pad: {random.integers(min(kh, kw))}"
         last = [
             layer("Pooling", "y", "c", f"pooling_param {{ pool: {method} {window} }}")
             for method in ("MAX", "AVE")

@@ -1,4 +1,4 @@
-"""For each layer type that computes: settings, inputs, and its tops from an independent reference."""
+"""For each layer type that computes: settings, inputs, and its tops from another source."""
 
 import functools
 import math

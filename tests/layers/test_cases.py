@@ -4,7 +4,8 @@ import pytest
 import pycaffe_lite as caffe
 from tests.layers.cases import CASES
 
-TESTED_ELSEWHERE = """Data DetectionOutput DummyData HDF5Data HDF5Output ImageData Input MemoryData PriorBox
+TESTED_ELSEWHERE = """Data DetectionOutput DummyData HDF5Data HDF5Output ImageData Input
+    MemoryData PriorBox
 Proposal Python Silence WindowData Yolov3DetectionOutput""".split()
 
 

@@ -99,8 +99,10 @@ def test_no_detection_gives_a_row_for_each_image(typed):
 
 
 def test_detection_output_ignores_its_authors_paths(tmp_path):
-    settings = """transform_param { resize_param { prob: 1 } } detection_output_param { num_classes: 2 visualize: true
-        save_output_param { output_directory: "out" label_map_file: "absent" resize_param { height: 3 } } }"""
+    settings = """transform_param { resize_param { prob: 1 } }
+        detection_output_param { num_classes: 2 visualize: true
+        save_output_param { output_directory: "out" label_map_file: "absent"
+            resize_param { height: 3 } } }"""
     net_of(
         inputs(a=(1, 4), b=(1, 2), c=(1, 2, 4)) + layer("DetectionOutput", "d", "a b c", settings)
     ).forward()

@@ -108,7 +108,8 @@ def test_the_bilinear_filler_is_centred(typed, size, ramp):
 
 
 def test_dummy_data_refills_only_what_is_random(typed):
-    settings = 'dummy_data_param { shape { dim: 500 } data_filler { value: 2 } data_filler { type: "gaussian" } }'
+    settings = """dummy_data_param { shape { dim: 500 }
+        data_filler { value: 2 } data_filler { type: "gaussian" } }"""
     net = net_of(layer("DummyData", "d", settings=settings, tops="a b"), dtype=typed.dtype)
     first = {name: values.copy() for name, values in net.forward().items()}
     net.blobs["a"].data[0] = 7

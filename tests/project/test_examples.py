@@ -20,10 +20,12 @@ import numpy as np, scipy.signal, same_convolution
 from pycaffe_lite.testing import Harness
 for dtype in np.float32, np.float64:
     with Harness(dtype) as typed:
-        layer, x = typed.layer("SameConvolution", same_param={"num_output": 2}), typed.gaussian(2, 3, 4, 5)
+        layer = typed.layer("SameConvolution", same_param={"num_output": 2})
+        x = typed.gaussian(2, 3, 4, 5)
         typed.check_gradient(layer, [x])
         padded = np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)]).astype(float)
-        maps = [scipy.signal.correlate(padded, w.reshape(1, 3, 3, 3), "valid", "direct") for w in layer.blobs[0].data]
+        filters = layer.blobs[0].data.reshape(-1, 1, 3, 3, 3)
+        maps = [scipy.signal.correlate(padded, w, "valid", "direct") for w in filters]
         typed.check_forward(layer, [x], [np.hstack(maps)])
 """
     checked = python("-c", script)

@@ -60,7 +60,8 @@ def error_ratio(got, want, dtype, floor=FLOOR):
     at = tuple(int(i) for i in np.unravel_index(int(err.argmax()), err.shape)) if err.ndim else ()
     return (
         float(err.max()) / allowed,
-        f"error {err.max():.3g} (allowed {allowed:.3g}) at {list(at)}: got {got[at]:.7g}, expected {want[at]:.7g}",
+        f"error {err.max():.3g} (allowed {allowed:.3g}) at {list(at)}: "
+        f"got {got[at]:.7g}, expected {want[at]:.7g}",
     )
 
 
@@ -71,7 +72,7 @@ def describe(step):
 
 FACTS = {
     "blobs": lambda n: [[k, [int(d) for d in b.shape]] for k, b in n.blobs.items()],
-    "layers": lambda n: [[k, l.type] for k, l in n.layer_dict.items()],
+    "layers": lambda n: [[k, layer.type] for k, layer in n.layer_dict.items()],
     "params": lambda n: [[k, [[int(d) for d in b.shape] for b in v]] for k, v in n.params.items()],
     "inputs": lambda n: list(n.inputs),
     "outputs": lambda n: list(n.outputs),

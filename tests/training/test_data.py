@@ -164,7 +164,8 @@ def test_shuffled_hdf5(held, monkeypatch):
     net = feed(
         "HDF5Data",
         "hdf5_data",
-        f'source: "{written("list.txt", "a.h5" + os.linesep + "b.h5")}" batch_size: 12 shuffle: true',
+        f'source: "{written("list.txt", "a.h5" + os.linesep + "b.h5")}" '
+        "batch_size: 12 shuffle: true",
     )
     epochs = [net.forward()["data"].tolist() for _ in range(2)]
     assert sorted(epochs[0]) == sorted(epochs[1]) == [[n, -n] for n in range(12)]

@@ -17,7 +17,8 @@ def weights(solver):
 @pytest.mark.parametrize("kind", ["SGD", "Adam"])
 def test_a_resumed_run_has_the_same_bits(typed, solver_file, form, kind):
     file = solver_file(
-        f'type: "{kind}" snapshot: 5 snapshot_format: {form} iter_size: 2 test_iter: 2 test_interval: 4 random_seed: -1'
+        f'type: "{kind}" snapshot: 5 snapshot_format: {form} iter_size: 2 '
+        "test_iter: 2 test_interval: 4 random_seed: -1"
     )
     unbroken, resumed = (caffe.get_solver(file, dtype=typed.dtype) for _ in range(2))
     unbroken.solve()

@@ -30,8 +30,10 @@ def test_the_log_and_the_tools_that_follow(solver_file):
     )
     assert ("Training on the CPU, because" in log) == bool(DRIVER)
     for line in (
-        r"Solving ", r"Iteration 4 \([\d.e+]+ iter/s, [\d.e-]+s/4 iters\), loss = [\d.]+", r"Iteration 8, lr = 0.02",
-        r"    Train net output #0: loss = [\d.]+ \(\* 1 = [\d.]+ loss\)", r"Iteration 12, Testing net \(#0\)",
+        r"Solving ", r"Iteration 4 \([\d.e+]+ iter/s, [\d.e-]+s/4 iters\), loss = [\d.]+",
+        r"Iteration 8, lr = 0.02",
+        r"    Train net output #0: loss = [\d.]+ \(\* 1 = [\d.]+ loss\)",
+        r"Iteration 12, Testing net \(#0\)",
         r"    Test net output #0: accuracy = [\d.]+", r"Optimization Done\.",
     ):  # fmt: skip
         assert re.search(
@@ -142,7 +144,8 @@ def test_a_failing_rank_ends_the_job(solver_file):
     file = solver_file(ENDLESS)
     written(
         "faulty.py",
-        "import pycaffe_lite as c\nclass Fault(c.Layer):\n def forward(self, b, t): assert not c.solver_rank(), 'planted'",
+        "import pycaffe_lite as c\nclass Fault(c.Layer):\n"
+        " def forward(self, b, t): assert not c.solver_rank(), 'planted'",
     )
     with open("run_net.prototxt", "a") as net:
         net.write(

@@ -151,7 +151,7 @@ def _convolution(op: ops.PackedConvolve, choices: Choices) -> tuple[Plan, Array]
 
 
 def bind_planar_winograd(op: ops.Convolve, choices: Choices) -> Step | None:
-    """None unless it pays even though the weights are packed, and the layout turned, at each run."""
+    """None unless it pays for packing the weights, and turning the layout, at each run."""
     windows, options = op.windows, costs.winograd_options(op.windows)
     if op.direction is Direction.TO_WEIGHTS or not options or choices.algorithm == "direct":
         return None

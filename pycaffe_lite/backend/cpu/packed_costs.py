@@ -85,13 +85,9 @@ def direct_blocks(problem: Problem) -> dict[str, int]:
             panels,
         )
     row_blocks = problem.groups * ceil_div(rows, row_block)
-    if (
-        row_blocks < 4 * threads
-        and threads > 1
-        and rows * weights > CYCLES_PER_TASK * 2 * problem.lanes
-    ):
-        if weights > L2_FLOATS // 2 or row_blocks < threads:
-            panel_block = ceil_div(panels, threads * (4 if windows.is_pointwise else 1))
+    is_worth_sharing = threads > 1 and rows * weights > CYCLES_PER_TASK * 2 * problem.lanes
+    if is_worth_sharing and row_blocks < threads * (4 if weights > L2_FLOATS // 2 else 1):
+        panel_block = ceil_div(panels, threads * (4 if windows.is_pointwise else 1))
     return {"row_block": row_block, "panel_block": panel_block, "depth_block": depth_block}
 
 

@@ -119,7 +119,8 @@ class Gpu:
     def undisturbed(self) -> Iterator[None]:
         """Puts off all freeing, which would spoil a recording."""
         with self._quiet:
-            self._postponed = postponed = []
+            postponed: list[tuple[str, object]] = []
+            self._postponed = postponed
             try:
                 yield
             finally:

@@ -18,7 +18,7 @@ from pycaffe_lite.proto import hdf5
 
 @register_layer("HDF5Output")
 class HDF5Output(BuiltinLayer):
-    """The datasets are `data` and `label`. The first pass replaces the file, and later ones append."""
+    """The datasets are `data` and `label`. The first pass replaces the file; the rest append."""
 
     blocks = ("hdf5_output_param",)
     bottoms, tops = exactly(2), exactly(0)
@@ -38,10 +38,8 @@ class HDF5Output(BuiltinLayer):
             b.const_data.reshape(b.const_data.shape + (1,) * (4 - b.const_data.ndim))
             for b in bottom
         ]
-        named, row_shapes = (
-            dict(zip(("data", "label"), arrays, strict=True)),
-            [a.shape[1:] for a in arrays],
-        )
+        named = dict(zip(("data", "label"), arrays, strict=True))
+        row_shapes: list[Shape] = [a.shape[1:] for a in arrays]
         with located(layer=self.name):
             require(len(arrays[0]) == len(arrays[1]), "data and label differ in their first axis")
             require(all(map(all, row_shapes)), f"rows of {row_shapes} are empty")

@@ -47,7 +47,7 @@ def _top_of(rows: list[Array], images: int) -> Sequence[Array]:
 
 @register_layer("DetectionOutput")
 class DetectionOutput(HostLayer):
-    """From offsets, class scores and priors. It opens no file and no window, whatever it is told."""
+    """From offsets, class scores and priors. It opens no file or window, whatever it is told."""
 
     blocks = ("detection_output_param",)
     unused_blocks = ("transform_param", "save_output_param")
@@ -71,7 +71,8 @@ class DetectionOutput(HostLayer):
             and offsets[0] == scores[0]
             and (prod(offsets[1:]), prod(scores[1:]))
             == (4 * count * self.sets, count * param.num_classes),
-            f"{count} priors and {param.num_classes} classes do not suit offsets of {offsets} and scores of {scores}",
+            f"{count} priors and {param.num_classes} classes do not suit "
+            f"offsets of {offsets} and scores of {scores}",
         )
         self.top_k = param.nms_param.top_k if param.nms_param.HasField("top_k") else -1
         self.threshold = (
@@ -97,7 +98,9 @@ class DetectionOutput(HostLayer):
                 boxes, kept = self._suppress(
                     priors[:, chosen], offsets[image, chosen, label % self.sets]
                 )
-                rows.append(_rows(image, label, scores[image, chosen[kept], label], boxes[kept]))
+                rows.append(
+                    _rows(image, int(label), scores[image, chosen[kept], label], boxes[kept])
+                )
             every = np.concatenate(rows)
             found.append(every[np.sort(best_first(every[:, 2], param.keep_top_k))])
         return _top_of(found, images)

@@ -32,7 +32,7 @@ from pycaffe_lite.layer.registry import register_layer
 
 @register_layer("Upsample")
 class Upsample(ComputeLayer):
-    """With one bottom, repeats each pixel. With a MAX pooling's mask as a second, undoes the pooling."""
+    """Repeats each pixel; with a MAX pooling's mask as a second bottom, undoes the pooling."""
 
     blocks = ("upsample_param",)
     bottoms = between(1, 2)

@@ -107,7 +107,7 @@ class Eltwise(ComputeLayer):
                 describe_fold(program, x.diff, [dy, *others], _product)
 
     def _describe_winner(self, program: Program, terms: Tensors) -> Tensor:
-        """As in Caffe, a tie goes to the second of the first two bottoms, and then to the earlier."""
+        """As in Caffe, a tie goes to the second of the first two bottoms, then to the earlier."""
         results = self.scratch("best", terms[0].shape), self.scratch("winner", terms[0].shape)
         program.map(results, lambda a, b: (maximum(a, b), 1 - (a > b)), *terms[:2])
         for index in range(2, len(terms)):

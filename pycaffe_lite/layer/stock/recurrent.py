@@ -174,7 +174,7 @@ class Recurrent(ComputeLayer):
         for tensor, values in zip(self.carried, state, strict=False):
             if len(values) == tensor.size:
                 tensor.memory.overwrite(None)
-                tensor.host_view().flat = values
+                tensor.host_view().flat[:] = values
 
     @property
     def inputs(self) -> Pair:

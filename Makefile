@@ -1,0 +1,40 @@
+PYTHON ?= python3
+SOURCES := setup.py pyproject.toml pycaffe_lite/proto/caffe.proto \
+	$(shell find pyx -type f) $(shell find pycaffe_lite -name '*.pxd')
+SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
+
+.PHONY: demo test race sanitize gpu-report
+
+demo: .venv-demo/installed
+	.venv-demo/bin/python examples/upscale/demo.py
+
+test: .venv-test/installed
+	PATH="$(CURDIR)/.venv-test/bin:$$PATH" python -m pytest -n auto $(PYTEST)
+
+race: .venv-bench/installed
+	.venv-bench/bin/python benchmarks/race.py infer
+	.venv-bench/bin/python benchmarks/race.py train
+
+# In a copy of the tree, so that the instrumented modules do not replace the fast ones.
+sanitize: .venv-test/installed
+	rm -rf build/sanitize && mkdir -p build/sanitize
+	tar -c --exclude='*.so' setup.py pyproject.toml README.md LICENSE pycaffe_lite pyx cuda_src tests \
+		| tar -x -C build/sanitize
+	cd build/sanitize && CFLAGS="$(SANITIZERS) -DUNROLL=" LDFLAGS="$(SANITIZERS)" \
+		../../.venv-test/bin/python setup.py -q build_ext --inplace
+	cd build/sanitize && ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
+		LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
+		../../.venv-test/bin/python -m pytest -n auto -k 'not emulated and not gpu' \
+		tests/kernels tests/layers tests/files/test_fuzz.py tests/api/test_freeze.py
+
+# Uses the packages of $(PYTHON), and so needs no network.
+gpu-report:
+	$(PYTHON) -m tests.gpu.report
+
+.venv-demo/installed: PACKAGE = .
+.venv-test/installed: PACKAGE = -e '.[test]'
+.venv-bench/installed: PACKAGE = -e '.[bench]'
+.venv-%/installed: $(SOURCES)
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet $(PACKAGE)
+	touch $@

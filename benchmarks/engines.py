@@ -1,0 +1,212 @@
+"""One contestant in its own process: `engines.py ENGINE FOLDER`.
+
+Prints its error as a share of what is allowed, then times a burst of runs for each line on stdin.
+An engine is a function of the input: it returns the output, or takes a step and returns the
+gradients. This file and those it imports also run on BVLC Caffe's Python 3.6.
+"""
+
+import importlib
+import json
+import os
+import sys
+import time
+from typing import Any, Callable
+
+import formats
+import nets
+import numpy as np
+
+LEARNING_RATE = 1e-9  # small enough that thousands of timed steps stay finite
+Engine = Callable[[np.ndarray], Any]
+Builder = Callable[[dict, np.ndarray], Engine]
+
+
+def pycaffe(module: str, frozen: bool = False, graphs: bool = False) -> Builder:
+    def build(job: dict, target: np.ndarray) -> Engine:
+        caffe = importlib.import_module(module)
+        if job["gpu"]:
+            caffe.set_mode_gpu()
+            caffe.set_gpu_math(tf32=job["tf32"], deterministic=False)  # as PyTorch's default
+            caffe.set_gpu_graphs(graphs)
+        dtype = {} if target.dtype == np.float32 else {"dtype": target.dtype}
+        if job["mode"] == "train":
+            with open("solver.prototxt", "w") as out:
+                out.write(
+                    'net: "train.prototxt" base_lr: %g momentum: 0.9 weight_decay: 0.0005 '
+                    'lr_policy: "fixed"' % LEARNING_RATE
+                )
+            solver = caffe.SGDSolver("solver.prototxt", **dtype)
+            net = solver.net
+            net.blobs["target"].data[...] = target
+        else:
+            net = caffe.Net("deploy.prototxt", caffe.TEST, **dtype)
+        with np.load("weights.npz") as weights:
+            for key in weights.files:
+                name, index = key.split(".")
+                net.params[name][int(index)].data[...] = weights[key]
+
+        def step(data: np.ndarray) -> Any:
+            net.blobs["data"].data[...] = data
+            solver.step(1)
+            net.blobs["loss"].data.item()  # waits for a GPU
+
+            def gradient(name: str) -> np.ndarray:
+                """After the first step a diff holds rate * (gradient + decay * weight)."""
+                weight = net.params[name][0]
+                return weight.diff / LEARNING_RATE - 5e-4 * weight.data
+
+            return gradient
+
+        if job["mode"] == "train":
+            return step
+        if frozen:
+            net = net.freeze()
+        return lambda data: net.forward(data=data)[job["output"]]
+
+    return build
+
+
+def pytorch(channels_last: bool) -> Builder:
+    def build(job: dict, target: np.ndarray) -> Engine:
+        import torch
+
+        model = formats.torch_module(nets.NETS[job["net"]](*job["args"]))
+        device = "cuda" if job["gpu"] else "cpu"
+        torch.backends.cudnn.benchmark = True
+        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = job["tf32"]
+        y, layout = torch.from_numpy(target).to(device), torch.contiguous_format
+        if channels_last:
+            layout = torch.channels_last if job["axes"] == 4 else torch.channels_last_3d
+            model = model.to(memory_format=layout)
+        model.to(device, y.dtype).train(job["mode"] == "train")
+        sgd = torch.optim.SGD(model.parameters(), LEARNING_RATE, 0.9, weight_decay=5e-4, fused=True)
+
+        def forward(data: np.ndarray) -> Any:
+            return model(torch.from_numpy(data).to(device).contiguous(memory_format=layout))
+
+        def step(data: np.ndarray) -> Any:
+            sgd.zero_grad()
+            loss = torch.nn.functional.mse_loss(forward(data), y, reduction="sum") / (2 * len(y))
+            loss.backward()
+            sgd.step()
+            loss.item()
+            return lambda name: getattr(model, name + "_0").grad.cpu().numpy()
+
+        return (
+            step
+            if job["mode"] == "train"
+            else torch.inference_mode()(lambda data: forward(data).cpu().numpy())
+        )
+
+    return build
+
+
+def onnxruntime(job: dict, target: np.ndarray) -> Engine:
+    import onnxruntime as ort
+
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = job["threads"]
+    session = ort.InferenceSession("net.onnx", options, providers=["CPUExecutionProvider"])
+    return lambda data: session.run(None, {"data": data})[0]
+
+
+def openvino(job: dict, target: np.ndarray) -> Engine:
+    sys.modules["openvino_telemetry"] = None  # the package would otherwise report usage
+    import openvino as ov
+
+    config = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": job["threads"]}
+    request = ov.Core().compile_model("net.onnx", "CPU", config).create_infer_request()
+    return lambda data: request.infer([data])[0]
+
+
+def opencv(job: dict, target: np.ndarray) -> Engine:
+    import cv2
+
+    net = cv2.dnn.readNetFromONNX("net.onnx")
+
+    def run(data: np.ndarray) -> Any:
+        net.setInput(data)
+        return net.forward()
+
+    return run
+
+
+def ncnn(job: dict, target: np.ndarray) -> Engine:
+    import subprocess
+
+    import ncnn
+
+    converter = os.path.join(os.path.dirname(sys.executable), "pnnx")
+    subprocess.run(
+        [converter, "net.onnx", "fp16=0"],
+        check=True,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+    )
+    net = ncnn.Net()
+    net.opt.num_threads = job["threads"]
+    for half in "fp16_storage", "fp16_packed", "fp16_arithmetic", "bf16_storage":
+        setattr(net.opt, "use_" + half, False)
+    if net.load_param("net.ncnn.param") or net.load_model("net.ncnn.bin"):
+        raise RuntimeError("ncnn cannot load this net")
+
+    def one(image: np.ndarray) -> np.ndarray:
+        with net.create_extractor() as extractor:
+            extractor.input("in0", ncnn.Mat(image).clone())
+            return np.array(extractor.extract("out0")[1])
+
+    return lambda data: np.stack([one(image) for image in data])
+
+
+ENGINES = {
+    "lite": pycaffe("pycaffe_lite"),
+    "lite-frozen": pycaffe("pycaffe_lite", frozen=True),
+    "lite-graphs": pycaffe("pycaffe_lite", graphs=True),
+    "lite-frozen-graphs": pycaffe("pycaffe_lite", frozen=True, graphs=True),
+    "caffe": pycaffe("caffe"),
+    "torch": pytorch(False),
+    "torch-nhwc": pytorch(True),
+    "opencv": opencv,
+    "onnxruntime": onnxruntime,
+    "openvino": openvino,
+    "ncnn": ncnn,
+}
+
+
+def peak_megabytes() -> float:
+    with open("/proc/self/status") as status:
+        return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) / 1024
+
+
+def main(engine: str, folder: str) -> None:
+    reply = os.fdopen(os.dup(1), "w", 1)
+    os.dup2(2, 1)
+    os.chdir(folder)
+    with open("job.json") as source:
+        job = json.load(source)
+    inputs, expected = np.load("inputs.npy"), np.load("expected.npz")
+    allowed = 2e-2 if job["tf32"] else 1e-3
+    run = ENGINES[engine](job, np.load("target.npy"))
+    if job["mode"] == "train":  # loose: rounding flips ReLUs and pooling winners in deep nets
+        gradient = run(inputs[0])
+        errors = [
+            np.linalg.norm(formats.sample(gradient(name)) - want) / np.linalg.norm(want) / 0.1
+            for name, want in expected.items()
+        ]
+    else:
+        errors = [
+            np.abs(np.reshape(run(x), want.shape) - want).max() / np.abs(want).max() / allowed
+            for x, want in zip(inputs, expected["outputs"])
+        ]
+    print(np.max(errors), file=reply)
+    for _ in sys.stdin:
+        times, start = [], time.perf_counter()
+        while not times or time.perf_counter() - start < 0.25:
+            before = time.perf_counter()
+            run(inputs[len(times) % 2])
+            times.append(time.perf_counter() - before)
+        print(1000 * np.median(times), peak_megabytes(), file=reply)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
