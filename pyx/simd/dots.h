@@ -27,8 +27,7 @@ INLINE void dot_tile(const DotStrip *strip, int64_t row, const int rows) {
         UNROLL for (int r = 0; r < rows; r++) values[r] = load(streamed + r * pitch + i);
         UNROLL for (int j = 0; j < HELD; j++) {
             Floats held = load(strip->held[j] + i);
-            PIN(held); /* one load, not one folded into each product */
-            UNROLL for (int r = 0; r < rows; r++) totals[r][j] += held * values[r];
+            UNROLL for (int r = 0; r < rows; r++) MULTIPLY_ADD(totals[r][j], held, values[r]);
         }
     }
     if (i < length) {

@@ -33,13 +33,22 @@ INLINE void multiply_tile(const Product *product, int64_t at, const int rows, co
         UNROLL for (int r = 0; r < rows; r++)
             UNROLL for (int v = 0; v < vectors; v++) totals[r][v] = load(sums + r * pitch + v * LANES);
     }
-    for (int64_t k = 0; k < depth; k++) {
+    OPAQUE(staged);
+    _Pragma("GCC unroll 2") for (int64_t k = 0; k < depth; k++) {
         const float *run = staged + offsets[k];
-        Floats pixels[MOST_VECTORS];
-        UNROLL for (int v = 0; v < vectors; v++) pixels[v] = load(run + v * LANES);
+        Floats held[MOST_VECTORS]; /* the shorter side of the tile */
+        if (rows < vectors) {
+            UNROLL for (int r = 0; r < rows; r++) held[r] = splat(weights[r][k]);
+            UNROLL for (int v = 0; v < vectors; v++) {
+                const Floats pixels = load(run + v * LANES);
+                UNROLL for (int r = 0; r < rows; r++) MULTIPLY_ADD(totals[r][v], held[r], pixels);
+            }
+            continue;
+        }
+        UNROLL for (int v = 0; v < vectors; v++) held[v] = load(run + v * LANES);
         UNROLL for (int r = 0; r < rows; r++) {
-            Floats weight = splat(weights[r][k]);
-            UNROLL for (int v = 0; v < vectors; v++) totals[r][v] += weight * pixels[v];
+            const Floats weight = splat(weights[r][k]);
+            UNROLL for (int v = 0; v < vectors; v++) MULTIPLY_ADD(totals[r][v], weight, held[v]);
         }
     }
     UNROLL for (int r = 0; r < rows; r++)

@@ -43,15 +43,16 @@ typedef Quad LooseQuad __attribute__((aligned(4), may_alias));
 #define SHUFFLE_QUAD(a, b, ...) __builtin_shuffle(a, b, (QuadInts){__VA_ARGS__})
 #endif
 
-/* Keeps a vector in its register at this point. Without it GCC reorders unrolled products until
-   they no longer fit, and spills. */
-#if (defined(__AVX512F__) && VECTOR_BYTES == 64) || (defined(__AVX__) && VECTOR_BYTES == 32)
-#define PIN(vector) __asm__ volatile("" : "+v"(vector))
-#elif defined(__aarch64__) && VECTOR_BYTES == 16
-#define PIN(vector) __asm__ volatile("" : "+w"(vector))
+/* total += a * b, with all three in registers and `total` staying in its own. Left to itself, GCC
+   loads an operand again for each product and moves the totals about, until it spills. */
+#if (defined(__AVX512F__) && VECTOR_BYTES == 64) || (defined(__FMA__) && VECTOR_BYTES == 32)
+#define MULTIPLY_ADD(total, a, b) __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(total) : "v"(a), "v"(b))
 #else
-#define PIN(vector) (void)0
+#define MULTIPLY_ADD(total, a, b) ((total) += (a) * (b))
 #endif
+
+/* Hides how a pointer was made, so that the compiler does not make it again inside a loop. */
+#define OPAQUE(pointer) __asm__("" : "+r"(pointer))
 
 #define LANE_ITSELF(i) i
 #define LANE_EVEN(i) 2 * i

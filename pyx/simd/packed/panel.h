@@ -54,8 +54,7 @@ INLINE void panel_tile(const Panel *panel, int64_t row, const char *ahead, int64
         UNROLL for (int v = 0; v < vectors; v++) filters[v] = load(b + v * LANES); \
         UNROLL for (int r = 0; r < rows; r++) { \
             Floats pixel = splat(a[r][k]); \
-            UNROLL for (int v = 0; v < vectors; v++) totals[r][v] += pixel * filters[v]; \
-            UNROLL for (int v = 0; v < vectors; v++) PIN(totals[r][v]); \
+            UNROLL for (int v = 0; v < vectors; v++) MULTIPLY_ADD(totals[r][v], pixel, filters[v]); \
         } \
         b += PANEL; \
     }
