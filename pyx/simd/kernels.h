@@ -93,7 +93,7 @@ typedef struct {
 } Transposition;
 
 /* In the order of KINDS in backend/cpu/packed.py. */
-enum { WINDOW_WEIGHTED, WINDOW_MAXIMUM, WINDOW_AVERAGE, WINDOW_LRN };
+enum { WINDOW_WEIGHTED, WINDOW_MAXIMUM, WINDOW_AVERAGE, WINDOW_LRN, WINDOW_STRIPS };
 
 /* Work on channels-last images, for the kernels in packed/. Axes are depth, height and width. */
 typedef struct {

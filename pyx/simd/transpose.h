@@ -11,9 +11,9 @@ INLINE int64_t strip_length(const TranspositionPlan *plan) {
     return max64(TRANSPOSED_PER_TASK / min64(plan->rows, plan->columns) / 16, 2) * 16;
 }
 
-INLINE void transpose_quads(const float *from, int64_t from_pitch, float *to, int64_t to_pitch) {
+INLINE void transpose_quads(const float *from, int64_t from_pitch, int last_row, float *to, int64_t to_pitch) {
     Quad a = *(const LooseQuad *)from, b = *(const LooseQuad *)(from + from_pitch);
-    Quad c = *(const LooseQuad *)(from + 2 * from_pitch), d = *(const LooseQuad *)(from + 3 * from_pitch);
+    Quad c = *(const LooseQuad *)(from + 2 * from_pitch), d = *(const LooseQuad *)(from + last_row * from_pitch);
     Quad ab_low = SHUFFLE_QUAD(a, b, 0, 4, 1, 5), ab_high = SHUFFLE_QUAD(a, b, 2, 6, 3, 7);
     Quad cd_low = SHUFFLE_QUAD(c, d, 0, 4, 1, 5), cd_high = SHUFFLE_QUAD(c, d, 2, 6, 3, 7);
     *(LooseQuad *)to = SHUFFLE_QUAD(ab_low, cd_low, 0, 1, 4, 5);
@@ -32,12 +32,18 @@ static void transposition_task(const void *untyped, int64_t task, void *scratch)
     const int64_t columns = is_tall ? plan.columns : min64(strip, plan.columns - first);
     const float *from = job->input + task * plan.input_stride + first * (is_tall ? plan.input_pitch : 1);
     float *to = job->output + task * plan.output_stride + first * (is_tall ? 1 : plan.output_pitch);
+    if (rows == 3 && plan.output_pitch == 3) { /* a picture: each pixel spills into the next */
+        int64_t column = 0;
+        for (; column + 4 < columns; column += 4) transpose_quads(from + column, plan.input_pitch, 2, to + 3 * column, 3);
+        for (int64_t i = 3 * column; i < 3 * columns; i++) to[i] = from[i % 3 * plan.input_pitch + i / 3];
+        return;
+    }
     const int64_t whole_rows = rows / 4 * 4, whole_columns = columns / 4 * 4;
     /* Four long lines of the planar side at a time, which the prefetcher can follow. */
     for (int64_t outer = 0; outer < (is_tall ? whole_columns : whole_rows); outer += 4)
         for (int64_t inner = 0; inner < (is_tall ? whole_rows : whole_columns); inner += 4) {
             const int64_t row = is_tall ? inner : outer, column = is_tall ? outer : inner;
-            transpose_quads(from + row * plan.input_pitch + column, plan.input_pitch,
+            transpose_quads(from + row * plan.input_pitch + column, plan.input_pitch, 3,
                             to + column * plan.output_pitch + row, plan.output_pitch);
         }
     for (int64_t row = whole_rows; row < rows; row++)

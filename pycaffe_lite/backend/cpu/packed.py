@@ -20,7 +20,7 @@ from pycaffe_lite.backend.memory import Array, host_zeros
 from pycaffe_lite.backend.ops import Direction, Windows
 from pycaffe_lite.backend.tensor import Shape, Tensor
 
-KINDS = "weighted", "max", "average", "lrn"
+KINDS = "weighted", "max", "average", "lrn", "strips"
 PINNED_POINTS = {"direct": 0, "winograd4": 4, "winograd6": 6}
 VALUES_PER_TASK = 40_000
 TURNED_FLOATS = 400_000  # images that change layout together stay in cache
@@ -130,7 +130,12 @@ def _depthwise(op: ops.PackedConvolve, choices: Choices) -> tuple[Plan, Array]:
         filters.packed[choices] = Tensor.holding(
             filters.weights.grouped(1).T.host_view(), op.image.dtype
         )
-    return _neighbours(op, op.windows, "weighted"), address_of(filters.packed[choices])
+    windows, plan = op.windows, _neighbours(op, op.windows, "weighted")
+    width, stride, dilation = windows.kernel[-1], windows.stride[-1], windows.dilation[-1]
+    if len(windows.kernel) <= 2 and width in (3, 5) and stride <= 2 and dilation == 1:
+        per_row = windows.grid[-1] * windows.taps * op.image.shape[1]
+        plan |= {"kind": KINDS.index("strips"), "row_block": ceil_div(VALUES_PER_TASK, per_row)}
+    return plan, address_of(filters.packed[choices])
 
 
 def _convolution(op: ops.PackedConvolve, choices: Choices) -> tuple[Plan, Array]:

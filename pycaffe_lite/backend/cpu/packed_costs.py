@@ -57,7 +57,7 @@ def cycles(problem: Problem, points: int) -> float:
         inputs = depth // problem.channels * ceil_div(problem.channels, problem.lanes)
         per_row = points**2 * (per_row + 3 * inputs + 2.5 * vectors + 2)
     elif not problem.windows.is_pointwise:
-        per_row += 1.2 * depth / problem.lanes + 6 * prod(problem.windows.kernel[:-1])
+        per_row += 1.2 * depth / problem.lanes + 2 * prod(problem.windows.kernel[:-1])
     computing = problem.groups * max(rows, 4) * per_row
     streaming = problem.packed_floats(points) * CYCLES_PER_STREAMED_FLOAT
     return max(computing, streaming) + min(computing, streaming) / 3

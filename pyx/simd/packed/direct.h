@@ -11,6 +11,18 @@ INLINE void copy_run(float *to, const float *from, int64_t count) {
     while ((i += LANES) < count);
 }
 
+/* The same kernel row of `count` neighbouring windows, which lie wholly within a dense image. */
+INLINE void copy_runs(float *to, int64_t pitch, const float *from, int64_t step, int64_t count, int64_t run) {
+    if (run <= 2 * LANES) {
+        for (int64_t i = 0; i < count; i++, to += pitch, from += step) {
+            store(to, load(from));
+            if (run > LANES) store(to + LANES, load(from + LANES));
+        }
+        return;
+    }
+    for (int64_t i = 0; i < count; i++, to += pitch, from += step) copy_run(to, from, run);
+}
+
 /* Gathers kernel rows `first` to `last` of each window. Copies spill forwards, into what comes next. */
 static void gather_windows(const Packed *job, Share share, int64_t first, int64_t last, float *to, int64_t pitch) {
     const PackedPlan plan = job->plan;
@@ -19,21 +31,24 @@ static void gather_windows(const Packed *job, Share share, int64_t first, int64_
     const int64_t first_z = first / plan.kernel[1], first_y = first % plan.kernel[1];
     const float *input = job->input + share.group * channels;
     Place place = place_of(share.row, plan.output);
-    for (int64_t row = 0; row < share.rows; row++, to += pitch, step_place(&place, plan.output)) {
+    const int64_t inner_end = (plan.input[2] + plan.pad[2] - plan.kernel[2]) / plan.stride[2] + 1;
+    for (int64_t row = 0, count; row < share.rows; row += count, to += count * pitch, step_place(&place, plan.output)) {
         const int64_t left = place.at[2] * plan.stride[2] - plan.pad[2];
         const int is_one_run = is_dense && left >= 0 && left + plan.kernel[2] <= plan.input[2];
+        count = is_one_run ? min64(share.rows - row, min64(inner_end, plan.output[2]) - place.at[2]) : 1;
+        place.at[2] += count - 1;
         float *out = to;
         for (int64_t i = first, dz = first_z, dy = first_y; i < last; i++, out += run) {
             const int64_t z = place.at[0] * plan.stride[0] - plan.pad[0] + dz * plan.dilation[0];
             const int64_t y = place.at[1] * plan.stride[1] - plan.pad[1] + dy * plan.dilation[1];
             if (++dy == plan.kernel[1]) dy = 0, dz++;
             if (!is_within(z, plan.input[0]) || !is_within(y, plan.input[1])) {
-                fill_run(out, run, (Floats){0});
+                for (int64_t j = 0; j < count; j++) fill_run(out + j * pitch, run, (Floats){0});
                 continue;
             }
             const int64_t line = ((place.image * plan.input[0] + z) * plan.input[1] + y) * plan.input[2];
             if (is_one_run) {
-                copy_run(out, input + (line + left) * channels, run);
+                copy_runs(out, pitch, input + (line + left) * channels, plan.stride[2] * channels, count, run);
                 continue;
             }
             for (int64_t dx = 0, x = left; dx < plan.kernel[2]; dx++, x += plan.dilation[2]) {

@@ -6,7 +6,7 @@
 #include <float.h>
 
 #include "../vector_math.h"
-#include "direct.h"
+#include "depthwise.h"
 
 enum { WINDOW_VECTORS = 4 };
 
@@ -116,6 +116,7 @@ static void neighbours_task(const void *untyped, int64_t task, void *scratch) {
 
 static int visit_neighbours(const Pool *pool, const Packed *job) {
     const PackedPlan *plan = &job->plan;
+    if (plan->kind == WINDOW_STRIPS) return convolve_strips(pool, job);
     const int64_t tasks = ceil_div(plan->images * volume(plan->output), plan->row_block) * ceil_div(plan->channels, plan->depth_block);
     const int64_t floats = plan->kind == WINDOW_LRN ? (plan->row_block + 1) * (plan->channels + plan->kernel[2]) : 0;
     return pool->run(neighbours_task, job, tasks, floats * sizeof(float));

@@ -48,6 +48,12 @@ INLINE void panel_tile(const Panel *panel, int64_t row, const char *ahead, int64
         a[r] = panel->a + (row + r) * panel->a_pitch;
         UNROLL for (int v = 0; v < vectors; v++) totals[r][v] = (Floats){0};
     }
+    if (panel->finish) /* results and residuals lie too far apart for the processor to foresee */
+        UNROLL for (int r = 0; r < rows; r++) {
+            const float *residual = panel->finish->residual;
+            __builtin_prefetch(c + r * c_pitch, 1);
+            if (residual) __builtin_prefetch(residual + (panel->first_pixel + row + r) * panel->finish->residual_pitch);
+        }
 #define PANEL_STEP(k) \
     { \
         Floats filters[TILE_VECTORS]; \
