@@ -33,7 +33,7 @@ cdef extern from "simd/kernels.h" nogil:
         int64_t lanes[3]
         int64_t tile_images, tile_rows, tile_columns, halo_rows, halo_columns
         int64_t plane, sums_pitch, taps, group_block, filter_block, channel_block, parts
-        int64_t transposed, accumulate
+        int64_t transposed
 
     ctypedef struct Correlation:
         CorrelationPlan plan
@@ -51,6 +51,18 @@ cdef extern from "simd/kernels.h" nogil:
 
     ctypedef struct Dots:
         DotsPlan plan
+        float* a
+        float* b
+        float* bias
+        float* c
+
+    ctypedef struct GemmPlan:
+        int64_t batch, m, n, k, a_pitch, b_pitch, a_stride, b_stride
+        int64_t a_transposed, b_transposed, sums_batch, accumulate
+        int64_t m_block, row_block, k_block, column_pieces, parts
+
+    ctypedef struct Gemm:
+        GemmPlan plan
         float* a
         float* b
         float* bias
@@ -80,6 +92,25 @@ cdef extern from "simd/kernels.h" nogil:
         float* input
         float* output
 
+    ctypedef struct NormalizationPlan:
+        int64_t images, channels, pixels, channel_block, uses_batch, rectifies
+        float eps
+
+    ctypedef struct Normalization:
+        NormalizationPlan plan
+        float* x
+        float* y
+        float* standardized
+        float* mean
+        float* variance
+        float* gain
+        float* scale
+        float* shift
+        float* dx
+        float* dy
+        float* scale_diff
+        float* shift_diff
+
     ctypedef struct PackedPlan:
         int64_t images, groups, channels, filters
         int64_t input[3]
@@ -89,7 +120,7 @@ cdef extern from "simd/kernels.h" nogil:
         int64_t pad[3]
         int64_t dilation[3]
         int64_t input_pitch, output_pitch, residual_pitch, points
-        int64_t image_block, row_block, panel_block, depth_block
+        int64_t image_block, row_block, panel_block, depth_block, parts
         int64_t is_pointwise, shares_transform, transposed, kind
         float low, high
         float lrn[3]
@@ -117,6 +148,9 @@ cdef extern from "simd/kernels.h" nogil:
         int (*convolve_packed)(const Pool*, const Packed*) noexcept nogil
         int (*convolve_planar)(const Pool*, const Packed*) noexcept nogil
         int (*visit_neighbours)(const Pool*, const Packed*) noexcept nogil
+        int (*normalize)(const Pool*, const Normalization*) noexcept nogil
+        int (*gemm)(const Pool*, const Gemm*) noexcept nogil
+        int (*winograd_gradient)(const Pool*, const Packed*) noexcept nogil
 
     const Kernels* supported_kernels(int rank)
 
@@ -193,6 +227,19 @@ cdef class DotsStep(Step):
         return self.table.dots(shared_pool(), &self.job)
 
 
+cdef class GemmStep(Step):
+    cdef Gemm job
+    cdef const Kernels* table
+
+    def __init__(self, Variant variant, plan, a, b, bias, c):
+        self.table, self.job.plan = variant.table, plan
+        self.job.a, self.job.b = <float*>self.hold(a), <float*>self.hold(b)
+        self.job.bias, self.job.c = <float*>self.hold(bias), <float*>self.hold(c)
+
+    cdef int run(self) noexcept nogil:
+        return self.table.gemm(shared_pool(), &self.job)
+
+
 cdef class PoolingStep(Step):
     cdef Pooling job
     cdef const Kernels* table
@@ -218,6 +265,24 @@ cdef class TranspositionStep(Step):
 
     cdef int run(self) noexcept nogil:
         return self.table.transpose(shared_pool(), &self.job)
+
+
+cdef class NormalizationStep(Step):
+    cdef Normalization job
+    cdef const Kernels* table
+
+    def __init__(self, Variant variant, plan, *arrays):
+        cdef float* at[12]
+        for index, values in enumerate(arrays):
+            at[index] = <float*>self.hold(values)
+        self.table = variant.table
+        self.job = Normalization(
+            plan, at[0], at[1], at[2], at[3], at[4], at[5], at[6], at[7],
+            at[8], at[9], at[10], at[11]
+        )
+
+    cdef int run(self) noexcept nogil:
+        return self.table.normalize(shared_pool(), &self.job)
 
 
 cdef class PackingStep(Step):
@@ -247,6 +312,8 @@ cdef class PackedStep(Step):
             self.kernel = variant.table.convolve_packed
         elif kernel == "planar":
             self.kernel = variant.table.convolve_planar
+        elif kernel == "gradient":
+            self.kernel = variant.table.winograd_gradient
         else:
             self.kernel = variant.table.visit_neighbours
 

@@ -27,6 +27,9 @@ class Backend(ABC):
     def takes_channels_last(self, dtype: DType) -> bool:
         return False
 
+    def normalizes_in_one_pass(self, dtype: DType) -> bool:
+        return False
+
     def whole_pass(self) -> AbstractContextManager[object]:
         """A context around many runs, so that they can share a costly preparation."""
         return nullcontext()

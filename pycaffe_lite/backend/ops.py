@@ -199,6 +199,38 @@ class PackedLrn(ChannelsLast):
 
 
 @dataclass(slots=True)
+class Normalize(Op):
+    """y = relu(standardized * scale + shift), where standardized = (x - mean) * gain.
+
+    x and y are dense (N, C, pixels), and may be the same. With `variance`, it and the mean and gain
+    are first taken from x. With `diffs` (of x, y, the scale and the shift) the op runs backwards:
+    it adds to the last two, and leaves in y's the gradient of `standardized`. Only a backend that
+    `normalizes_in_one_pass` is given this.
+    """
+
+    x: Tensor
+    y: Tensor
+    standardized: Tensor | None
+    mean: Tensor
+    variance: Tensor | None
+    gain: Tensor
+    eps: float
+    scale: Tensor
+    shift: Tensor | None
+    rectifies: bool
+    diffs: tuple[Tensor | None, ...] = ()
+
+    def reads(self) -> tuple[Operand, ...]:
+        if self.diffs:
+            return self.y, self.standardized, self.gain, self.scale, *self.diffs[1:]
+        return self.x, self.scale, self.shift, *(() if self.variance else (self.mean, self.gain))
+
+    def writes(self) -> tuple[Operand, ...]:
+        statistics = (self.mean, self.variance, self.gain) if self.variance else ()
+        return self.diffs or (self.y, self.standardized, *statistics)
+
+
+@dataclass(slots=True)
 class Columns(Op):
     """im2col of (planes, *image) into (planes, taps, *grid), or with `to_image` col2im."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Literal
 
 from pycaffe_lite.backend import eager
@@ -15,6 +15,7 @@ from pycaffe_lite.blob import Blob
 from pycaffe_lite.errors import CaffeError, located, require
 from pycaffe_lite.graph import debug_info, gradients, parameters
 from pycaffe_lite.graph.joint import JointPass
+from pycaffe_lite.graph.merged import MergedNorm, find_merged
 from pycaffe_lite.graph.node import Node
 from pycaffe_lite.graph.rules import included_layers
 from pycaffe_lite.graph.splits import insert_splits
@@ -61,6 +62,7 @@ class Graph:
                     self._add(message, make_layer(message))
             self.learnables = parameters.share_by_name(self.nodes)
         gradients.plan_backward(self.nodes, net.force_backward)
+        self._merged = find_merged(self.nodes)
         self.outputs = sorted(self._unused, key=self.names.__getitem__)
         self.logs_layers = net.debug_info
 
@@ -121,35 +123,58 @@ class Graph:
         self.callbacks.setdefault(moment, []).append(callback)
 
     def reshape(self) -> None:
-        self._visit(range(len(self.nodes)), Node.reshape, None, None)
+        for node in self.nodes:
+            with located(self.file, node.name):
+                node.reshape()
 
     def forward(self, first: int = 0, last: int | None = None) -> None:
-        positions = range(first, len(self.nodes) if last is None else last + 1)
-        self._visit(positions, Node.forward, "before_forward", "after_forward")
+        self._visit(range(first, len(self.nodes) if last is None else last + 1), False)
 
-    def backward(self, first: int | None = None, last: int = 0) -> None:
+    def backward(self, first: int | None = None, last: int = 0, *listeners: Callback) -> None:
+        """Listeners get each position once its weights' diffs are whole, and look at no blob."""
         positions = range(len(self.nodes) - 1 if first is None else first, last - 1, -1)
-        self._visit(positions, Node.backward, "before_backward", "after_backward")
+        self._visit(positions, True, *listeners)
 
-    def _visit(
-        self,
-        positions: Iterable[int],
-        action: Callable[[Node], None],
-        before: Moment | None,
-        after: Moment | None,
-    ) -> None:
-        earlier, later = (
-            self.callbacks.get(moment, ()) if moment else () for moment in (before, after)
-        )
-        if self.logs_layers and after:
-            log = debug_info.log_forward if after == "after_forward" else debug_info.log_backward
+    def _units(
+        self, positions: Sequence[int], is_backward: bool
+    ) -> Iterator[tuple[int, Node | MergedNorm | None]]:
+        """What runs at each position. Merged layers run at the first of theirs that is reached."""
+        is_watched, latest = self.callbacks or self.logs_layers, None
+        for position in positions:
+            merged = self._merged.get(position)
+            if merged is None:
+                yield position, self.nodes[position]
+            elif merged is latest:
+                yield position, None
+            elif (
+                not is_watched
+                and merged.positions[0] in positions
+                and merged.positions[-1] in positions
+                and (merged.ran_last or not is_backward)
+                and merged.is_usable()
+            ):
+                latest = merged
+                yield position, merged
+            else:
+                merged.hand_over()
+                yield position, self.nodes[position]
+
+    def _visit(self, positions: Sequence[int], is_backward: bool, *listeners: Callback) -> None:
+        earlier = self.callbacks.get("before_backward" if is_backward else "before_forward", ())
+        later = self.callbacks.get("after_backward" if is_backward else "after_forward", [])
+        later = [*later, *listeners]
+        if self.logs_layers:
+            log = debug_info.log_backward if is_backward else debug_info.log_forward
             later = [*later, lambda position: log(self.nodes[position], self.names)]
         with active.backend.whole_pass():
-            for position in positions:
+            for position, unit in self._units(positions, is_backward):
                 for callback in earlier:
                     callback(position)
                 try:
-                    action(self.nodes[position])
+                    if unit and is_backward:
+                        unit.backward()
+                    elif unit:
+                        unit.forward()
                 except CaffeError as error:
                     located(self.file, self.nodes[position].name).mark(error)
                     raise
@@ -158,21 +183,26 @@ class Graph:
 
     def forward_backward(self) -> None:
         """Both passes. While no shape changes and nothing watches, they run as one program."""
-        if self._joint is None or self.callbacks or self.logs_layers:
+        everything = range(len(self.nodes))
+        if self.callbacks or self.logs_layers:
+            self._joint = None
             self.forward()
             self.backward()
-            self._joint = self._joint or JointPass.of(self.nodes)
-            return
-        with located(self.file), active.backend.whole_pass():
-            for node in self._joint.sources:
-                node.forward()
-            if self._joint.is_current():
-                self._joint.program.run(active.backend)
-                return
-        rest = [i for i, node in enumerate(self.nodes) if node not in self._joint.sources]
-        self._visit(rest, Node.forward, None, None)
-        self.backward()
-        self._joint = None
+        elif self._joint is None:
+            self.forward()
+            self.backward()
+            units = [unit for _, unit in self._units(everything, True) if unit]
+            self._joint = JointPass.of(self.nodes, units)
+        else:
+            with located(self.file), active.backend.whole_pass():
+                for node in self._joint.sources:
+                    node.forward()
+                if self._joint.is_current():
+                    self._joint.run()
+                    return
+            self._visit([i for i in everything if self.nodes[i] not in self._joint.sources], False)
+            self.backward()
+            self._joint = None
 
     def clear_param_diffs(self) -> None:
         blobs = [each.blob for each in self.learnables if not each.blob._diff.is_blank]

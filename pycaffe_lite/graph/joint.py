@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+from pycaffe_lite.backend.mode import active
 from pycaffe_lite.backend.program import Program
+from pycaffe_lite.graph.merged import MergedNorm
 from pycaffe_lite.graph.node import Node
 from pycaffe_lite.layer.builtin import SourceLayer
 from pycaffe_lite.layer.compute import ComputeLayer
@@ -15,25 +19,35 @@ class JointPass:
         self.sources = [node for node in nodes if isinstance(node.layer, SourceLayer)]
         self._blobs = list(dict.fromkeys(b for n in nodes for b in (*n.top, *n.layer.blobs)))
         self._layouts = [blob._layout for blob in self._blobs]
+        self._backend, self._merged = active.backend, list[MergedNorm]()
         self.program = Program(is_whole_pass=True)
 
     @classmethod
-    def of(cls, nodes: list[Node]) -> JointPass | None:
-        """From layers that have just run both ways. None if one of them is no plain program."""
+    def of(cls, nodes: list[Node], units: Sequence[Node | MergedNorm]) -> JointPass | None:
+        """From units that have just run both ways. None if one of them is no plain program."""
         joint, backward = cls(nodes), []
-        for node in (node for node in nodes if node not in joint.sources):
-            layer = node.layer
-            if (
-                not isinstance(layer, ComputeLayer)
-                or layer.shape_depends_on_data
-                or not layer._forward
-            ):
+        for unit in (unit for unit in units if unit not in joint.sources):
+            if isinstance(unit, MergedNorm):
+                joint._merged.append(unit)
+                joint.program.ops += unit._forward.ops
+                backward.append(unit._backward)
+                continue
+            layer = unit.layer
+            if not isinstance(layer, ComputeLayer) or layer.shape_depends_on_data:
+                return None
+            if not layer._forward:
                 return None
             joint.program.ops += layer._forward.ops
-            if node.needs_backward:
-                backward.append(layer._backward[tuple(node.propagate_down)])
+            if unit.needs_backward:
+                backward.append(layer._backward[tuple(unit.propagate_down)])
         joint.program.ops += [op for program in reversed(backward) for op in program.ops]
         return joint
 
     def is_current(self) -> bool:
-        return [blob._layout for blob in self._blobs] == self._layouts
+        layouts = [blob._layout for blob in self._blobs]
+        return active.backend is self._backend and layouts == self._layouts
+
+    def run(self) -> None:
+        self.program.run(self._backend)
+        for merged in self._merged:
+            merged.ran_last = True

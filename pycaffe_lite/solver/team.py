@@ -9,7 +9,6 @@ import numpy as np
 
 from pycaffe_lite.backend.cpu import machine
 from pycaffe_lite.backend.memory import Array
-from pycaffe_lite.backend.mode import active
 from pycaffe_lite.blob import Blob
 from pycaffe_lite.data import shards
 from pycaffe_lite.errors import import_extra, require
@@ -73,15 +72,16 @@ class MpiTeam(Team):
         learned = {each.blob for each in graph.learnables if each.spec.lr_mult}
         requests: list[Any] = []
         diffs: list[Array] = []
-        # A shared blob's owner comes first in the net, so its gradient is whole once that has run.
-        with active.backend.whole_pass():
-            for position in reversed(range(len(graph.nodes))):
-                graph.backward(position, position)
-                blobs: list[Blob] = graph.nodes[position].layer.blobs
-                for blob in filter(learned.__contains__, blobs):
-                    diffs.append(blob.diff)
-                    requests.append(self.world.Iallreduce(self._mpi.IN_PLACE, diffs[-1]))
-                self._mpi.Request.Testall(requests)  # MPI moves data only while it is being called
+
+        def share(position: int) -> None:
+            """A shared blob's owner comes first in the net, and so completes its gradient."""
+            blobs: list[Blob] = graph.nodes[position].layer.blobs
+            for blob in filter(learned.__contains__, blobs):
+                diffs.append(blob.diff)
+                requests.append(self.world.Iallreduce(self._mpi.IN_PLACE, diffs[-1]))
+            self._mpi.Request.Testall(requests)  # MPI moves data only while it is being called
+
+        graph.backward(None, 0, share)
         self._mpi.Request.Waitall(requests)
         for diff in diffs:
             diff /= self.size

@@ -10,10 +10,7 @@
 INLINE void write_row(const CorrelationPlan *plan, float *to, const float *sums, int64_t count,
                       const float *limit) {
     const int64_t phases = plan->phases[2], pitch = plan->sums_pitch;
-    if (phases == 1 && plan->accumulate) {
-        for (int64_t i = 0; i < count; i += LANES)
-            store_before(to + i, load(to + i) + load(sums + i), to + count);
-    } else if (phases == 1) {
+    if (phases == 1) {
         for (int64_t i = 0; i < count; i += LANES) store_before(to + i, load(sums + i), limit);
     } else if (phases == 2) {
         for (int64_t i = 0; i < count; i += 2 * LANES, sums += LANES) {

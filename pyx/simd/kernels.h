@@ -48,7 +48,7 @@ typedef struct {
     int64_t tile_images, tile_rows, tile_columns, halo_rows, halo_columns;
     int64_t plane, sums_pitch, taps;
     int64_t group_block, filter_block, channel_block, parts;
-    int64_t transposed, accumulate;
+    int64_t transposed;
 } CorrelationPlan;
 
 typedef struct {
@@ -69,6 +69,18 @@ typedef struct {
     DotsPlan plan;
     float *a, *b, *bias, *c;
 } Dots;
+
+/* c[i] = a @ b[i] + a bias for each row; with sums_batch, c = the sum of a[i] @ b[i]. c is dense. */
+typedef struct {
+    int64_t batch, m, n, k, a_pitch, b_pitch, a_stride, b_stride;
+    int64_t a_transposed, b_transposed, sums_batch, accumulate;
+    int64_t m_block, row_block, k_block, column_pieces, parts;
+} GemmPlan;
+
+typedef struct {
+    GemmPlan plan;
+    float *a, *b, *bias, *c;
+} Gemm;
 
 typedef struct {
     int64_t planes, input[2], output[2], kernel[2], stride[2], pad[2];
@@ -92,6 +104,18 @@ typedef struct {
     float *input, *output;
 } Transposition;
 
+/* See Normalize in backend/ops.py. Arrays that are not wanted are NULL; with dx it runs backwards. */
+typedef struct {
+    int64_t images, channels, pixels, channel_block, uses_batch, rectifies;
+    float eps;
+} NormalizationPlan;
+
+typedef struct {
+    NormalizationPlan plan;
+    float *x, *y, *standardized, *mean, *variance, *gain, *scale, *shift;
+    float *dx, *dy, *scale_diff, *shift_diff;
+} Normalization;
+
 /* In the order of KINDS in backend/cpu/packed.py. */
 enum { WINDOW_WEIGHTED, WINDOW_MAXIMUM, WINDOW_AVERAGE, WINDOW_LRN, WINDOW_STRIPS };
 
@@ -101,7 +125,7 @@ typedef struct {
     int64_t input[3], output[3], kernel[3], stride[3], pad[3], dilation[3];
     int64_t input_pitch, output_pitch, residual_pitch; /* floats from one pixel to the next */
     int64_t points;                                    /* Winograd's, each way; 0 if direct */
-    int64_t image_block, row_block, panel_block, depth_block;
+    int64_t image_block, row_block, panel_block, depth_block, parts;
     int64_t is_pointwise, shares_transform, transposed, kind;
     float low, high; /* results are clamped to these */
     float lrn[3];    /* k, alpha and beta */
@@ -127,6 +151,9 @@ typedef struct {
     int (*convolve_packed)(const Pool *, const Packed *);
     int (*convolve_planar)(const Pool *, const Packed *);
     int (*visit_neighbours)(const Pool *, const Packed *);
+    int (*normalize)(const Pool *, const Normalization *);
+    int (*gemm)(const Pool *, const Gemm *);
+    int (*winograd_gradient)(const Pool *, const Packed *);
 } Kernels;
 
 /* The variants that this processor can run, fastest first; NULL after the last. */

@@ -22,6 +22,23 @@ INLINE void transpose_quads(const float *from, int64_t from_pitch, int last_row,
     *(LooseQuad *)(to + 3 * to_pitch) = SHUFFLE_QUAD(ab_high, cd_high, 2, 3, 6, 7);
 }
 
+static void transpose_block(const float *from, int64_t from_pitch, int64_t rows, int64_t columns, float *to,
+                            int64_t to_pitch, int is_tall) {
+    const int64_t whole_rows = rows / 4 * 4, whole_columns = columns / 4 * 4;
+    /* Four long lines of the planar side at a time, which the prefetcher can follow. */
+    for (int64_t outer = 0; outer < (is_tall ? whole_columns : whole_rows); outer += 4)
+        for (int64_t inner = 0; inner < (is_tall ? whole_rows : whole_columns); inner += 4) {
+            const int64_t row = is_tall ? inner : outer, column = is_tall ? outer : inner;
+            transpose_quads(from + row * from_pitch + column, from_pitch, 3,
+                            to + column * to_pitch + row, to_pitch);
+        }
+    for (int64_t row = whole_rows; row < rows; row++)
+        for (int64_t column = 0; column < whole_columns; column++)
+            to[column * to_pitch + row] = from[row * from_pitch + column];
+    for (int64_t column = whole_columns; column < columns; column++)
+        for (int64_t row = 0; row < rows; row++) to[column * to_pitch + row] = from[row * from_pitch + column];
+}
+
 static void transposition_task(const void *untyped, int64_t task, void *scratch) {
     (void)scratch;
     const Transposition *job = untyped;
@@ -38,24 +55,17 @@ static void transposition_task(const void *untyped, int64_t task, void *scratch)
         for (int64_t i = 3 * column; i < 3 * columns; i++) to[i] = from[i % 3 * plan.input_pitch + i / 3];
         return;
     }
-    const int64_t whole_rows = rows / 4 * 4, whole_columns = columns / 4 * 4;
-    /* Four long lines of the planar side at a time, which the prefetcher can follow. */
-    for (int64_t outer = 0; outer < (is_tall ? whole_columns : whole_rows); outer += 4)
-        for (int64_t inner = 0; inner < (is_tall ? whole_rows : whole_columns); inner += 4) {
-            const int64_t row = is_tall ? inner : outer, column = is_tall ? outer : inner;
-            transpose_quads(from + row * plan.input_pitch + column, plan.input_pitch, 3,
-                            to + column * plan.output_pitch + row, plan.output_pitch);
-        }
-    for (int64_t row = whole_rows; row < rows; row++)
-        for (int64_t column = 0; column < whole_columns; column++)
-            to[column * plan.output_pitch + row] = from[row * plan.input_pitch + column];
-    for (int64_t column = whole_columns; column < columns; column++)
-        for (int64_t row = 0; row < rows; row++) to[column * plan.output_pitch + row] = from[row * plan.input_pitch + column];
+    transpose_block(from, plan.input_pitch, rows, columns, to, plan.output_pitch, is_tall);
 }
 
 static int transpose(const Pool *pool, const Transposition *job) {
     const TranspositionPlan *plan = &job->plan;
     return pool->run(transposition_task, job, plan->batch * ceil_div(max64(plan->rows, plan->columns), strip_length(plan)), 0);
+}
+
+/* The same, of dense matrices. */
+static int turn(const Pool *pool, int64_t batch, int64_t rows, int64_t columns, float *from, float *to) {
+    return transpose(pool, &(Transposition){{batch, rows, columns, columns, rows, rows * columns, rows * columns}, from, to});
 }
 
 #endif

@@ -109,6 +109,12 @@ INLINE void store_lanes(float *to, Floats value, int64_t count) {
 
 INLINE void store_before(float *to, Floats value, const float *limit) { store_lanes(to, value, limit - to); }
 
+/* Adds `parts` arrays that follow each other to `total`, in order. */
+INLINE void add_parts(float *restrict total, const float *restrict partials, int64_t parts, int64_t size) {
+    for (int64_t part = 0; part < parts; part++, partials += size)
+        for (int64_t i = 0; i < size; i++) total[i] += partials[i];
+}
+
 INLINE Quad fold_to_quad(Floats value) {
     union { Floats whole; Quad quads[LANES / 4]; } parts = {value};
     Quad sum = parts.quads[0];

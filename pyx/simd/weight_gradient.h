@@ -74,10 +74,7 @@ static int weight_gradient(const Pool *pool, const Correlation *job) {
                     ceil_div(plan->channels, plan->channel_block) * ceil_div(plan->filters, plan->filter_block);
     int64_t floats = staged_floats(plan) + plan->filter_block * plan->sums_pitch;
     if (!gradient.partials || pool->run(weight_gradient_task, &gradient, tasks, floats * sizeof(float))) return -1;
-    for (int64_t part = 1; part < plan->parts; part++) {
-        const float *partial = gradient.partials + (part - 1) * gradient.weights;
-        for (int64_t i = 0; i < gradient.weights; i++) job->weights[i] += partial[i];
-    }
+    add_parts(job->weights, gradient.partials, plan->parts - 1, gradient.weights);
     return 0;
 }
 

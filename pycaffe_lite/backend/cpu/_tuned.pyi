@@ -64,6 +64,16 @@ class TranspositionStep(Step):
         self, variant: Variant, plan: Mapping[str, object], input: Array, output: Array
     ) -> None: ...
 
+class NormalizationStep(Step):
+    def __init__(
+        self, variant: Variant, plan: Mapping[str, object], *arrays: Array | None
+    ) -> None: ...
+
+class GemmStep(Step):
+    def __init__(
+        self, variant: Variant, plan: Mapping[str, object], *arrays: Array | None
+    ) -> None: ...
+
 class PackingStep(Step):
     def __init__(
         self, variant: Variant, plan: Mapping[str, object], source: Array, packed: Array

@@ -9,7 +9,15 @@ import numpy as np
 
 from pycaffe_lite.backend import ops, rng
 from pycaffe_lite.backend.base import Backend, Step
-from pycaffe_lite.backend.cpu import blas_threads, convolution, matmul, packed, pooling, sweep
+from pycaffe_lite.backend.cpu import (
+    blas_threads,
+    convolution,
+    matmul,
+    normalization,
+    packed,
+    pooling,
+    sweep,
+)
 from pycaffe_lite.backend.cpu._columns import ColumnsStep
 from pycaffe_lite.backend.cpu._indexing import BoxPoolStep, RowsStep
 from pycaffe_lite.backend.cpu._noise import NoiseStep
@@ -34,6 +42,8 @@ class CpuBackend(Backend):
     def takes_channels_last(self, dtype: DType) -> bool:
         return dtype == np.float32 and self.choices.algorithm != "general"
 
+    normalizes_in_one_pass = takes_channels_last  # both are tuned float32 kernels
+
     def bind(self, op: ops.Op) -> list[Step]:
         match op:
             case ops.Map() | ops.Reduce():
@@ -44,6 +54,8 @@ class CpuBackend(Backend):
                 return [packed.bind(op, self.choices)]
             case ops.MatMul():
                 return matmul.bind(op, self.choices)
+            case ops.Normalize():
+                return [normalization.bind(op, self.choices.variant)]
             case ops.Pool():
                 return [pooling.bind(op, self.choices)]
             case ops.Columns():

@@ -8,7 +8,7 @@ import numpy as np
 
 from pycaffe_lite.backend import ops
 from pycaffe_lite.backend.base import Step
-from pycaffe_lite.backend.cpu import matmul, packed
+from pycaffe_lite.backend.cpu import gemm, matmul, planar_winograd
 from pycaffe_lite.backend.cpu._tuned import CorrelationStep
 from pycaffe_lite.backend.cpu.blas_threads import single_threaded
 from pycaffe_lite.backend.cpu.correlation import Problem, lay_out
@@ -38,7 +38,9 @@ def bind(op: ops.Convolve, choices: Choices) -> list[Step]:
     if is_one_window and op.direction is Direction.TO_OUTPUT and choices.algorithm == "best":
         rows = op.output.grouped(1), op.image.grouped(1), op.weights.grouped(1).T
         return matmul.bind(ops.MatMul(*rows, op.bias), choices)
-    return [packed.bind_planar_winograd(op, choices) or _direct(op, choices)]
+    if windows.is_pointwise and op.groups == 1 and choices.algorithm == "best":
+        return [gemm.bind_pointwise(op, choices.variant)]
+    return [planar_winograd.bind(op, choices) or _direct(op, choices)]
 
 
 def _has_direct_kernel(op: ops.Convolve) -> bool:

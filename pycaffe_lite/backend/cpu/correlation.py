@@ -177,7 +177,7 @@ def _tap_tables(axes: list[Axis], tile: Tile, channel_block: int) -> tuple[Array
 
 
 @functools.lru_cache(maxsize=2048)
-def lay_out(problem: Problem, accumulate: bool = False) -> Layout:
+def lay_out(problem: Problem) -> Layout:
     transposed = problem.direction is Direction.TO_IMAGE
     axes = three_axes(problem.windows, transposed)
     options = (b for tile in _tiles(problem, axes) for b in _blockings(problem, axes, tile))
@@ -207,7 +207,6 @@ def lay_out(problem: Problem, accumulate: bool = False) -> Layout:
         "channel_block": best.channels,
         "parts": best.parts,
         "transposed": transposed,
-        "accumulate": accumulate,
     }
     origins = np.array([origin for lanes in tile.lanes for origin in lanes.origins], np.int64)
     return Layout(plan, origins, *_tap_tables(axes, tile, best.channels))

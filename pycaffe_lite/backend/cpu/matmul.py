@@ -6,10 +6,9 @@ import numpy as np
 
 from pycaffe_lite.backend import ops
 from pycaffe_lite.backend.base import Step
-from pycaffe_lite.backend.cpu import sweep
-from pycaffe_lite.backend.cpu._tuned import CorrelationStep, DotsStep, Variant
+from pycaffe_lite.backend.cpu import gemm, sweep
+from pycaffe_lite.backend.cpu._tuned import DotsStep, Variant
 from pycaffe_lite.backend.cpu.blas_threads import single_threaded
-from pycaffe_lite.backend.cpu.correlation import Problem, lay_out
 from pycaffe_lite.backend.cpu.machine import (
     Choices,
     address_of,
@@ -27,8 +26,9 @@ def bind(op: ops.MatMul, choices: Choices) -> list[Step]:
     tuned = op.output.dtype == np.float32 and choices.algorithm != "general"
     if tuned and op.a.is_dense and op.b.T.is_dense:
         return [_dots(op, choices.variant)]
-    if tuned and op.b.is_dense and op.output.is_dense and (op.a.is_dense or op.a.T.is_dense):
-        steps = [_pointwise_convolution(op, choices.variant)]
+    if tuned and op.output.is_dense:
+        batches = op.output[None], op.a[None], op.b[None]
+        steps = [gemm.bind(choices.variant, *batches, accumulate=op.accumulate)]
     else:
         steps = [_blas(op)]
     if op.bias is not None:
@@ -58,16 +58,6 @@ def _dots(op: ops.MatMul, variant: Variant) -> Step:
     }
     arrays = address_of(op.a), address_of(op.b), address_of(op.bias), address_of(op.output)
     return DotsStep(variant, plan, *arrays)
-
-
-def _pointwise_convolution(op: ops.MatMul, variant: Variant) -> Step:
-    """The rows of b are an image's channels, and a holds the filters."""
-    (m, k), n = op.a.shape, op.b.shape[1]
-    direction = ops.Direction.TO_OUTPUT if op.a.is_dense else ops.Direction.TO_IMAGE
-    windows = ops.Windows((n,), (1,), (0,), (1,), (1,))
-    problem = Problem(direction, windows, 1, 1, k, m, variant.lanes, get_num_threads())
-    arrays = address_of(op.b), address_of(op.a), None, address_of(op.output)
-    return CorrelationStep(variant, lay_out(problem, op.accumulate), *arrays, False)
 
 
 def _blas(op: ops.MatMul) -> Step:

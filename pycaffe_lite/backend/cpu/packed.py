@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from math import inf, prod
 
 from pycaffe_lite.backend import ops
@@ -17,13 +18,12 @@ from pycaffe_lite.backend.cpu.machine import (
 )
 from pycaffe_lite.backend.cpu.packed_costs import Problem
 from pycaffe_lite.backend.memory import Array, host_zeros
-from pycaffe_lite.backend.ops import Direction, Windows
+from pycaffe_lite.backend.ops import Windows
 from pycaffe_lite.backend.tensor import Shape, Tensor
 
 KINDS = "weighted", "max", "average", "lrn", "strips"
 PINNED_POINTS = {"direct": 0, "winograd4": 4, "winograd6": 6}
 VALUES_PER_TASK = 40_000
-TURNED_FLOATS = 400_000  # images that change layout together stay in cache
 
 Plan = dict[str, object]
 
@@ -39,7 +39,7 @@ def _pitch(tensor: Tensor | None) -> int:
     return next((stride for size, stride in reversed(axes) if size > 1), tensor.shape[1])
 
 
-def _plan(
+def plain_plan(
     windows: Windows, grid: Shape, images: int, groups: int, channels: int, filters: int
 ) -> Plan:
     ones, zeros = (1,) * (3 - len(grid)), (0,) * (3 - len(grid))
@@ -62,6 +62,7 @@ def _plan(
         "row_block": 1,
         "panel_block": 1,
         "depth_block": 1,
+        "parts": 1,
         "is_pointwise": windows.is_pointwise,
         "shares_transform": False,
         "transposed": False,
@@ -72,7 +73,7 @@ def _plan(
     }
 
 
-def _problem(
+def problem_of(
     windows: Windows, image: Tensor, output: Tensor, groups: int, choices: Choices
 ) -> Problem:
     lanes, sizes = choices.variant.lanes, (image.shape[1] // groups, output.shape[1] // groups)
@@ -80,10 +81,15 @@ def _problem(
     return Problem(windows, image.shape[0], groups, *sizes, lanes, panel, get_num_threads())
 
 
-def _best_points(problem: Problem, options: list[int], choices: Choices) -> int:
+def best_points(
+    problem: Problem,
+    options: list[int],
+    choices: Choices,
+    cycles: Callable[[Problem, int], float] = costs.cycles,
+) -> int:
     if PINNED_POINTS.get(choices.algorithm) in options:
         return PINNED_POINTS[choices.algorithm]
-    return min(options, key=lambda points: costs.cycles(problem, points))
+    return min(options, key=lambda points: cycles(problem, points))
 
 
 def bind(op: ops.ChannelsLast, choices: Choices) -> Step:
@@ -116,7 +122,7 @@ def _neighbours(op: ops.ChannelsLast, windows: Windows, kind: str) -> Plan:
     if kind != "lrn" and images * prod(grid) < 4 * get_num_threads():
         block = even_block(channels, VALUES_PER_TASK // per_channel, 64)
     rows = ceil_div(VALUES_PER_TASK, per_channel * block)
-    return _plan(windows, grid, images, 1, channels, channels) | {
+    return plain_plan(windows, grid, images, 1, channels, channels) | {
         "kind": KINDS.index(kind),
         "row_block": rows,
         "depth_block": block,
@@ -140,10 +146,10 @@ def _depthwise(op: ops.PackedConvolve, choices: Choices) -> tuple[Plan, Array]:
 
 def _convolution(op: ops.PackedConvolve, choices: Choices) -> tuple[Plan, Array]:
     filters, windows = op.filters, op.windows
-    problem = _problem(windows, op.image, op.output, filters.groups, choices)
-    plan = _plan(windows, windows.grid, *problem[1:5])
+    problem = problem_of(windows, op.image, op.output, filters.groups, choices)
+    plan = plain_plan(windows, windows.grid, *problem[1:5])
     if choices not in filters.packed:
-        points = _best_points(problem, [0, *costs.winograd_options(windows)], choices)
+        points = best_points(problem, [0, *costs.winograd_options(windows)], choices)
         packed = host_zeros(problem.packed_floats(points), op.image.dtype)
         filters.weights.memory.read(None)
         PackingStep(
@@ -153,30 +159,3 @@ def _convolution(op: ops.PackedConvolve, choices: Choices) -> tuple[Plan, Array]
     points, packed = filters.packed[choices]
     blocks = costs.winograd_blocks(problem, points) if points else costs.direct_blocks(problem)
     return {**plan, **blocks, "points": points}, packed
-
-
-def bind_planar_winograd(op: ops.Convolve, choices: Choices) -> Step | None:
-    """None unless it pays for packing the weights, and turning the layout, at each run."""
-    windows, options = op.windows, costs.winograd_options(op.windows)
-    if op.direction is Direction.TO_WEIGHTS or not options or choices.algorithm == "direct":
-        return None
-    if op.direction is Direction.TO_IMAGE:  # a convolution with the taps reversed
-        pad = tuple(k - 1 - p for k, p in zip(windows.kernel, windows.pad, strict=True))
-        windows = windows._replace(image=windows.grid, pad=pad)
-    whole = _problem(windows, op.source, op.result, op.groups, choices)
-    turned = op.source.size + op.result.size
-    points = _best_points(whole, options, choices)
-    fitting = max(TURNED_FLOATS, whole.packed_floats(points)) * whole.images // turned
-    chunk = whole._replace(images=even_block(whole.images, fitting))
-    overhead = 1.2 * whole.packed_floats(points) + 0.8 * turned + 20_000
-    direct = 0.6 * op.output.size * prod(op.weights.shape[1:]) / whole.lanes
-    if choices.algorithm == "best" and costs.cycles(whole, points) + overhead > direct:
-        return None
-    plan = _plan(windows, windows.grid, *whole[1:5]) | {**costs.winograd_blocks(chunk, points)}
-    plan |= {
-        "points": points,
-        "image_block": chunk.images,
-        "transposed": op.direction is Direction.TO_IMAGE,
-    }
-    arrays = op.source, op.weights, op.bias, None, None, op.result
-    return PackedStep(choices.variant, "planar", plan, *map(address_of, arrays))

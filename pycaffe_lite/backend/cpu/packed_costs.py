@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from math import prod
+from math import gcd, prod
 from typing import NamedTuple
 
 from pycaffe_lite.backend.cpu.machine import ceil_div, even_block, round_up
@@ -13,6 +13,7 @@ L2_FLOATS = 100_000  # what a task may count on finding there
 L3_FLOATS = 4_000_000
 CYCLES_PER_STREAMED_FLOAT = 0.9  # for one thread, from main memory
 CYCLES_PER_TASK = 12_000
+GRADIENT_ROWS, GRADIENT_FILTERS, GRADIENT_TILES = 96, 64, 32  # of a task of a weight gradient
 DEEPEST_BLOCK = 1152
 WINOGRAD_SIDES = {4: (2, 3), 6: (2, 3, 4, 5)}  # points: the kernels that they serve
 
@@ -61,6 +62,31 @@ def cycles(problem: Problem, points: int) -> float:
     computing = problem.groups * max(rows, 4) * per_row
     streaming = problem.packed_floats(points) * CYCLES_PER_STREAMED_FLOAT
     return max(computing, streaming) + min(computing, streaming) / 3
+
+
+def gradient_cycles(problem: Problem, points: int) -> float:
+    """Of a weight gradient by Winograd's algorithm."""
+    blocks, tiles = gradient_blocks(problem, points), problem.rows(points)
+    channels, filters = blocks["depth_block"], blocks["panel_block"] * problem.panel
+    slices = problem.depth(points) // problem.channels
+    sums = round_up(channels * slices, TILE_ROWS) * filters / problem.lanes
+    transforms = 4 * (slices * ceil_div(channels, problem.lanes) + filters / problem.lanes) + 4
+    tasks = (
+        problem.groups * ceil_div(problem.channels, channels) * ceil_div(problem.filters, filters)
+    )
+    return tasks * points**2 * (tiles * (0.6 * sums + transforms) + 6 * sums * blocks["parts"])
+
+
+def gradient_blocks(problem: Problem, points: int) -> dict[str, int]:
+    tiles, panels = problem.rows(points), ceil_div(problem.filters, problem.panel)
+    slices = problem.depth(points) // problem.channels
+    channels = even_block(problem.channels, max(GRADIENT_ROWS // slices, 1), problem.lanes)
+    panel_block = even_block(panels, GRADIENT_FILTERS // problem.panel)
+    tasks = problem.groups * ceil_div(problem.channels, channels) * ceil_div(panels, panel_block)
+    parts = 1 if tasks >= 4 * problem.threads else problem.threads // gcd(tasks, problem.threads)
+    parts = min(parts, ceil_div(tiles, GRADIENT_TILES))
+    rows = even_block(ceil_div(tiles, parts), GRADIENT_TILES)
+    return {"row_block": rows, "panel_block": panel_block, "depth_block": channels, "parts": parts}
 
 
 def _balanced(rows: int, most: int, threads: int) -> int:

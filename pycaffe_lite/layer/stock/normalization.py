@@ -87,32 +87,38 @@ class BatchNorm(Standardizer):
         return bottom
 
     def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:
-        param, x = self.layer_param.batch_norm_param, bottom[0].reshape(*self.view)
-        means, variances, weight = (pair.data[:, None] for pair in self.weights)
+        x = bottom[0].reshape(*self.view)
         if self.uses_stored:
-
-            def stored(
-                means: Value, variances: Value, weight: Value, eps: Value
-            ) -> tuple[Value, Value]:
-                factor = where(weight == 0, 0, 1 / weight)
-                return means * factor, 1 / sqrt(variances * factor + eps)
-
-            results = self.stat("mean"), self.stat("gain")
-            program.map(results, stored, means, variances, weight, param.eps)
+            self.describe_stored_statistics(program)
         elif x.size:
-            mean, variance = self.describe_moments(program, x)
-            count, decay = x.size // mean.size, param.moving_average_fraction
-            program.map(weight, lambda weight, decay: weight * decay + 1, weight, decay)
-            program.map(
-                (means, variances, self.stat("gain")),
-                lambda means, variances, mean, variance, decay, unbias, eps: (
-                    means * decay + mean,
-                    variances * decay + variance * unbias,
-                    1 / sqrt(variance + eps),
-                ),
-                *(means, variances, mean, variance, decay, count / max(count - 1, 1), param.eps),
-            )
+            _, variance = self.describe_moments(program, x)
+            eps = self.layer_param.batch_norm_param.eps
+            program.map(self.stat("gain"), lambda v, eps: 1 / sqrt(v + eps), variance, eps)
+            self.describe_running_sums(program)
         self.describe_standardizing(program, x, top[0].reshape(*self.view))
+
+    def describe_stored_statistics(self, program: Program) -> None:
+        def stored(means: Value, variances: Value, weight: Value, eps: Value) -> tuple[Value, ...]:
+            factor = where(weight == 0, 0, 1 / weight)
+            return means * factor, 1 / sqrt(variances * factor + eps)
+
+        sums, eps = (p.data[:, None] for p in self.weights), self.layer_param.batch_norm_param.eps
+        program.map((self.stat("mean"), self.stat("gain")), stored, *sums, eps)
+
+    def describe_running_sums(self, program: Program) -> None:
+        means, variances, weight = (pair.data[:, None] for pair in self.weights)
+        count = self.view[0] * self.view[2]
+        decay = self.layer_param.batch_norm_param.moving_average_fraction
+        program.map(weight, lambda weight, decay: weight * decay + 1, weight, decay)
+        program.map(
+            (means, variances),
+            lambda means, variances, mean, variance, decay, unbias: (
+                means * decay + mean,
+                variances * decay + variance * unbias,
+            ),
+            *(means, variances, self.stat("mean"), self.stat("variance")),
+            *(decay, count / max(count - 1, 1)),
+        )
 
     def describe_backward(self, program: Program, top: Pairs, bottom: Pairs) -> None:
         x, y = bottom[0].reshape(*self.view), top[0].reshape(*self.view)

@@ -70,7 +70,7 @@ static void direct_task(const void *untyped, int64_t task, void *scratch) {
     const Share share = locate_share(plan, plan->images * volume(plan->output), task);
     const int64_t depth = volume(plan->kernel) * plan->channels, run = plan->kernel[2] * plan->channels;
     Panel panel = {.a = scratch, .a_pitch = padded_pitch(plan->depth_block), .c_pitch = plan->output_pitch,
-                   .rows = share.rows, .first_pixel = share.row};
+                   .rows = share.rows, .first_pixel = share.row, .prefetches = 1};
     for (int64_t k = 0; k < depth; k += plan->depth_block) {
         panel.depth = min64(plan->depth_block, depth - k), panel.resumes = k > 0;
         if (plan->is_pointwise) {

@@ -2,15 +2,28 @@
 #ifndef PYCAFFE_LITE_PACKING_H
 #define PYCAFFE_LITE_PACKING_H
 
+#include "../transpose.h"
 #include "winograd.h"
 
-enum { CHANNELS_PER_PACKING_TASK = 64, MOST_WINOGRAD_TAPS = 5 };
+enum { CHANNELS_PER_PACKING_TASK = 128, GATHERED_FLOATS = 4608, MOST_WINOGRAD_TAPS = 5 };
+
+typedef struct {
+    float at[MOST_POINTS][MOST_WINOGRAD_TAPS];
+} Factors;
+
+static Factors factors_of(const PackedPlan *plan) {
+    Factors factors = {0};
+    for (int64_t point = 0; point < plan->points; point++)
+        for (int64_t tap = 0; tap < plan->kernel[2]; tap++)
+            factors.at[point][tap] = tap_at_point(plan->points, point, tap, plan->kernel[2]);
+    return factors;
+}
 
 typedef struct {
     const PackedPlan *plan;
     const float *source;
     float *packed;
-    float factors[MOST_POINTS][MOST_WINOGRAD_TAPS];
+    Factors factors;
 } Packing;
 
 INLINE int64_t packed_floats(const PackedPlan *plan) {
@@ -18,22 +31,26 @@ INLINE int64_t packed_floats(const PackedPlan *plan) {
     return plan->groups * count_panels(plan) * taps * plan->channels * PANEL;
 }
 
-/* `taps` is one 2-D kernel for each filter of a panel. */
-INLINE void pack_points(const Packing *packing, const float *taps, float *to, int64_t pitch, const int points, const int side) {
-    for (int x = 0; x < points; x++) {
-        Floats half[MOST_WINOGRAD_TAPS][TILE_VECTORS] = {0};
-        UNROLL for (int i = 0; i < side; i++)
-            UNROLL for (int j = 0; j < side; j++)
-                UNROLL for (int v = 0; v < TILE_VECTORS; v++)
-                    half[i][v] += packing->factors[x][j] * load(taps + (i * side + j) * PANEL + v * LANES);
-        for (int y = 0; y < points; y++, to += pitch)
-            UNROLL for (int v = 0; v < TILE_VECTORS; v++) {
-                Floats total = {0};
-                UNROLL for (int i = 0; i < side; i++) total += packing->factors[y][i] * half[i][v];
-                store(to + v * LANES, total);
-            }
-    }
+/* `taps` has a 2-D kernel for each filter of a panel, and then the next channel's `step` further on. */
+INLINE void pack_points(const Packing *packing, const float *taps, int64_t step, int64_t tap_step, int64_t count,
+                        float *to, int64_t pitch, const int points, const int side) {
+    for (int x = 0; x < points; x++, to += points * pitch)
+        for (int64_t c = 0; c < count; c++) {
+            Floats half[MOST_WINOGRAD_TAPS][TILE_VECTORS] = {0};
+            UNROLL for (int i = 0; i < side; i++)
+                UNROLL for (int j = 0; j < side; j++)
+                    UNROLL for (int v = 0; v < TILE_VECTORS; v++)
+                        half[i][v] += packing->factors.at[x][j] * load(taps + c * step + (i * side + j) * tap_step + v * LANES);
+            for (int y = 0; y < points; y++)
+                UNROLL for (int v = 0; v < TILE_VECTORS; v++) {
+                    Floats total = {0};
+                    UNROLL for (int i = 0; i < side; i++) total += packing->factors.at[y][i] * half[i][v];
+                    store(to + y * pitch + c * PANEL + v * LANES, total);
+                }
+        }
 }
+
+INLINE int64_t channels_at_once(const PackedPlan *plan) { return max64(GATHERED_FLOATS / (volume(plan->kernel) * PANEL), 1); }
 
 /* Weights that are `transposed` lie as [group][channel][filter][tap], with their taps reversed. */
 static void packing_task(const void *untyped, int64_t task, void *scratch) {
@@ -41,37 +58,41 @@ static void packing_task(const void *untyped, int64_t task, void *scratch) {
     const PackedPlan *plan = packing->plan;
     const int64_t channels = plan->channels, taps = volume(plan->kernel), side = plan->kernel[2];
     const int64_t first = take_digit(&task, ceil_div(channels, CHANNELS_PER_PACKING_TASK)) * CHANNELS_PER_PACKING_TASK;
+    const int64_t last = min64(first + CHANNELS_PER_PACKING_TASK, channels), block = channels_at_once(plan);
     float *to = packing->packed + task * (packed_floats(plan) / plan->groups / count_panels(plan)), *gathered = scratch;
     const int64_t filter = take_digit(&task, count_panels(plan)) * PANEL, width = min64(PANEL, plan->filters - filter);
-    const int64_t filter_pitch = plan->transposed ? taps : channels * taps, tap_step = plan->transposed ? -1 : 1;
-    const int64_t channel_pitch = plan->transposed ? plan->filters * taps : taps;
-    const float *source = packing->source + task * plan->filters * channels * taps + filter * filter_pitch;
-    fill_run(gathered, taps * PANEL, (Floats){0});
-    for (int64_t c = first; c < min64(first + CHANNELS_PER_PACKING_TASK, channels); c++) {
-        const float *from = source + c * channel_pitch + (plan->transposed ? taps - 1 : 0);
-        for (int64_t tap = 0; tap < taps; tap++)
-            for (int64_t m = 0; m < width; m++) gathered[tap * PANEL + m] = from[m * filter_pitch + tap * tap_step];
+    const int64_t step = taps * PANEL, tap_step = plan->transposed ? -PANEL : PANEL;
+    const float *source = packing->source + task * plan->filters * channels * taps;
+    const float *first_tap = gathered + (plan->transposed ? step - PANEL : 0);
+    if (width < PANEL) fill_run(gathered, block * step, (Floats){0});
+    for (int64_t c = first; c < last; c += block) {
+        const int64_t count = min64(block, last - c);
+        if (!plan->transposed)
+            transpose_block(source + (filter * channels + c) * taps, channels * taps, width, count * taps, gathered, PANEL, 0);
+        for (int64_t i = 0; i < count && plan->transposed; i++) {
+            const float *from = source + ((c + i) * plan->filters + filter) * taps;
+            for (int64_t line = 0; line < step; line += 16) __builtin_prefetch(from + 2 * plan->filters * taps + line);
+            transpose_block(from, taps, width, taps, gathered + i * step, PANEL, 0);
+        }
         for (int64_t tap = 0; tap < taps && !plan->points; tap++)
-            copy_run(to + (tap * channels + c) * PANEL, gathered + tap * PANEL, PANEL);
+            for (int64_t i = 0; i < count; i++)
+                copy_run(to + (tap * channels + c + i) * PANEL, first_tap + i * step + tap * tap_step, PANEL);
         for (int64_t dz = 0; dz < plan->kernel[0] && plan->points; dz++) {
-            const float *plane = gathered + dz * side * side * PANEL;
+            const float *plane = first_tap + dz * side * side * tap_step;
             float *out = to + (dz * channels + c) * PANEL;
             const int64_t pitch = plan->kernel[0] * channels * PANEL;
             if (side == 3)
-                pack_points(packing, plane, out, pitch, plan->points, 3);
+                pack_points(packing, plane, step, tap_step, count, out, pitch, plan->points, 3);
             else
-                pack_points(packing, plane, out, pitch, plan->points, side);
+                pack_points(packing, plane, step, tap_step, count, out, pitch, plan->points, side);
         }
     }
 }
 
 static int pack_weights(const Pool *pool, const PackedPlan *plan, const float *source, float *packed) {
-    Packing packing = {.plan = plan, .source = source, .packed = packed};
-    for (int64_t point = 0; point < plan->points; point++)
-        for (int64_t tap = 0; tap < plan->kernel[2]; tap++)
-            packing.factors[point][tap] = tap_at_point(plan->points, point, tap, plan->kernel[2]);
+    const Packing packing = {plan, source, packed, factors_of(plan)};
     const int64_t tasks = plan->groups * count_panels(plan) * ceil_div(plan->channels, CHANNELS_PER_PACKING_TASK);
-    return pool->run(packing_task, &packing, tasks, volume(plan->kernel) * PANEL * sizeof(float));
+    return pool->run(packing_task, &packing, tasks, channels_at_once(plan) * volume(plan->kernel) * PANEL * sizeof(float));
 }
 
 #endif

@@ -34,7 +34,8 @@ typedef struct {
     const float *a, *b, *next_b;
     float *c;
     int64_t a_pitch, c_pitch, rows, columns, depth, first_pixel;
-    int resumes;
+    int resumes, prefetches;
+    const float *row_bias;
     const Finish *finish; /* NULL leaves the sums as they are */
 } Panel;
 
@@ -48,10 +49,10 @@ INLINE void panel_tile(const Panel *panel, int64_t row, const char *ahead, int64
         a[r] = panel->a + (row + r) * panel->a_pitch;
         UNROLL for (int v = 0; v < vectors; v++) totals[r][v] = (Floats){0};
     }
-    if (panel->finish) /* results and residuals lie too far apart for the processor to foresee */
+    if (panel->prefetches) /* results and residuals lie too far apart for the processor to foresee */
         UNROLL for (int r = 0; r < rows; r++) {
-            const float *residual = panel->finish->residual;
-            __builtin_prefetch(c + r * c_pitch, 1);
+            const float *residual = panel->finish ? panel->finish->residual : NULL;
+            __builtin_prefetch(c + r * c_pitch + PANEL - 1, 1);
             if (residual) __builtin_prefetch(residual + (panel->first_pixel + row + r) * panel->finish->residual_pitch);
         }
 #define PANEL_STEP(k) \
@@ -74,6 +75,9 @@ INLINE void panel_tile(const Panel *panel, int64_t row, const char *ahead, int64
     if (panel->resumes)
         UNROLL for (int r = 0; r < rows; r++)
             UNROLL for (int v = 0; v < vectors; v++) totals[r][v] += load(c + r * c_pitch + v * LANES);
+    if (panel->row_bias)
+        UNROLL for (int r = 0; r < rows; r++)
+            UNROLL for (int v = 0; v < vectors; v++) totals[r][v] += panel->row_bias[row + r];
     if (panel->finish) {
         const Finish finish = *panel->finish;
         UNROLL for (int r = 0; r < rows; r++)

@@ -21,11 +21,9 @@ static int convolve_planar(const Pool *pool, const Packed *given) {
     if (!job.bias) fill_run(job.bias = job.weights + weights, filters, (Floats){0});
     for (int64_t image = 0; image < images; image += plan->images) {
         plan->images = min64(plan->image_block, images - image);
-        const Transposition in = {{plan->images, channels, inputs, inputs, channels, inputs * channels, inputs * channels},
-                                  given->input + image * inputs * channels, job.input};
-        const Transposition out = {{plan->images, outputs, filters, filters, outputs, outputs * filters, outputs * filters},
-                                   job.output, given->output + image * outputs * filters};
-        if (transpose(pool, &in) || run_winograd(pool, lay_out_winograd(&job), job.output + output) || transpose(pool, &out))
+        if (turn(pool, plan->images, channels, inputs, given->input + image * inputs * channels, job.input) ||
+            run_winograd(pool, lay_out_winograd(&job), job.output + output) ||
+            turn(pool, plan->images, outputs, filters, job.output, given->output + image * outputs * filters))
             return -1;
     }
     return 0;

@@ -139,15 +139,21 @@ INLINE void write_tiles(const Winograd *w, Share share, int64_t filter, const fl
     }
 }
 
-static void transform_output(const Winograd *w, Share share, int64_t filter, const float *sums) {
-    switch (w->job->plan.points * 10 + w->size) {
-        case 42: write_tiles(w, share, filter, sums, 4, 2); break;
-        case 43: write_tiles(w, share, filter, sums, 4, 3); break;
-        case 62: write_tiles(w, share, filter, sums, 6, 2); break;
-        case 63: write_tiles(w, share, filter, sums, 6, 3); break;
-        case 64: write_tiles(w, share, filter, sums, 6, 4); break;
-        default: write_tiles(w, share, filter, sums, 6, 5);
+/* Runs action(points, size) with both as constants. */
+#define WITH_TILE_SHAPE(w, action) \
+    switch (w->job->plan.points * 10 + w->size) { \
+        case 42: action(4, 2); break; \
+        case 43: action(4, 3); break; \
+        case 62: action(6, 2); break; \
+        case 63: action(6, 3); break; \
+        case 64: action(6, 4); break; \
+        default: action(6, 5); \
     }
+
+static void transform_output(const Winograd *w, Share share, int64_t filter, const float *sums) {
+#define WRITE(points, size) write_tiles(w, share, filter, sums, points, size)
+    WITH_TILE_SHAPE(w, WRITE)
+#undef WRITE
 }
 
 static void shared_transform_task(const void *untyped, int64_t task, void *scratch) {
