@@ -56,7 +56,7 @@ def cycles(problem: Problem, points: int) -> float:
     per_row = vectors * (0.54 * depth + 2) * (1.25 if vectors == 1 else 1)
     if points:
         inputs = depth // problem.channels * ceil_div(problem.channels, problem.lanes)
-        per_row = points**2 * (per_row + 3 * inputs + 2.5 * vectors + 2)
+        per_row = points**2 * (per_row + 6 * inputs + 2.5 * vectors + 2)
     elif not problem.windows.is_pointwise:
         per_row += 1.2 * depth / problem.lanes + 2 * prod(problem.windows.kernel[:-1])
     computing = problem.groups * max(rows, 4) * per_row
