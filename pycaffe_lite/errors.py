@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import importlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from types import TracebackType
 from typing import Any
 
@@ -99,6 +99,11 @@ class located:
 def require(condition: object, complaint: str) -> None:
     if not condition:
         raise InvalidInputError(complaint)
+
+
+def require_known(what: str, name: str, known: Collection[str]) -> None:
+    if name not in known:
+        raise InvalidInputError(f"unknown {what} {name!r}{suggestion(name, known)}")
 
 
 def import_extra(module: str, extra: str) -> Any:

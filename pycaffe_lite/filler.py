@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from math import isfinite, prod, sqrt
 
@@ -11,7 +12,7 @@ from pycaffe_lite.backend import rng
 from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.backend.tensor import Shape
 from pycaffe_lite.blob import Blob
-from pycaffe_lite.errors import require, suggestion
+from pycaffe_lite.errors import require, require_known
 from pycaffe_lite.proto.caffe_pb2 import FillerParameter
 from pycaffe_lite.proto.fields import assign
 
@@ -80,7 +81,7 @@ FILLERS: dict[str, Callable[[Array, FillerParameter, Generator], None]] = {
 
 def _check(param: FillerParameter, shape: Shape) -> None:
     kind = param.type
-    require(kind in FILLERS, f"unknown filler type {kind!r}{suggestion(kind, FILLERS)}")
+    require_known("filler type", kind, FILLERS)
     require(param.sparse == -1 or kind == "gaussian", "only the gaussian filler can be sparse")
     require(param.sparse >= -1, f"a filler's sparse cannot be {param.sparse}")
     if kind == "uniform":
@@ -96,15 +97,26 @@ def fill_on_first_use(blob: Blob, param: FillerParameter) -> None:
     """Loading weights first then costs no filling. The values are decided now all the same."""
     shape, count = blob.shape or (1,), blob.count
     _check(param, shape)
+    if param.type == "constant":
+        _defer(blob, functools.partial(_fill_with, param.value, count))
+        return
     settings = FillerParameter.FromString(param.SerializeToString())
-    key = 0 if param.type in ("constant", "bilinear") else rng.next_key()
+    key = 0 if param.type == "bilinear" else rng.next_key()
 
     def initial(host: Array) -> None:
         values = host[:count].reshape(shape)
         with np.errstate(over="ignore", invalid="ignore"):
             FILLERS[settings.type](values, settings, np.random.default_rng(key))
 
-    if count:
+    _defer(blob, initial)
+
+
+def _fill_with(value: float, count: int, host: Array) -> None:
+    host[:count] = value
+
+
+def _defer(blob: Blob, initial: Callable[[Array], None]) -> None:
+    if blob.count:
         blob._data.current, blob._data.initial = (), initial
 
 

@@ -5,7 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pycaffe_lite.backend.tensor import Tensor
+from pycaffe_lite.backend.tensor import Shape, Tensor
+
+
+class Geometry(NamedTuple):
+    """A tensor without its memory, by which plans can be remembered."""
+
+    shape: Shape
+    strides: Shape
 
 
 class Loop(NamedTuple):
@@ -13,7 +20,7 @@ class Loop(NamedTuple):
     strides: tuple[int, ...]  # one for each operand
 
 
-def broadcast_loops(operands: Sequence[Tensor]) -> list[Loop]:
+def broadcast_loops(operands: Sequence[Tensor | Geometry]) -> list[Loop]:
     """Outermost first, in the memory order of the last operand that has every axis.
 
     Axes of length 1 vanish, and neighbours that all walk alike merge.

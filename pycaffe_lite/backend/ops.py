@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass, field
 from enum import IntEnum
 from math import inf, prod
@@ -83,10 +84,7 @@ class Windows(NamedTuple):
 
     @property
     def grid(self) -> Shape:
-        return tuple(
-            (size + 2 * pad - dilation * (kernel - 1) - 1) // stride + 1
-            for size, kernel, pad, stride, dilation in zip(*self, strict=True)
-        )
+        return _grid_of(self)
 
     @property
     def taps(self) -> int:
@@ -95,6 +93,14 @@ class Windows(NamedTuple):
     @property
     def is_pointwise(self) -> bool:
         return self.taps == 1 == prod(self.stride) and not any(self.pad)
+
+
+@functools.lru_cache(maxsize=1024)
+def _grid_of(windows: Windows) -> Shape:
+    return tuple(
+        (size + 2 * pad - dilation * (kernel - 1) - 1) // stride + 1
+        for size, kernel, pad, stride, dilation in zip(*windows, strict=True)
+    )
 
 
 class Direction(IntEnum):

@@ -13,7 +13,7 @@ from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.blob import checked_shape
 from pycaffe_lite.data import lists
 from pycaffe_lite.data.sources import shuffled
-from pycaffe_lite.errors import require, suggestion
+from pycaffe_lite.errors import require, require_known
 from pycaffe_lite.proto import hdf5
 from pycaffe_lite.proto.caffe_pb2 import HDF5DataParameter
 
@@ -33,7 +33,7 @@ class Hdf5Source:
 
     def _datasets(self, file: Any) -> list[Any]:
         for name in self._names:
-            require(name in file, f"there is no dataset {name!r}{suggestion(name, file)}")
+            require_known("dataset", name, file)
         return [hdf5.numbers(file[name]) for name in self._names]
 
     def _count_rows(self, line: lists.Line) -> int:

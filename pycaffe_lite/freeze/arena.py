@@ -10,6 +10,7 @@ from pycaffe_lite.backend.memory import ALIGNMENT, Memory
 from pycaffe_lite.backend.ops import Op
 from pycaffe_lite.backend.program import memories
 
+MOST_GAPS = 200  # that are tried, which keeps planning linear
 GRAIN = 4 * ALIGNMENT  # what cuDNN's vector loads want
 
 
@@ -33,8 +34,9 @@ def plan_offsets(
     taken: list[tuple[int, int]] = []
     for time in range(-1, len(ops)):
         for memory in born[time]:
-            size, start = (memory.capacity * memory.dtype.itemsize // GRAIN + 1) * GRAIN, 0
-            for other_start, other_stop in taken:  # the lowest gap that fits
+            size = (memory.capacity * memory.dtype.itemsize // GRAIN + 1) * GRAIN
+            start = taken[-MOST_GAPS - 1][1] if len(taken) > MOST_GAPS else 0
+            for other_start, other_stop in taken[-MOST_GAPS:]:  # the lowest gap that fits
                 if other_start - start >= size:
                     break
                 start = other_stop

@@ -50,8 +50,7 @@ def _brief_layers(nodes: list[Node], force: bool) -> None:
         layer = node.layer
         if isinstance(layer, ComputeLayer):
             blobs, weights = node.bottom + node.top, range(len(layer.blobs))
-            layer.expects_backward = node.needs_backward
-            layer.fixed_weights = [i for i in weights if not (force or node.param_spec(i).lr_mult)]
-            layer.overwritten_later = [i for i, b in enumerate(blobs) if b._data in overwritten]
-            layer.invalidate()
+            fixed = [i for i in weights if not (force or node.param_spec(i).lr_mult)]
+            lost = [i for i, blob in enumerate(blobs) if blob._data in overwritten]
+            layer.brief(node.needs_backward, fixed, lost)
         overwritten.update(blob._data for blob in node.top if blob in node.bottom)

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+from pycaffe_lite.backend.memory import DType
 from pycaffe_lite.backend.tensor import Shape
 from pycaffe_lite.blob import Blob
 from pycaffe_lite.errors import InvalidInputError, InvalidTypeError, located, require
@@ -39,13 +40,7 @@ def require_same(shapes: Sequence[Shape]) -> None:
 
 def _check_count(kind: str, what: str, allowed: range, count: int) -> None:
     if count not in allowed:
-        most = (
-            ""
-            if len(allowed) == 1
-            else " or more"
-            if allowed.stop == MANY
-            else f" to {allowed[-1]}"
-        )
+        most = " or more" if allowed.stop == MANY else f" to {allowed[-1]}" * (len(allowed) > 1)
         raise InvalidInputError(f"{kind} takes {allowed.start}{most} {what}(s), not {count}")
 
 
@@ -103,8 +98,8 @@ class SourceLayer(BuiltinLayer):
     bottoms, tops = exactly(0), at_least(1)
 
 
-def require_one_dtype(blobs: Blobs) -> None:
-    if len({blob.dtype for blob in blobs}) > 1:
+def require_dtype(blobs: Blobs, dtype: DType) -> None:
+    if any(blob.dtype != dtype for blob in blobs):
         raise InvalidTypeError("float32 and float64 blobs cannot be mixed in one layer")
 
 

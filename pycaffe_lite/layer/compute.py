@@ -20,7 +20,7 @@ from pycaffe_lite.blob import Blob, checked_shape
 from pycaffe_lite.errors import InvalidInputError, UnsupportedError, located, require
 from pycaffe_lite.filler import fill_on_first_use
 from pycaffe_lite.layer.base import Blobs
-from pycaffe_lite.layer.builtin import BuiltinLayer, require_one_dtype
+from pycaffe_lite.layer.builtin import BuiltinLayer, require_dtype
 from pycaffe_lite.proto.caffe_pb2 import FillerParameter, LayerParameter
 
 Self = TypeVar("Self", bound="ComputeLayer")
@@ -65,7 +65,7 @@ class ComputeLayer(BuiltinLayer):
 
     def __init__(self, layer_param: LayerParameter | None = None) -> None:
         super().__init__(layer_param)
-        # A net sets these three.
+        # A net sets these three, through `brief`.
         self.expects_backward = True
         self.fixed_weights: Collection[int] = ()
         self.overwritten_later: Collection[int] = ()  # positions among the bottoms, then the tops
@@ -125,6 +125,11 @@ class ComputeLayer(BuiltinLayer):
         vars(twin).update(vars(self), _scratch={})
         return twin
 
+    def brief(self, expects_backward: bool, fixed: Collection[int], lost: Collection[int]) -> None:
+        self.expects_backward, self.fixed_weights = expects_backward, fixed
+        self.overwritten_later, self._forward, self._backward = lost, None, {}
+        self.weights = [Pair(*pair[:2], i not in fixed) for i, pair in enumerate(self.weights)]
+
     def invalidate(self) -> None:
         self._layouts = None
 
@@ -163,7 +168,7 @@ class ComputeLayer(BuiltinLayer):
             and self.top_count in self.tops,
             "call setup first, with as many blobs as now",
         )
-        require_one_dtype([*bottom, *top, *self.blobs, Blob(dtype=self.blobs.dtype)])
+        require_dtype([*bottom, *top, *self.blobs], self.blobs.dtype)
         shapes = self.resolve([blob._array_shape for blob in bottom])
         require(
             len(self.blobs) == len(self._weight_shapes), f"{self.type} has no use for weight blobs"

@@ -55,10 +55,13 @@ class _Parser:
                 raise tokens.unexpected("a field's name" + (f" or {closer!r}" if closer else ""))
             position = tokens.start
             name = tokens.take()
-            if not tokens.skip(":") and tokens.current not in ("{", "<", "["):
+            if tokens.current == ":":
+                tokens.take()
+            elif tokens.current not in ("{", "<", "["):
                 raise tokens.unexpected(f"':' or '{{' after {name!r}")
             yield name, position
-            tokens.skip(",", ";")
+            if tokens.current in (",", ";"):
+                tokens.take()
         tokens.take()
 
     def values(self) -> Iterator[None]:
@@ -82,7 +85,7 @@ class _Parser:
                 self.read_unknown(message, name, position, layer, depth)
                 continue
             field, repeated = table[name]
-            for _ in self.values():
+            for _ in self.values() if self.tokens.current == "[" else [None]:
                 if not repeated and message.HasField(name):
                     raise self.tokens.error(f"{name!r} is given twice", position)
                 if field.type != Field.TYPE_MESSAGE:
@@ -140,7 +143,7 @@ class _Parser:
         value = tokens.take_bytes()
         if field.type == Field.TYPE_BYTES:
             return value
-        if _PATH_FIELDS.fullmatch(field.name) and min(value, default=32) < 32:
+        if "\\" in word and _PATH_FIELDS.fullmatch(field.name) and min(value) < 32:
             complaint = f"{word[:80]} has a backslash that reads as an escape: write / or \\\\"
             raise tokens.error(complaint, position)
         try:

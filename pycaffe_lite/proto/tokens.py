@@ -73,7 +73,7 @@ class Tokens:
         pieces = []
         while self.at_string:
             raw = self.current[1:-1].encode("utf-8", "surrogateescape")
-            pieces.append(_ESCAPE.sub(self._unescape, raw))
+            pieces.append(_ESCAPE.sub(self._unescape, raw) if b"\\" in raw else raw)
             self.take()
         return b"".join(pieces)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pycaffe_lite.errors import require, suggestion
+from pycaffe_lite.errors import require, require_known
 from pycaffe_lite.proto.caffe_pb2 import SolverParameter
 
 # The factor on base_lr, from the settings, the iteration and the number of steps passed.
@@ -24,8 +24,7 @@ POLICIES: dict[str, Callable[[SolverParameter, int, int], float]] = {
 def check_policy(param: SolverParameter) -> None:
     policy = param.lr_policy
     require(policy, f"lr_policy is missing: it is one of {', '.join(POLICIES)}")
-    if policy not in POLICIES:
-        require(False, f"unknown lr_policy {policy!r}{suggestion(policy, POLICIES)}")
+    require_known("lr_policy", policy, POLICIES)
     require(policy != "step" or param.stepsize > 0, "the step policy needs a positive stepsize")
     require(policy != "poly" or param.max_iter > 0, "the poly policy needs a positive max_iter")
 

@@ -17,7 +17,7 @@ from numpy.typing import DTypeLike
 from pycaffe_lite.backend import rng
 from pycaffe_lite.backend.mode import active
 from pycaffe_lite.blob import checked_dtype
-from pycaffe_lite.errors import DivergenceError, InvalidInputError, located, require, suggestion
+from pycaffe_lite.errors import DivergenceError, InvalidInputError, located, require, require_known
 from pycaffe_lite.files import FilePath
 from pycaffe_lite.layer.builtin import BuiltinLayer
 from pycaffe_lite.net import Net
@@ -70,7 +70,7 @@ class Solver:
 
     def _check_settings(self) -> None:
         param, kind = self.param, self._kind
-        require(kind in rules.RULES, f"unknown solver type {kind!r}{suggestion(kind, rules.RULES)}")
+        require_known("solver type", kind, rules.RULES)
         rules.check_settings(kind, param)
         require(
             min(param.iter_size, param.average_loss) >= 1,

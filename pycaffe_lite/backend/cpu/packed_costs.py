@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from math import gcd, prod
 from typing import NamedTuple
 
@@ -50,6 +51,7 @@ def winograd_options(windows: Windows) -> list[int]:
     return [points for points, sides in WINOGRAD_SIDES.items() if kernel[-1] in sides]
 
 
+@functools.lru_cache(maxsize=1024)
 def cycles(problem: Problem, points: int) -> float:
     rows, depth = problem.rows(points), problem.depth(points)
     vectors = ceil_div(problem.filters, problem.lanes)
@@ -64,6 +66,7 @@ def cycles(problem: Problem, points: int) -> float:
     return max(computing, streaming) + min(computing, streaming) / 3
 
 
+@functools.lru_cache(maxsize=1024)
 def gradient_cycles(problem: Problem, points: int) -> float:
     """Of a weight gradient by Winograd's algorithm."""
     blocks, tiles = gradient_blocks(problem, points), problem.rows(points)

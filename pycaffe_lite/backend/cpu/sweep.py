@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from math import prod
 
 import numpy as np
@@ -9,10 +10,11 @@ import numpy as np
 from pycaffe_lite.backend import ops
 from pycaffe_lite.backend.base import Step
 from pycaffe_lite.backend.cpu._tuned import SweepStep, TranspositionStep, Variant
-from pycaffe_lite.backend.cpu.bytecode import compile_formula
+from pycaffe_lite.backend.cpu.bytecode import Bytecode, compile_formula
 from pycaffe_lite.backend.cpu.machine import address_of, ceil_div, even_block
-from pycaffe_lite.backend.formula import identity, trace
-from pycaffe_lite.backend.loops import Loop, broadcast_loops
+from pycaffe_lite.backend.formula import Formula, identity, trace
+from pycaffe_lite.backend.loops import Geometry, Loop, broadcast_loops
+from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.backend.tensor import Tensor
 
 BLOCK_BYTES = 16384  # for all registers together
@@ -47,15 +49,15 @@ def _folds_within_blocks(loops: list[Loop], kept: list[Loop], folded: list[Loop]
     return False
 
 
-def _transposition(
-    variant: Variant, loops: list[Loop], source: Tensor, target: Tensor
-) -> Step | None:
-    if len(loops) not in (2, 3) or target.dtype != np.float32:
+@functools.lru_cache(maxsize=1024)
+def _transposition(operands: tuple[Geometry, ...]) -> dict[str, int] | None:
+    loops = broadcast_loops(operands)
+    if len(loops) not in (2, 3):
         return None
     batch, columns, rows = [Loop(1, (0, 0)), *loops][-3:]
     if (columns.strides[0], rows.strides[1]) != (1, 1) or rows.strides[0] < 2:
         return None
-    plan = {
+    return {
         "batch": batch.size,
         "rows": rows.size,
         "columns": columns.size,
@@ -64,30 +66,45 @@ def _transposition(
         "input_stride": batch.strides[0],
         "output_stride": batch.strides[1],
     }
-    return TranspositionStep(variant, plan, address_of(source), address_of(target))
 
 
 def bind(op: ops.Map | ops.Reduce, variant: Variant) -> Step:
     inputs = [operand for operand in op.inputs if isinstance(operand, Tensor)]
     scalars = [operand for operand in op.inputs if not isinstance(operand, Tensor)]
-    outputs = op.outputs if isinstance(op, ops.Map) else (op.output,)
-    operands = [*inputs, *outputs]
-    bytecode = compile_formula(op.formula, tuple([isinstance(x, Tensor) for x in op.inputs]))
-    constants = scalars + bytecode.literals
+    operands = [*inputs, *(op.outputs if isinstance(op, ops.Map) else [op.output])]
+    fold, accumulate = (0, False) if isinstance(op, ops.Map) else (FOLDS[op.fold], op.accumulate)
+    geometry = tuple([Geometry(operand.shape, operand.strides) for operand in operands])
+    addresses, itemsize = list(map(address_of, operands)), operands[0].dtype.itemsize
+    is_float_copy = not fold and len(inputs) == 1 and op.formula == COPY and itemsize == 4
+    if is_float_copy and (transposition := _transposition(geometry)):
+        return TranspositionStep(variant, transposition, *addresses)
+    is_tensor = tuple([isinstance(operand, Tensor) for operand in op.inputs])
+    plan, bytecode, *loops = _lay_out(op.formula, is_tensor, geometry, itemsize, fold, accumulate)
+    constants = np.array(scalars + bytecode.literals, np.float64)
+    return SweepStep(variant, plan, bytecode.code, constants, loops[0], loops[1], addresses)
 
-    loops = broadcast_loops(operands)
-    is_copy = isinstance(op, ops.Map) and len(operands) == 2 and op.formula == COPY
-    if is_copy and (step := _transposition(variant, loops, *operands)):
-        return step
+
+@functools.lru_cache(maxsize=2048)
+def _lay_out(
+    formula: Formula,
+    is_tensor: tuple[bool, ...],
+    operands: tuple[Geometry, ...],
+    itemsize: int,
+    fold: int,
+    accumulate: bool,
+) -> tuple[dict[str, int], Bytecode, Array, Array]:
+    """The fields of `Sweep` in pyx/simd/kernels.h that no address or setting changes."""
+    bytecode, loops = compile_formula(formula, is_tensor), broadcast_loops(operands)
+    inputs, constants = sum(is_tensor), is_tensor.count(False) + len(bytecode.literals)
     kept = [loop for loop in loops if loop.strides[-1]]
     folded = [loop for loop in loops if not loop.strides[-1]]
-    within = isinstance(op, ops.Reduce) and _folds_within_blocks(loops, kept, folded)
+    within = bool(fold) and _folds_within_blocks(loops, kept, folded)
     single = Loop(1, (0,) * len(operands))
     blocked = folded if within else kept
     columns = blocked.pop() if blocked else single
     rows = blocked.pop() if blocked else single
-    buffers = max(bytecode.registers - len(constants), 1)
-    limit = min(max(BLOCK_BYTES // (buffers * outputs[0].dtype.itemsize), 256), 2048)
+    buffers = max(bytecode.registers - constants, 1)
+    limit = min(max(BLOCK_BYTES // (buffers * itemsize), 256), 2048)
     block_rows, block_columns = _block_shape(rows, columns, limit)
     row_loop = len(kept) + (len(folded) if within else 0)
     blocked += [_blocks_of(rows, block_rows), _blocks_of(columns, block_columns)]
@@ -98,9 +115,9 @@ def bind(op: ops.Map | ops.Reduce, variant: Variant) -> Step:
     # Parts depend on the shape alone, so the bits do not depend on the number of threads.
     parts = min(per_result, work // WORK_PER_TASK, 64) if within and results < FEW_RESULTS else 1
     plan = {
-        "inputs": len(inputs),
-        "outputs": len(outputs),
-        "constants": len(constants),
+        "inputs": inputs,
+        "outputs": len(operands) - inputs,
+        "constants": constants,
         "registers": bytecode.registers,
         "instructions": bytecode.instructions,
         "loops": len(nest),
@@ -112,18 +129,12 @@ def bind(op: ops.Map | ops.Reduce, variant: Variant) -> Step:
         "block_columns": block_columns,
         "blocks": results * per_result,
         "blocks_per_task": per_result * ceil_div(WORK_PER_TASK, work),
-        "fold": FOLDS[op.fold] if isinstance(op, ops.Reduce) else 0,
+        "fold": fold,
         "blocks_per_result": per_result,
         "fold_within_block": within,
         "parts": max(parts, 1),
-        "accumulate": isinstance(op, ops.Reduce) and op.accumulate,
+        "accumulate": accumulate,
     }
-    return SweepStep(
-        variant,
-        plan,
-        bytecode.code,
-        np.array(constants, np.float64),
-        np.array([loop.size for loop in nest], np.int64),
-        np.array([s for loop in (*nest, rows, columns) for s in loop.strides], np.int64),
-        [address_of(operand) for operand in operands],
-    )
+    counts = np.array([loop.size for loop in nest], np.int64)
+    strides = np.array([s for loop in (*nest, rows, columns) for s in loop.strides], np.int64)
+    return plan, bytecode, counts, strides

@@ -12,7 +12,7 @@ from pycaffe_lite.backend.formula import (
 from pycaffe_lite.backend.ops import Direction, Windows
 from pycaffe_lite.backend.program import Program
 from pycaffe_lite.backend.tensor import Shape, Tensor
-from pycaffe_lite.errors import require
+from pycaffe_lite.errors import InvalidInputError, require
 from pycaffe_lite.layer.builtin import (
     at_least,
     canonical_axis,
@@ -32,7 +32,7 @@ def _per_axis(
     param: caffe_pb2.ConvolutionParameter, name: str, axes: int, default: int | None
 ) -> Shape:
     prefix = name.removesuffix("_size")
-    values, pair = tuple(getattr(param, name)), (f"{prefix}_h", f"{prefix}_w")
+    values, pair = tuple(getattr(param, name)[:]), (f"{prefix}_h", f"{prefix}_w")
     if name != "dilation" and any(map(param.HasField, pair)):  # type: ignore[arg-type]
         require(axes == 2, f"{' and '.join(pair)} need two spatial axes, and there are {axes}")
         require(not values, f"give {name} or {' and '.join(pair)}, not both")
@@ -40,12 +40,12 @@ def _per_axis(
     if not values and axes:
         require(default is not None, "kernel_size is missing")
         values = (default,)
-    require(
-        len(values) in (1, axes), f"{name} is given {len(values)} times for {axes} spatial axes"
-    )
+    if len(values) not in (1, axes):
+        raise InvalidInputError(f"{name} is given {len(values)} times for {axes} spatial axes")
     least = 0 if name == "pad" else 1
-    in_range = all(least <= value < 2**31 for value in values)
-    require(in_range, f"{prefix} must be at least {least} and under 2**31 on every axis: {values}")
+    if values and not least <= min(values) <= max(values) < 2**31:
+        complaint = f"{prefix} must be at least {least} and under 2**31 on every axis: {values}"
+        raise InvalidInputError(complaint)
     return values * axes if len(values) == 1 else values
 
 

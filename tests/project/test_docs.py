@@ -1,0 +1,40 @@
+import os
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.helpers import ROOT, python
+from tests.project.layer_table import rows
+
+PAGES = {page.name: page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
+BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+@pytest.mark.parametrize("name", [n for n, page in PAGES.items() if BLOCK.search(page.read_text())])
+def test_snippets(name):
+    """A page's Python and shell blocks run in order. Those marked `text` install, or need a GPU."""
+    shutil.copytree(ROOT / "examples", "examples")
+    script = "import subprocess\n" + "\n".join(
+        code if language == "python" else f"subprocess.run(['sh', '-ec', {code!r}], check=True)"
+        for language, code in BLOCK.findall(PAGES[name].read_text())
+    )
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    done = python("-c", script, env=os.environ | {"PATH": path})
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_links(name):
+    for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", PAGES[name].read_text()):
+        path = PAGES[name].parent / (target or name)
+        assert path.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text().lower(), re.MULTILINE)
+            assert anchor in [heading.replace(" ", "-") for heading in headings]
+
+
+def test_the_layer_table():
+    assert "\n".join(rows()) in PAGES["layers.md"].read_text()
