@@ -19,10 +19,6 @@ from pycaffe_lite.proto.fields import assign
 Generator = np.random.Generator
 
 
-def _constant(values: Array, param: FillerParameter, random: Generator) -> None:
-    values[...] = param.value
-
-
 def _between(values: Array, low: float, high: float, random: Generator) -> None:
     random.random(dtype=values.dtype, out=values)
     values *= high - low
@@ -68,8 +64,7 @@ def _bilinear(values: Array, param: FillerParameter, random: Generator) -> None:
     values[...] = np.outer(ramp, ramp)
 
 
-FILLERS: dict[str, Callable[[Array, FillerParameter, Generator], None]] = {
-    "constant": _constant,
+VARYING: dict[str, Callable[[Array, FillerParameter, Generator], None]] = {
     "uniform": _uniform,
     "gaussian": _gaussian,
     "positive_unitball": _positive_unitball,
@@ -81,7 +76,7 @@ FILLERS: dict[str, Callable[[Array, FillerParameter, Generator], None]] = {
 
 def _check(param: FillerParameter, shape: Shape) -> None:
     kind = param.type
-    require_known("filler type", kind, FILLERS)
+    require_known("filler type", kind, ["constant", *VARYING])
     require(param.sparse == -1 or kind == "gaussian", "only the gaussian filler can be sparse")
     require(param.sparse >= -1, f"a filler's sparse cannot be {param.sparse}")
     if kind == "uniform":
@@ -106,7 +101,7 @@ def fill_on_first_use(blob: Blob, param: FillerParameter) -> None:
     def initial(host: Array) -> None:
         values = host[:count].reshape(shape)
         with np.errstate(over="ignore", invalid="ignore"):
-            FILLERS[settings.type](values, settings, np.random.default_rng(key))
+            VARYING[settings.type](values, settings, np.random.default_rng(key))
 
     _defer(blob, initial)
 

@@ -9,12 +9,8 @@ import numpy as np
 from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.errors import located, require
 from pycaffe_lite.layer.base import Blobs
-from pycaffe_lite.layer.builtin import (
-    BuiltinLayer,
-)
-from pycaffe_lite.layer.compute import (
-    Shapes,
-)
+from pycaffe_lite.layer.builtin import BuiltinLayer
+from pycaffe_lite.layer.compute import Shapes
 
 
 class HostLayer(BuiltinLayer):

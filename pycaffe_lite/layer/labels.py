@@ -5,22 +5,12 @@ from __future__ import annotations
 from math import inf, prod
 
 from pycaffe_lite.backend import ops
-from pycaffe_lite.backend.formula import (
-    Value,
-    floor,
-    maximum,
-    sign,
-    where,
-)
+from pycaffe_lite.backend.formula import Value, floor, maximum, sign, where
 from pycaffe_lite.backend.program import Program
 from pycaffe_lite.backend.tensor import Shape, Tensor
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.builtin import (
-    canonical_axis,
-)
-from pycaffe_lite.layer.compute import (
-    ComputeLayer,
-)
+from pycaffe_lite.layer.builtin import canonical_axis
+from pycaffe_lite.layer.compute import ComputeLayer
 from pycaffe_lite.proto import caffe_pb2
 
 NO_LABEL = float("nan")  # equals nothing

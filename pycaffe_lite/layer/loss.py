@@ -5,19 +5,12 @@ from __future__ import annotations
 from math import prod
 from typing import ClassVar
 
-from pycaffe_lite.backend.formula import (
-    Function,
-    maximum,
-)
+from pycaffe_lite.backend.formula import Function, maximum
 from pycaffe_lite.backend.program import Program
 from pycaffe_lite.backend.tensor import Shape, Tensor
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.builtin import (
-    exactly,
-)
-from pycaffe_lite.layer.compute import (
-    ComputeLayer,
-)
+from pycaffe_lite.layer.builtin import exactly
+from pycaffe_lite.layer.compute import ComputeLayer
 from pycaffe_lite.layer.labels import counts, ignored_label
 from pycaffe_lite.proto.caffe_pb2 import LossParameter
 

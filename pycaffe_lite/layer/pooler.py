@@ -7,21 +7,11 @@ from math import inf
 import numpy as np
 
 from pycaffe_lite.backend import ops
-from pycaffe_lite.backend.formula import (
-    Value,
-    identity,
-    log,
-    maximum,
-    square,
-    where,
-)
+from pycaffe_lite.backend.formula import Value, identity, log, maximum, square, where
 from pycaffe_lite.backend.program import Program
 from pycaffe_lite.backend.tensor import Shape, Tensor
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.compute import (
-    ComputeLayer,
-    Pair,
-)
+from pycaffe_lite.layer.compute import ComputeLayer, Pair
 from pycaffe_lite.proto import caffe_pb2
 from pycaffe_lite.proto.caffe_pb2 import PoolingParameter
 

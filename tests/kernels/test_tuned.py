@@ -106,6 +106,25 @@ def test_convolutions_that_take_several_blocks(variant, algorithm, shape, filter
     )
 
 
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("kernel", [3, 5])
+def test_depthwise_strips(variant, kernel, stride):
+    random = np.random.default_rng([kernel, stride])
+    for channels in 5, 16, 43, 72:
+        shape = 2, channels, *map(int, random.integers(kernel, 16, 2))
+        more = f"group: {channels} stride: {stride} pad: {random.integers(kernel)}"
+        compare(inputs(x=shape) + conv("y", "x", channels, kernel, more), 0, variant=variant)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_pointwise_convolution(variant, seed):
+    random = np.random.default_rng(seed)
+    for _ in range(5):
+        channels, filters = map(int, random.choice([1, 7, 49, 100, 290], 2))
+        shape = int(random.choice([1, 3])), channels, *map(int, random.integers(1, 20, 2))
+        compare(inputs(x=shape) + conv("y", "x", filters, 1), seed, variant=variant)
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_inner_product(variant, seed):
     random = np.random.default_rng(seed)

@@ -14,11 +14,7 @@ from pycaffe_lite.data.transform import Transform
 from pycaffe_lite.data.window_source import WindowSource
 from pycaffe_lite.errors import located, require
 from pycaffe_lite.layer.base import Blobs
-from pycaffe_lite.layer.builtin import (
-    SourceLayer,
-    between,
-    exactly,
-)
+from pycaffe_lite.layer.builtin import SourceLayer, between, exactly
 from pycaffe_lite.layer.registry import register_layer
 from pycaffe_lite.proto import caffe_pb2
 

@@ -8,10 +8,7 @@ from pycaffe_lite.backend.tensor import Shape
 from pycaffe_lite.errors import located, require
 from pycaffe_lite.files import using
 from pycaffe_lite.layer.base import Blobs
-from pycaffe_lite.layer.builtin import (
-    BuiltinLayer,
-    exactly,
-)
+from pycaffe_lite.layer.builtin import BuiltinLayer, exactly
 from pycaffe_lite.layer.registry import register_layer
 from pycaffe_lite.proto import hdf5
 

@@ -11,13 +11,8 @@ import numpy as np
 from pycaffe_lite.backend.cpu import _boxes
 from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.builtin import (
-    at_least,
-    between,
-)
-from pycaffe_lite.layer.compute import (
-    Shapes,
-)
+from pycaffe_lite.layer.builtin import at_least, between
+from pycaffe_lite.layer.compute import Shapes
 from pycaffe_lite.layer.host import HostLayer
 from pycaffe_lite.layer.pooler import image_size
 from pycaffe_lite.layer.registry import register_layer

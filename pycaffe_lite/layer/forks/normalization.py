@@ -4,24 +4,11 @@ from __future__ import annotations
 
 from math import prod
 
-from pycaffe_lite.backend.formula import (
-    Value,
-    identity,
-    product,
-    sqrt,
-    square,
-)
+from pycaffe_lite.backend.formula import Value, identity, product, sqrt, square
 from pycaffe_lite.backend.program import Program
 from pycaffe_lite.blob import Blob
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.compute import (
-    ComputeLayer,
-    Pair,
-    Pairs,
-    Shapes,
-    Tensors,
-    constant,
-)
+from pycaffe_lite.layer.compute import ComputeLayer, Pair, Pairs, Shapes, Tensors, constant
 from pycaffe_lite.layer.registry import register_layer
 from pycaffe_lite.layer.stock.normalization import Standardizer
 from pycaffe_lite.proto import caffe_pb2

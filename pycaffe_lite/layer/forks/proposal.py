@@ -12,13 +12,8 @@ from pycaffe_lite.backend.cpu import _boxes
 from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.errors import require
 from pycaffe_lite.layer.base import Blobs
-from pycaffe_lite.layer.builtin import (
-    between,
-    exactly,
-)
-from pycaffe_lite.layer.compute import (
-    Shapes,
-)
+from pycaffe_lite.layer.builtin import between, exactly
+from pycaffe_lite.layer.compute import Shapes
 from pycaffe_lite.layer.forks.detection import best_first
 from pycaffe_lite.layer.host import HostLayer
 from pycaffe_lite.layer.pooler import image_size

@@ -17,16 +17,8 @@ from pycaffe_lite.backend.formula import (
 from pycaffe_lite.backend.program import Program
 from pycaffe_lite.backend.tensor import Shape, Tensor
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.builtin import (
-    exactly,
-    require_same,
-)
-from pycaffe_lite.layer.compute import (
-    ComputeLayer,
-    Pairs,
-    Shapes,
-    Tensors,
-)
+from pycaffe_lite.layer.builtin import exactly, require_same
+from pycaffe_lite.layer.compute import ComputeLayer, Pairs, Shapes, Tensors
 from pycaffe_lite.layer.elementwise import ElementwiseLayer, Rule
 from pycaffe_lite.layer.registry import register_layer
 from pycaffe_lite.layer.stock.activations import leaky

@@ -2,24 +2,12 @@
 
 from __future__ import annotations
 
-from pycaffe_lite.backend.formula import (
-    Function,
-    Value,
-    identity,
-    maximum,
-)
+from pycaffe_lite.backend.formula import Function, Value, identity, maximum
 from pycaffe_lite.backend.program import Program
 from pycaffe_lite.backend.tensor import Tensor
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.builtin import (
-    between,
-    exactly,
-)
-from pycaffe_lite.layer.compute import (
-    ComputeLayer,
-    Shapes,
-    Tensors,
-)
+from pycaffe_lite.layer.builtin import between, exactly
+from pycaffe_lite.layer.compute import ComputeLayer, Shapes, Tensors
 from pycaffe_lite.layer.labels import (
     class_view,
     counts,

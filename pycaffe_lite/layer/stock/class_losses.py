@@ -8,25 +8,13 @@ from math import prod
 import numpy as np
 
 from pycaffe_lite.backend import ops
-from pycaffe_lite.backend.formula import (
-    Value,
-    identity,
-    log,
-    maximum,
-    where,
-)
+from pycaffe_lite.backend.formula import Value, identity, log, maximum, where
 from pycaffe_lite.backend.program import Program
 from pycaffe_lite.backend.tensor import Shape, Tensor
 from pycaffe_lite.errors import require
 from pycaffe_lite.layer.base import Blobs
-from pycaffe_lite.layer.builtin import (
-    between,
-)
-from pycaffe_lite.layer.compute import (
-    Pairs,
-    Shapes,
-    Tensors,
-)
+from pycaffe_lite.layer.builtin import between
+from pycaffe_lite.layer.compute import Pairs, Shapes, Tensors
 from pycaffe_lite.layer.labels import (
     NO_LABEL,
     class_view,

@@ -6,24 +6,13 @@ from math import prod
 from typing import ClassVar
 
 from pycaffe_lite.backend import ops
-from pycaffe_lite.backend.formula import (
-    identity,
-)
+from pycaffe_lite.backend.formula import identity
 from pycaffe_lite.backend.ops import Direction, Windows
 from pycaffe_lite.backend.program import Program
 from pycaffe_lite.backend.tensor import Shape, Tensor
 from pycaffe_lite.errors import InvalidInputError, require
-from pycaffe_lite.layer.builtin import (
-    at_least,
-    canonical_axis,
-    require_same,
-)
-from pycaffe_lite.layer.compute import (
-    ComputeLayer,
-    Pairs,
-    Shapes,
-    Tensors,
-)
+from pycaffe_lite.layer.builtin import at_least, canonical_axis, require_same
+from pycaffe_lite.layer.compute import ComputeLayer, Pairs, Shapes, Tensors
 from pycaffe_lite.layer.registry import register_layer
 from pycaffe_lite.proto import caffe_pb2
 

@@ -4,25 +4,11 @@ from __future__ import annotations
 
 from math import prod
 
-from pycaffe_lite.backend.formula import (
-    Value,
-    maximum,
-    sigmoid,
-    softplus,
-    sqrt,
-    square,
-    where,
-)
+from pycaffe_lite.backend.formula import Value, maximum, sigmoid, softplus, sqrt, square, where
 from pycaffe_lite.backend.program import Program
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.builtin import (
-    exactly,
-)
-from pycaffe_lite.layer.compute import (
-    Pairs,
-    Shapes,
-    Tensors,
-)
+from pycaffe_lite.layer.builtin import exactly
+from pycaffe_lite.layer.compute import Pairs, Shapes, Tensors
 from pycaffe_lite.layer.labels import counts
 from pycaffe_lite.layer.loss import LossLayer, batch_size, describe_total, require_equal_counts
 from pycaffe_lite.layer.registry import register_layer

@@ -5,26 +5,12 @@ from __future__ import annotations
 import functools
 import operator
 
-from pycaffe_lite.backend.formula import (
-    Function,
-    Value,
-    maximum,
-    product,
-    where,
-)
+from pycaffe_lite.backend.formula import Function, Value, maximum, product, where
 from pycaffe_lite.backend.program import Program
 from pycaffe_lite.backend.tensor import Tensor
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.builtin import (
-    at_least,
-    require_same,
-)
-from pycaffe_lite.layer.compute import (
-    ComputeLayer,
-    Pairs,
-    Shapes,
-    Tensors,
-)
+from pycaffe_lite.layer.builtin import at_least, require_same
+from pycaffe_lite.layer.compute import ComputeLayer, Pairs, Shapes, Tensors
 from pycaffe_lite.layer.registry import register_layer
 from pycaffe_lite.proto.caffe_pb2 import EltwiseParameter
 

@@ -4,22 +4,12 @@ from __future__ import annotations
 
 from math import prod
 
-from pycaffe_lite.backend.formula import (
-    identity,
-)
+from pycaffe_lite.backend.formula import identity
 from pycaffe_lite.backend.program import Program
 from pycaffe_lite.backend.tensor import Tensor
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.builtin import (
-    canonical_axis,
-)
-from pycaffe_lite.layer.compute import (
-    ComputeLayer,
-    Pair,
-    Pairs,
-    Shapes,
-    Tensors,
-)
+from pycaffe_lite.layer.builtin import canonical_axis
+from pycaffe_lite.layer.compute import ComputeLayer, Pair, Pairs, Shapes, Tensors
 from pycaffe_lite.layer.registry import register_layer
 
 

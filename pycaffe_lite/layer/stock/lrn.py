@@ -3,20 +3,11 @@
 from __future__ import annotations
 
 from pycaffe_lite.backend import ops
-from pycaffe_lite.backend.formula import (
-    Value,
-    sqrt,
-    square,
-)
+from pycaffe_lite.backend.formula import Value, sqrt, square
 from pycaffe_lite.backend.program import Program
 from pycaffe_lite.backend.tensor import Tensor
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.compute import (
-    ComputeLayer,
-    Pairs,
-    Shapes,
-    Tensors,
-)
+from pycaffe_lite.layer.compute import ComputeLayer, Pairs, Shapes, Tensors
 from pycaffe_lite.layer.registry import register_layer
 
 

@@ -4,23 +4,10 @@ from __future__ import annotations
 
 from math import prod
 
-from pycaffe_lite.backend.formula import (
-    Value,
-    identity,
-    product,
-    sqrt,
-    square,
-    where,
-)
+from pycaffe_lite.backend.formula import Value, identity, product, sqrt, square, where
 from pycaffe_lite.backend.program import Program
 from pycaffe_lite.backend.tensor import Shape, Tensor
-from pycaffe_lite.layer.compute import (
-    ComputeLayer,
-    Pairs,
-    Shapes,
-    Tensors,
-    constant,
-)
+from pycaffe_lite.layer.compute import ComputeLayer, Pairs, Shapes, Tensors, constant
 from pycaffe_lite.layer.registry import register_layer
 from pycaffe_lite.proto import caffe_pb2
 

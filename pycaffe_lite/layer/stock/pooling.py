@@ -6,15 +6,8 @@ from pycaffe_lite.backend import ops
 from pycaffe_lite.backend.program import Program
 from pycaffe_lite.backend.tensor import Shape
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.builtin import (
-    between,
-)
-from pycaffe_lite.layer.compute import (
-    ComputeLayer,
-    Pairs,
-    Shapes,
-    Tensors,
-)
+from pycaffe_lite.layer.builtin import between
+from pycaffe_lite.layer.compute import ComputeLayer, Pairs, Shapes, Tensors
 from pycaffe_lite.layer.pooler import Pooler, image_size
 from pycaffe_lite.layer.registry import register_layer
 from pycaffe_lite.proto.caffe_pb2 import PoolingParameter

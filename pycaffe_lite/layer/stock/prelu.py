@@ -2,20 +2,10 @@
 
 from __future__ import annotations
 
-from pycaffe_lite.backend.formula import (
-    minimum,
-    where,
-)
+from pycaffe_lite.backend.formula import minimum, where
 from pycaffe_lite.backend.program import Program
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.compute import (
-    ComputeLayer,
-    Pair,
-    Pairs,
-    Shapes,
-    Tensors,
-    constant,
-)
+from pycaffe_lite.layer.compute import ComputeLayer, Pair, Pairs, Shapes, Tensors, constant
 from pycaffe_lite.layer.registry import register_layer
 from pycaffe_lite.layer.stock.activations import leaky
 

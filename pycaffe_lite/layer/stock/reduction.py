@@ -17,15 +17,8 @@ from pycaffe_lite.backend.formula import (
 from pycaffe_lite.backend.program import Program
 from pycaffe_lite.backend.tensor import Tensor
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.builtin import (
-    canonical_axis,
-)
-from pycaffe_lite.layer.compute import (
-    ComputeLayer,
-    Pairs,
-    Shapes,
-    Tensors,
-)
+from pycaffe_lite.layer.builtin import canonical_axis
+from pycaffe_lite.layer.compute import ComputeLayer, Pairs, Shapes, Tensors
 from pycaffe_lite.layer.registry import register_layer
 from pycaffe_lite.proto.caffe_pb2 import ReductionParameter
 

@@ -5,13 +5,8 @@ from __future__ import annotations
 from math import prod
 
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.builtin import (
-    canonical_axis,
-)
-from pycaffe_lite.layer.compute import (
-    ComputeLayer,
-    Shapes,
-)
+from pycaffe_lite.layer.builtin import canonical_axis
+from pycaffe_lite.layer.compute import ComputeLayer, Shapes
 from pycaffe_lite.layer.registry import register_layer
 
 

@@ -6,23 +6,12 @@ import itertools
 from collections.abc import Iterator
 from math import prod
 
-from pycaffe_lite.backend.formula import (
-    identity,
-)
+from pycaffe_lite.backend.formula import identity
 from pycaffe_lite.backend.program import Program
 from pycaffe_lite.backend.tensor import Shape, Tensor
 from pycaffe_lite.errors import InvalidInputError, require
-from pycaffe_lite.layer.builtin import (
-    at_least,
-    canonical_axis,
-    exactly,
-)
-from pycaffe_lite.layer.compute import (
-    ComputeLayer,
-    Pairs,
-    Shapes,
-    Tensors,
-)
+from pycaffe_lite.layer.builtin import at_least, canonical_axis, exactly
+from pycaffe_lite.layer.compute import ComputeLayer, Pairs, Shapes, Tensors
 from pycaffe_lite.layer.registry import register_layer
 from pycaffe_lite.layer.stock.eltwise import describe_fold
 from pycaffe_lite.proto import caffe_pb2

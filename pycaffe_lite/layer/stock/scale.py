@@ -2,26 +2,12 @@
 
 from __future__ import annotations
 
-from pycaffe_lite.backend.formula import (
-    Function,
-    identity,
-    product,
-)
+from pycaffe_lite.backend.formula import Function, identity, product
 from pycaffe_lite.backend.program import Program
 from pycaffe_lite.backend.tensor import Shape, Tensor
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.builtin import (
-    between,
-    canonical_axis,
-)
-from pycaffe_lite.layer.compute import (
-    ComputeLayer,
-    Pair,
-    Pairs,
-    Shapes,
-    Tensors,
-    constant,
-)
+from pycaffe_lite.layer.builtin import between, canonical_axis
+from pycaffe_lite.layer.compute import ComputeLayer, Pair, Pairs, Shapes, Tensors, constant
 from pycaffe_lite.layer.registry import register_layer
 
 

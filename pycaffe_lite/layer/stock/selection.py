@@ -11,16 +11,8 @@ from pycaffe_lite.backend.program import Program
 from pycaffe_lite.backend.tensor import Tensor
 from pycaffe_lite.errors import require
 from pycaffe_lite.layer.base import Blobs
-from pycaffe_lite.layer.builtin import (
-    at_least,
-    exactly,
-)
-from pycaffe_lite.layer.compute import (
-    ComputeLayer,
-    Pairs,
-    Shapes,
-    Tensors,
-)
+from pycaffe_lite.layer.builtin import at_least, exactly
+from pycaffe_lite.layer.compute import ComputeLayer, Pairs, Shapes, Tensors
 from pycaffe_lite.layer.labels import describe_range_check
 from pycaffe_lite.layer.registry import register_layer
 from pycaffe_lite.layer.stock.inner_product import describe_bias_backward

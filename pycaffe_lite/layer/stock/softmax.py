@@ -2,22 +2,11 @@
 
 from __future__ import annotations
 
-from pycaffe_lite.backend.formula import (
-    exp,
-    identity,
-    product,
-)
+from pycaffe_lite.backend.formula import exp, identity, product
 from pycaffe_lite.backend.program import Program
 from pycaffe_lite.backend.tensor import Tensor
-from pycaffe_lite.layer.builtin import (
-    canonical_axis,
-)
-from pycaffe_lite.layer.compute import (
-    ComputeLayer,
-    Pairs,
-    Shapes,
-    Tensors,
-)
+from pycaffe_lite.layer.builtin import canonical_axis
+from pycaffe_lite.layer.compute import ComputeLayer, Pairs, Shapes, Tensors
 from pycaffe_lite.layer.registry import register_layer
 
 

@@ -8,17 +8,8 @@ from pycaffe_lite.backend.program import Program
 from pycaffe_lite.errors import require
 from pycaffe_lite.filler import fill_on_first_use
 from pycaffe_lite.layer.base import Blobs
-from pycaffe_lite.layer.builtin import (
-    SourceLayer,
-    exactly,
-)
-from pycaffe_lite.layer.compute import (
-    ComputeLayer,
-    Pairs,
-    Shapes,
-    Tensors,
-    constant,
-)
+from pycaffe_lite.layer.builtin import SourceLayer, exactly
+from pycaffe_lite.layer.compute import ComputeLayer, Pairs, Shapes, Tensors, constant
 from pycaffe_lite.layer.registry import register_layer
 
 

@@ -8,13 +8,7 @@ from math import prod
 from pycaffe_lite.backend.program import Program
 from pycaffe_lite.backend.tensor import Tensor
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.compute import (
-    ComputeLayer,
-    Pair,
-    Pairs,
-    Shapes,
-    Tensors,
-)
+from pycaffe_lite.layer.compute import ComputeLayer, Pair, Pairs, Shapes, Tensors
 from pycaffe_lite.layer.pooler import Pooler, image_size
 from pycaffe_lite.layer.registry import register_layer
 
