@@ -7,6 +7,7 @@ by an operation that was handed a pointer into it.
 import bisect
 import ctypes
 import mmap
+import threading
 from contextlib import contextmanager
 
 import numpy as np
@@ -32,28 +33,35 @@ class Allocation:
 
 
 class Memory:
+    """A finalizer can call `free` in the middle of `find`, so `free` leaves `_starts` alone."""
+
     def __init__(self):
         self.capacity, self.used = 2**32, 0
-        self._starts, self._allocations = [], {}
+        self._starts, self._allocations, self._lock = [], {}, threading.Lock()
 
     def allocate(self, nbytes, device):
         insist(nbytes, 1, "an allocation of no bytes")
         insist(self.used + nbytes <= self.capacity, OUT_OF_MEMORY, "out of memory")
         allocation = Allocation(nbytes, device)
         self._allocations[allocation.start] = allocation
-        bisect.insort(self._starts, allocation.start)
+        with self._lock:
+            stale = (
+                bisect.bisect_left(self._starts, n) for n in (allocation.start, allocation.end)
+            )
+            self._starts[slice(*stale)] = [allocation.start]
         self.used += nbytes
         return allocation.start
 
     def free(self, address):
         insist(address in self._allocations, 1, "freeing what was not allocated")
-        self._starts.remove(address)
-        self.used -= self._allocations.pop(address).end - address
+        nbytes = self._allocations.pop(address).end - address
+        self.used -= nbytes
 
     def find(self, address, nbytes, device):
         """The allocation, which stays mapped for as long as a queued operation holds it."""
-        position = bisect.bisect_right(self._starts, address)
-        found = self._allocations.get(self._starts[position - 1]) if position else None
+        with self._lock:
+            position = bisect.bisect_right(self._starts, address)
+            found = self._allocations.get(self._starts[position - 1]) if position else None
         insist(found and address < found.end, ILLEGAL_ADDRESS, f"{address:#x} is not device memory")
         insist(address + nbytes <= found.end, ILLEGAL_ADDRESS, "an access runs past its allocation")
         insist(found.device == device, ILLEGAL_ADDRESS, "this memory belongs to another device")
