@@ -24,7 +24,7 @@ sanitize: .venv-test/installed
 		../../.venv-test/bin/python setup.py -q build_ext --inplace
 	cd build/sanitize && ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
 		LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
-		../../.venv-test/bin/python -m pytest -n auto -k 'not emulated and not gpu' \
+		../../.venv-test/bin/python -m pytest -n auto --capture=sys -k 'not emulated and not gpu' \
 		tests/kernels tests/layers tests/files/test_fuzz.py tests/api/test_freeze.py
 
 # Uses the packages of $(PYTHON), and so needs no network.

@@ -1,6 +1,7 @@
 """Whatever the input, the outcome is a result or a CaffeError. FUZZ_ROUNDS lengthens the runs."""
 
 import contextlib
+import math
 import os
 import re
 from pathlib import Path
@@ -18,14 +19,13 @@ ODD_NUMBERS = 0, 0, 1, 1, 2, 3, 7, -1, -5, 100, 2**31 - 1, 2**32 - 1
 MOST_ELEMENTS = 10**6  # a larger net is valid, but only slow
 
 
+def is_small(blobs):
+    """As for the limit on elements, an empty axis does not make the others small."""
+    return all(math.prod(filter(None, blob.shape)) <= MOST_ELEMENTS for blob in blobs)
+
+
 def exercise(net):
-    if (
-        max(
-            (blob.count for blobs in [net.blobs.values(), *net.params.values()] for blob in blobs),
-            default=0,
-        )
-        > MOST_ELEMENTS
-    ):
+    if not all(map(is_small, [net.blobs.values(), *net.params.values()])):
         return
     arrays = {name: np.ones(net.blobs[name].data.shape) for name in net.inputs}
     net.forward(**arrays)
@@ -73,7 +73,7 @@ def test_degenerate_shapes_and_settings(on_cpu, seed):
         with contextlib.suppress(caffe.CaffeError):
             layer = on_cpu.layer(case.kind, **settings)
             bottom, top = on_cpu.set_up(layer, arrays, case.tops)
-            if max(blob.count for blob in [*top, *layer.blobs]) <= MOST_ELEMENTS:
+            if is_small([*top, *layer.blobs]):
                 layer.forward(bottom, top)
                 layer.backward(top, [True] * len(bottom), bottom)
 
