@@ -6,6 +6,7 @@ from pycaffe_lite.backend.memory import Memory
 from pycaffe_lite.blob import Blob
 from pycaffe_lite.graph.node import Node
 from pycaffe_lite.layer.compute import ComputeLayer
+from pycaffe_lite.layer.stock.routing import Split
 
 
 def plan_backward(nodes: list[Node], force: bool) -> None:
@@ -16,6 +17,7 @@ def plan_backward(nodes: list[Node], force: bool) -> None:
         for index in filter(node.is_differentiable, range(len(node.bottom))):
             node.propagate_down[index] = True
     _brief_layers(nodes, force)
+    _share_shortcut_diffs(nodes)
 
 
 def _follow_learned_weights(nodes: list[Node]) -> None:
@@ -54,3 +56,24 @@ def _brief_layers(nodes: list[Node], force: bool) -> None:
             lost = [i for i, blob in enumerate(blobs) if blob._data in overwritten]
             layer.brief(node.needs_backward, fixed, lost)
         overwritten.update(blob._data for blob in node.top if blob in node.bottom)
+
+
+def _share_shortcut_diffs(nodes: list[Node]) -> None:
+    """A shortcut's diff is a copy of its sum's, and Split only reads it: one array serves both."""
+    shortcuts: set[Blob] = set()
+    for node in nodes:
+        layer = node.layer
+        if isinstance(layer, ComputeLayer) and set(node.top).isdisjoint(node.bottom):
+            sharers = [
+                index
+                for index, blob in enumerate(node.bottom)
+                if blob in shortcuts
+                and node.propagate_down[index]
+                and layer.passes_gradient_on(index)
+            ]
+            if sharers:
+                layer.diff_sharers = sharers
+                layer.invalidate()
+        shortcuts.difference_update(node.top)
+        if type(layer) is Split and not node.losses:
+            shortcuts.update(node.top)

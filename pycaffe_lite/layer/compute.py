@@ -70,6 +70,9 @@ class ComputeLayer(BuiltinLayer):
         self.fixed_weights: Collection[int] = ()
         self.overwritten_later: Collection[int] = ()  # positions among the bottoms, then the tops
 
+        self.diff_sharers: Collection[int] = ()
+        """The bottoms that the net lets use top 0's diff as their own."""
+
         self.top_count = 0
         self.weights: list[Pair] = []
         self._weight_shapes: list[Shape] = []
@@ -87,6 +90,10 @@ class ComputeLayer(BuiltinLayer):
 
     def describe_backward(self, program: Program, top: Pairs, bottom: Pairs) -> None:
         """Write the wanted diffs of the differentiable bottoms, and add to those of the weights."""
+
+    def passes_gradient_on(self, index: int) -> bool:
+        """Whether this bottom's diff is a plain copy of the top's."""
+        return False
 
     def expect_weights(self, *specs: WeightSpec) -> None:
         """From `resolve`: make the blobs the first time, and later check that they still fit."""
@@ -184,6 +191,8 @@ class ComputeLayer(BuiltinLayer):
                 blob.share_data(bottom[0])
             if self.shares_diff:
                 blob.share_diff(bottom[0])
+        for index in self.diff_sharers:
+            bottom[index].share_diff(top[0])
         self.weights = [
             Pair(blob._tensor(), blob._tensor(diff=True), i not in self.fixed_weights).reshape(
                 *shape

@@ -101,6 +101,21 @@ def test_in_place_on_a_blob_that_another_layer_reads():
     assert net.forward()["a"].tolist() == [1, 2]
 
 
+def test_the_diffs_of_a_residual_block_at_changing_sizes(typed):
+    text = layer("Power", "branch", "x", "power_param { scale: 3 }")
+    text += layer("Eltwise", "y", "x branch") + layer("ReLU", "r", "y", tops="y")
+    net = net_of(f"force_backward: true {inputs(x=(4,))} {text}", dtype=typed.dtype)
+    shortcut = net.blobs[net.bottom_names["y"][0]]
+    for size in 4, 9, 2, 30:
+        x, dy = np.random.default_rng(size).normal(size=(2, size))
+        net.blobs["x"].reshape(size)
+        net.forward(x=x)
+        for _ in range(2):
+            typed.assert_close(net.backward(y=dy)["x"], 4 * dy * (x > 0))
+        typed.assert_close(shortcut.diff, dy * (x > 0))
+        assert np.shares_memory(shortcut.diff, net.blobs["y"].diff)
+
+
 def test_nets_and_passes_leak_nothing():
     import gc
     import tracemalloc

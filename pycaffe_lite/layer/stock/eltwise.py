@@ -75,6 +75,9 @@ class Eltwise(ComputeLayer):
                     top[0], _weighted_sum, *so_far, *terms[start : start + 2 * TERMS_PER_PASS]
                 )
 
+    def passes_gradient_on(self, index: int) -> bool:
+        return self.operation == EltwiseParameter.SUM and self.coefficients[index] == 1
+
     def describe_backward(self, program: Program, top: Pairs, bottom: Pairs) -> None:
         dy = top[0].diff
         if self.operation == EltwiseParameter.MAX:
@@ -82,7 +85,9 @@ class Eltwise(ComputeLayer):
         for index, x in reversed(list(enumerate(bottom))):  # in place, the first diff is dy itself
             if not x.wanted:
                 continue
-            if self.operation == EltwiseParameter.SUM:
+            if self.passes_gradient_on(index):
+                program.copy(x.diff, dy)
+            elif self.operation == EltwiseParameter.SUM:
                 program.map(x.diff, product, dy, self.coefficients[index])
             elif self.operation == EltwiseParameter.MAX:
                 program.map(
