@@ -123,6 +123,7 @@ for passes in 30, 270:
     "flags", [[], ["--encoded"], ["-encode_type=bmp", "-noshuffle"]], ids=["raw", "png", "bmp"]
 )
 def test_the_database_tools(pictures, backend, flags):
+    pytest.importorskip("plyvel" if backend == "leveldb" else backend)
     command("convert_imageset", *flags, "-backend", backend, "--gray=false", "./", pictures, "db")
     assert "exists already" in command("convert_imageset", ".", pictures, "db", succeeds=False)
     command("compute_image_mean", f"--backend={backend}", "db", "mean.binaryproto")
