@@ -19,12 +19,12 @@ static Factors factors_of(const PackedPlan *plan) {
     return factors;
 }
 
-typedef struct {
+struct Packing {
     const PackedPlan *plan;
     const float *source;
     float *packed;
     Factors factors;
-} Packing;
+};
 
 INLINE int64_t packed_floats(const PackedPlan *plan) {
     const int64_t taps = plan->points ? plan->kernel[0] * plan->points * plan->points : volume(plan->kernel);
@@ -52,17 +52,17 @@ INLINE void pack_points(const Packing *packing, const float *taps, int64_t step,
 
 INLINE int64_t channels_at_once(const PackedPlan *plan) { return max64(GATHERED_FLOATS / (volume(plan->kernel) * PANEL), 1); }
 
-/* Weights that are `transposed` lie as [group][channel][filter][tap], with their taps reversed. */
-static void packing_task(const void *untyped, int64_t task, void *scratch) {
-    const Packing *packing = untyped;
+static int64_t gathered_floats(const PackedPlan *plan) { return channels_at_once(plan) * volume(plan->kernel) * PANEL; }
+
+/* Packs some channels of a panel, which is numbered across the groups.
+   Weights that are `transposed` lie as [group][channel][filter][tap], with their taps reversed. */
+static void pack_panel(const Packing *packing, int64_t panel, int64_t first, int64_t last, float *to, float *gathered) {
     const PackedPlan *plan = packing->plan;
     const int64_t channels = plan->channels, taps = volume(plan->kernel), side = plan->kernel[2];
-    const int64_t first = take_digit(&task, ceil_div(channels, CHANNELS_PER_PACKING_TASK)) * CHANNELS_PER_PACKING_TASK;
-    const int64_t last = min64(first + CHANNELS_PER_PACKING_TASK, channels), block = channels_at_once(plan);
-    float *to = packing->packed + task * (packed_floats(plan) / plan->groups / count_panels(plan)), *gathered = scratch;
-    const int64_t filter = take_digit(&task, count_panels(plan)) * PANEL, width = min64(PANEL, plan->filters - filter);
+    const int64_t block = channels_at_once(plan), group = panel / count_panels(plan);
+    const int64_t filter = panel % count_panels(plan) * PANEL, width = min64(PANEL, plan->filters - filter);
     const int64_t step = taps * PANEL, tap_step = plan->transposed ? -PANEL : PANEL;
-    const float *source = packing->source + task * plan->filters * channels * taps;
+    const float *source = packing->source + group * plan->filters * channels * taps;
     const float *first_tap = gathered + (plan->transposed ? step - PANEL : 0);
     if (width < PANEL) fill_run(gathered, block * step, (Floats){0});
     for (int64_t c = first; c < last; c += block) {
@@ -89,10 +89,18 @@ static void packing_task(const void *untyped, int64_t task, void *scratch) {
     }
 }
 
+static void packing_task(const void *untyped, int64_t task, void *scratch) {
+    const Packing *packing = untyped;
+    const PackedPlan *plan = packing->plan;
+    const int64_t first = take_digit(&task, ceil_div(plan->channels, CHANNELS_PER_PACKING_TASK)) * CHANNELS_PER_PACKING_TASK;
+    float *to = packing->packed + task * (packed_floats(plan) / plan->groups / count_panels(plan));
+    pack_panel(packing, task, first, min64(first + CHANNELS_PER_PACKING_TASK, plan->channels), to, scratch);
+}
+
 static int pack_weights(const Pool *pool, const PackedPlan *plan, const float *source, float *packed) {
     const Packing packing = {plan, source, packed, factors_of(plan)};
     const int64_t tasks = plan->groups * count_panels(plan) * ceil_div(plan->channels, CHANNELS_PER_PACKING_TASK);
-    return pool->run(packing_task, &packing, tasks, channels_at_once(plan) * volume(plan->kernel) * PANEL * sizeof(float));
+    return pool->run(packing_task, &packing, tasks, gathered_floats(plan) * sizeof(float));
 }
 
 #endif

@@ -47,8 +47,14 @@ static float tap_at_point(int64_t points, int64_t point, int64_t tap, int64_t ta
     return (float)value;
 }
 
+/* Defined in packing.h. */
+typedef struct Packing Packing;
+static int64_t gathered_floats(const PackedPlan *plan);
+static void pack_panel(const Packing *packing, int64_t panel, int64_t first, int64_t last, float *to, float *gathered);
+
 typedef struct {
     const Packed *job;
+    const Packing *packing;       /* if not NULL, a task packs each panel just before it uses it */
     int64_t size, grid[3], tiles; /* a tile's outputs each way; tiles in an image, and in all */
     int64_t depth, tile_pitch, point_pitch, sums_pitch;
     float *shared; /* the transformed input of all tasks, or NULL if each makes its own */
@@ -169,13 +175,16 @@ static void winograd_task(const void *untyped, int64_t task, void *scratch) {
     const Share share = locate_share(plan, w->tiles, task);
     const int64_t points = plan->points * plan->points, block = w->depth * PANEL;
     float *sums = scratch, *input = sums + points * w->sums_pitch + padded_pitch(plan->channels);
+    float *own_panel = input + (w->shared ? 0 : transformed_floats(w));
     if (w->shared)
         input = w->shared + share.group * transformed_floats(w) + share.row * w->tile_pitch;
     else
         transform_input(w, share.group, share.row, share.rows, input, sums + points * w->sums_pitch);
     Panel panel = {.a_pitch = w->tile_pitch, .c_pitch = PANEL, .rows = share.rows, .depth = w->depth};
-    panel.b = w->job->weights + (share.group * count_panels(plan) + share.panel) * points * block;
     for (int64_t p = share.panel; p < share.last_panel; p++) {
+        const int64_t number = share.group * count_panels(plan) + p;
+        if (w->packing) pack_panel(w->packing, number, 0, plan->channels, own_panel, own_panel + points * block);
+        panel.b = w->packing ? own_panel : w->job->weights + number * points * block;
         panel.columns = min64(PANEL, ceil_div(plan->filters - p * PANEL, LANES) * LANES);
         for (int64_t point = 0; point < points; point++, panel.b += block) {
             panel.a = input + point * w->point_pitch, panel.c = sums + point * w->sums_pitch;
@@ -199,6 +208,7 @@ static int run_winograd(const Pool *pool, Winograd w, float *workspace) {
     } else {
         floats += transformed_floats(&w);
     }
+    if (w.packing) floats += plan->points * plan->points * w.depth * PANEL + gathered_floats(plan);
     return pool->run(winograd_task, &w, count_shares(plan, w.tiles), floats * sizeof(float));
 }
 
