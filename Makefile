@@ -12,8 +12,10 @@ test: .venv-test/installed
 	PATH="$(CURDIR)/.venv-test/bin:$$PATH" python -m pytest -n auto $(PYTEST)
 
 race: .venv-bench/installed
-	.venv-bench/bin/python benchmarks/race.py infer
-	.venv-bench/bin/python benchmarks/race.py train
+	mkdir -p build/race
+	.venv-bench/bin/python benchmarks/race.py infer --json build/race/infer.json $(RACE)
+	.venv-bench/bin/python benchmarks/race.py train --json build/race/train.json $(RACE)
+	.venv-bench/bin/python benchmarks/report.py $(addprefix build/race/,infer.json train.json chart.svg)
 
 # In a copy of the tree, so that the instrumented modules do not replace the fast ones.
 sanitize: .venv-test/installed
