@@ -90,6 +90,7 @@ def resize_image(im: ArrayLike, new_dims: Iterable[float], interp_order: int = 1
     require(
         image.ndim == 3 and image.size, f"a picture is height x width x channels, not {image.shape}"
     )
+    size = size[:2] if size[2:] == image.shape[2:] else size  # another picture's whole shape
     require(len(size) == 2 and min(size) > 0, f"the new size must be (height, width), not {size}")
     require(0 <= interp_order <= 5, f"interp_order must be from 0 to 5, not {interp_order}")
     if image.shape[2] in (1, 3):

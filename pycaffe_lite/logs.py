@@ -6,6 +6,7 @@ import logging
 import os
 import sys
 import time
+from contextlib import suppress
 
 logger = logging.getLogger("pycaffe_lite")
 SEVERITIES = logging.INFO, logging.WARNING, logging.ERROR, logging.CRITICAL
@@ -23,10 +24,14 @@ class GlogFormatter(logging.Formatter):
 class _Console(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         least = os.environ.get("GLOG_minloglevel", "")  # noqa: SIM112 (scripts set it as they run)
-        if record.levelno >= dict(zip("123", SEVERITIES[1:], strict=True)).get(least, 0):
+        if sys.stderr and record.levelno >= dict(zip("123", SEVERITIES[1:], strict=True)).get(
+            least, 0
+        ):
             from tqdm import tqdm
 
-            tqdm.write(self.format(record), sys.stderr)  # above a progress bar, if there is one
+            # Ctrl-C also ends a `| tee`, and the snapshot that it asks for must still be saved.
+            with suppress(OSError):
+                tqdm.write(self.format(record), sys.stderr)  # above a progress bar, if there is one
 
 
 _handler = _Console()

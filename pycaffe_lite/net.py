@@ -122,7 +122,9 @@ class Net:
     def _wanted(self, usual: list[str], extra: Names) -> list[str]:
         if extra is None:
             return usual
-        names = [extra] if isinstance(extra, str) else extra
+        names = [extra] if isinstance(extra, str) else list(extra)
+        if not all(isinstance(name, str) for name in names):
+            raise InvalidTypeError("the first argument names blobs: pass an array as name=array")
         return usual + [self._known("blob", name, self.blobs) for name in names]
 
     def _fitted(self, given: Mapping[str, ArrayLike], names: list[str], kind: str) -> Arrays:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import secrets
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 _MASK = 2**64 - 1
 
@@ -42,6 +44,17 @@ def snapshot() -> tuple[int, int]:
 
 def restore(state: tuple[int, int]) -> None:
     _state.seed, _state.drawn = state
+
+
+@contextmanager
+def aside(number: int) -> Iterator[None]:
+    """The block draws from the numbered side sequence, and leaves the main one where it was."""
+    before = snapshot()
+    restore((bits_at(_state.seed, -1 - number), 0))
+    try:
+        yield
+    finally:
+        restore(before)
 
 
 def _diverge_from_parent() -> None:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import io
 import os
 import sys
 from collections.abc import Sequence
 
+from pycaffe_lite.alias import install_as_caffe
 from pycaffe_lite.cli import datasets, files, measure, plot, run, script, summary, train
 from pycaffe_lite.cli.flags import Command, parse
 from pycaffe_lite.errors import CaffeError
@@ -31,8 +33,11 @@ INTERRUPTED, BROKEN_PIPE = 130, 141
 
 def main(arguments: Sequence[str] | None = None) -> int:
     name, options = parse(COMMANDS, list(sys.argv[1:] if arguments is None else arguments))
+    install_as_caffe()  # scripts and Python layers say `import caffe`
     if name == "exec":  # a script's errors keep their tracebacks
         return COMMANDS[name].action(options) or 0
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a file's name can be any bytes
     try:
         status = COMMANDS[name].action(options) or 0
         sys.stdout.flush()
@@ -41,7 +46,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt:
         return INTERRUPTED
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return BROKEN_PIPE
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # it would fail at exit too
+        if isinstance(error, BrokenPipeError):
+            return BROKEN_PIPE
+        print(f"pycaffe-lite: error: {error}", file=sys.stderr)
+        return 1
     return status

@@ -6,6 +6,8 @@ import io
 import logging
 import os
 import random
+import signal
+import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -34,6 +36,11 @@ ENCODINGS = {
 }
 
 logger = logging.getLogger(__name__)
+
+
+def _clean_up_when_terminated() -> None:
+    """Else a half-written database would stay behind, under its hidden name."""
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
 
 
 def _add_backend(parser: ArgumentParser) -> None:
@@ -118,6 +125,7 @@ def _converted(entries: list[lists.Labelled], options: Namespace) -> Iterator[da
 def convert_imageset(options: Namespace) -> None:
     """Make a database from a list of pictures and labels."""
     flags.start_logging(options)
+    _clean_up_when_terminated()
     size = options.resize_height, options.resize_width
     require(
         size == (0, 0) or 0 < min(size) <= max(size) < 2**15,
@@ -181,7 +189,8 @@ def declare_extract(parser: ArgumentParser) -> None:
 def extract_features(options: Namespace) -> None:
     """Write chosen blobs of each sample to databases."""
     flags.start_logging(options)
-    require(len(options.blobs) == len(options.databases), "give one database for each blob")
+    _clean_up_when_terminated()
+    require(0 < len(options.blobs) == len(options.databases), "give blobs, and a database for each")
     if options.device == "GPU":
         flags.use_gpu(options.device_id)
     net, counts = Net(options.model, TEST, weights=options.weights), [0] * len(options.blobs)

@@ -9,6 +9,7 @@ import numpy as np
 
 from pycaffe_lite.backend import mode
 from pycaffe_lite.cli import flags
+from pycaffe_lite.errors import require
 from pycaffe_lite.proto.caffe_pb2 import TEST, Phase
 from pycaffe_lite.solver import report
 from pycaffe_lite.timer import Timer
@@ -36,6 +37,7 @@ def declare_test(parser: ArgumentParser) -> None:
 def test(options: Namespace) -> None:
     """Score a trained net: the mean of each output over some batches."""
     flags.start_logging(options)
+    require(options.weights, "-weights is empty: give the file to score")
     net = flags.load_net(options, options.weights, TEST)
     logger.info("Running for %d iterations.", options.iterations)
 

@@ -8,7 +8,6 @@ import runpy
 import sys
 
 from pycaffe_lite import logs
-from pycaffe_lite.alias import install_as_caffe
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -18,9 +17,8 @@ def declare(parser: argparse.ArgumentParser) -> None:
 def execute(options: argparse.Namespace) -> None:
     """Run a Python script, unedited, with `import caffe` giving this library."""
     script = options.words[0]
-    if not os.path.exists(script):
-        raise SystemExit(f"pycaffe-lite: error: {script}: No such file or directory")
-    install_as_caffe()
+    if not os.path.isfile(script):
+        raise SystemExit(f"pycaffe-lite: error: {script}: No such file")
     logs.init_log()  # pycaffe showed its log unless GLOG_minloglevel said otherwise
     sys.argv, sys.path[0] = options.words, os.path.dirname(os.path.realpath(script))
     runpy.run_path(script, run_name="__main__")

@@ -116,7 +116,7 @@ def _train(options: Namespace, team: Team) -> None:
     ):
         signal.signal(number, lambda *_, effect=effect: solver._requests.add(effect))
 
-    hidden = None if team.is_leader else True  # None hides it unless this is a terminal
+    hidden = not (team.is_leader and os.isatty(2))
     with tqdm(total=param.max_iter, initial=solver.iter, disable=hidden, dynamic_ncols=True) as bar:
 
         def advance() -> None:

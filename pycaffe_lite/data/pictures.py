@@ -8,7 +8,7 @@ from typing import IO, Any
 import numpy as np
 
 from pycaffe_lite.backend.memory import Array
-from pycaffe_lite.errors import InvalidInputError
+from pycaffe_lite.errors import InvalidInputError, require
 from pycaffe_lite.files import FilePath, using
 
 GREY_MODES = "1", "L", "LA", "La"
@@ -45,10 +45,9 @@ def read(path: FilePath) -> Array:
 def decode_as_opencv(content: bytes, color: bool | None) -> Array:
     """uint8, in BGR order or grey. With `color` None, the picture keeps its own kind."""
     picture = decode(io.BytesIO(content), upright=color is not None)
-    if picture.dtype != np.uint8:
-        picture = (picture >> 8 if picture.dtype == np.uint16 else picture.clip(0, 255)).astype(
-            "u1"
-        )
+    require(picture.dtype.kind == "u", "its pixels are floats, whose range is not known")
+    if picture.dtype == np.uint16:
+        picture = (picture >> 8).astype(np.uint8)
     if picture.shape[2] == 1:
         return picture.repeat(3, axis=2) if color else picture
     if color is not False:

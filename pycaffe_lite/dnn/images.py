@@ -17,10 +17,16 @@ from pycaffe_lite.layer.forks.detection import best_first
 CV_8U, CV_32F = 0, 5
 
 
-def per_channel(scalar: ArrayLike, channels: int) -> Array:
+def per_channel(mean: ArrayLike | None, channels: int) -> Array:
     """OpenCV's Scalar: channels that it leaves out get 0, even when it is a single number."""
-    values = np.ravel(scalar).astype(np.float32)[:channels]
+    values = as_numbers("mean", 0 if mean is None else mean).astype(np.float32).ravel()[:channels]
     return np.pad(values, (0, channels - len(values)))
+
+
+def factor(scalefactor: float | None) -> np.float32:
+    value = as_numbers("scalefactor", 1 if scalefactor is None else scalefactor)
+    require(value.size == 1, f"scalefactor must be one number, not {scalefactor}")
+    return np.float32(value.item())
 
 
 def _fitted(image: Array, size: Sequence[int], crop: bool) -> Array:
@@ -37,9 +43,9 @@ def _fitted(image: Array, size: Sequence[int], crop: bool) -> Array:
 
 def blobFromImages(
     images: Iterable[ArrayLike],
-    scalefactor: float = 1.0,
+    scalefactor: float | None = 1.0,
     size: Sequence[int] | None = None,
-    mean: ArrayLike = 0,
+    mean: ArrayLike | None = 0,
     swapRB: bool = False,
     crop: bool = False,
     ddepth: int = CV_32F,
@@ -51,20 +57,20 @@ def blobFromImages(
         "an image is height x width x channels",
     )
     require(len({p.shape[2] for p in pictures}) == 1, "the images differ in their channels")
-    size = size if size is not None and any(size) else pictures[0].shape[1::-1]
-    require(len(size) == 2 and min(size) > 0, f"size must be (width, height), not {size}")
+    size = size if size is not None and np.any(size) else pictures[0].shape[1::-1]
+    require(np.shape(size) == (2,) and min(size) > 0, f"size must be (width, height), not {size}")
     batch = np.array([_fitted(picture, size, crop) for picture in pictures], np.float32)
     if swapRB and batch.shape[3] >= 3:
         batch[..., :3] = batch[..., 2::-1].copy()
-    batch = (batch - per_channel(mean, batch.shape[3])) * np.float32(scalefactor)
+    batch = (batch - per_channel(mean, batch.shape[3])) * factor(scalefactor)
     return np.ascontiguousarray(batch.transpose(0, 3, 1, 2), np.uint8 if ddepth == CV_8U else None)
 
 
 def blobFromImage(
     image: ArrayLike,
-    scalefactor: float = 1.0,
+    scalefactor: float | None = 1.0,
     size: Sequence[int] | None = None,
-    mean: ArrayLike = 0,
+    mean: ArrayLike | None = 0,
     swapRB: bool = False,
     crop: bool = False,
     ddepth: int = CV_32F,
@@ -81,7 +87,10 @@ def NMSBoxes(
     top_k: int = 0,
 ) -> Array:
     """The indices of the (x, y, width, height) boxes that suppression keeps, best first."""
-    boxes, values = np.array(bboxes, float), np.ravel(scores).astype(np.float32)
+    boxes, values = (
+        as_numbers("bboxes", bboxes).astype(float),
+        as_numbers("scores", scores).astype(np.float32).ravel(),
+    )
     require(
         boxes.size == 4 * len(values), f"{len(values)} scores do not suit boxes of {boxes.shape}"
     )

@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Sequence
 from contextlib import nullcontext
+from types import NoneType
 from typing import Any, overload
 
 import numpy as np
@@ -15,9 +16,16 @@ from pycaffe_lite.backend import mode
 from pycaffe_lite.backend.cpu.backend import CPU
 from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.data.feeding import as_numbers, layout_hint
-from pycaffe_lite.dnn.images import per_channel
+from pycaffe_lite.dnn.images import factor, per_channel
 from pycaffe_lite.dnn.model import DnnLayer, Model, as_mat, logger
-from pycaffe_lite.errors import DeviceError, UnknownNameError, located, require, suggestion
+from pycaffe_lite.errors import (
+    DeviceError,
+    InvalidTypeError,
+    UnknownNameError,
+    located,
+    require,
+    suggestion,
+)
 from pycaffe_lite.files import FilePath, using
 from pycaffe_lite.freeze.frozen import FrozenNet
 from pycaffe_lite.proto import reading, recognise, weights
@@ -88,7 +96,11 @@ class Net:
         return self._ticks, np.array([ticks.get(name, 0) for name in self.getLayerNames()], float)
 
     def setInput(
-        self, blob: ArrayLike, name: str = "", scalefactor: float = 1.0, mean: ArrayLike = 0
+        self,
+        blob: ArrayLike,
+        name: str = "",
+        scalefactor: float | None = 1.0,
+        mean: ArrayLike | None = 0,
     ) -> None:
         """The input becomes (blob - mean) * scalefactor, at any size that the net can take."""
         inputs = self._model.inputs
@@ -101,8 +113,8 @@ class Net:
             require(not hint, f"{name!r} has the shape {values.shape}{hint}; see blobFromImage")
         if np.any(mean) and values.ndim >= 2:
             values -= per_channel(mean, values.shape[1]).reshape(-1, *[1] * (values.ndim - 2))
-        if scalefactor != 1:
-            values *= scalefactor
+        if (scale := factor(scalefactor)) != 1:
+            values *= scale
         self._inputs[name] = values
 
     @overload
@@ -123,6 +135,7 @@ class Net:
             self.getLayer(name or len(self._model.layers) - 1)
             for name in ([names] if is_single else list(names) or [""])
         ]
+        require(self._model.layers[0] not in layers, "'_input' computes nothing: name a layer")
         tops = tuple(self._model.tops(layer)[0] for layer in layers)
         with mode.running_on(mode.gpu_backend() if self._wants_gpu else CPU):
             engine = self._last_engine = self._engine(tops)
@@ -167,6 +180,10 @@ def _is_path(source: Source) -> bool:
 
 
 def _is_given(source: Source) -> bool:
+    if not isinstance(
+        source, (str, os.PathLike, bytes, bytearray, memoryview, np.ndarray, NoneType)
+    ):
+        raise InvalidTypeError(f"expected a file's path or its bytes, not {type(source).__name__}")
     return source is not None and (isinstance(source, os.PathLike) or len(source) > 0)
 
 
@@ -184,7 +201,7 @@ def readNetFromCaffe(
     """Each argument is a path, or the file's bytes. Without weights, the fillers apply."""
     text: Any = prototxt if bufferProto is None else bufferProto
     binary: Any = caffeModel if bufferModel is None else bufferModel
-    require(text is not None, "give the prototxt")
+    require(_is_given(text), "give the prototxt")
     with using(text) if _is_path(text) else nullcontext():
         message = reading.parse_text(_content(text, reading.MAX_TEXT_BYTES), NetParameter())
         upgrade_net(message)

@@ -26,7 +26,9 @@ def _follow_learned_weights(nodes: list[Node]) -> None:
     for node in nodes:
         inherited = [blob in affected for blob in node.bottom]
         node.propagate_down = list(node.message.propagate_down) or inherited
-        learns = any(node.param_spec(i).lr_mult for i in range(len(node.layer.blobs)))
+        # As in Caffe, BatchNorm's statistics count as learned here unless the file says otherwise.
+        count, specs = len(node.layer.blobs), node.message.param
+        learns = count > len(specs) or any(node.param_spec(i).lr_mult for i in range(count))
         node.needs_backward = learns or any(inherited)
         if node.needs_backward:
             affected.update(node.top)

@@ -98,6 +98,8 @@ def _python_class(param: PythonParameter) -> type[Layer]:
         module = importlib.import_module(param.module)
     except (ImportError, SyntaxError) as error:
         hint = "is it on PYTHONPATH?" if isinstance(error, ImportError) else "is it Python 2?"
+        if isinstance(error, ImportError) and error.name == "caffe":
+            hint = "call pycaffe_lite.install_as_caffe() first"
         raise LayerImportError(f"cannot import {where}: {error} ({hint})") from error
     cls = getattr(module, param.layer, None)
     if cls is None:

@@ -221,9 +221,10 @@ class Solver:
         for number, net in enumerate(self.test_nets):
             logger.info("Iteration %d, Testing net (#%d)", self.iter, number)
             net.share_with(self.net)
-            result = report.score(
-                net, self.param.test_iter[number], lambda _: "stop" not in self._requests
-            )
+            with rng.aside(self.iter):  # so that cutting a test short changes no training
+                result = report.score(
+                    net, self.param.test_iter[number], lambda _: "stop" not in self._requests
+                )
             if result is None:
                 logger.info("Test interrupted.")
                 return

@@ -1,4 +1,5 @@
 import os
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -80,6 +81,9 @@ def test_run_writes_a_picture(classifier):
         ("draw net.prototxt net.xyz", "cannot draw"),
         ("plot p.png", "no training lines"),
         ("exec absent.py", "absent.py"),
+        ("exec .", "No such file"),
+        ("test -model net.prototxt -weights=", "-weights is empty"),
+        ("extract_features w.caffemodel net.prototxt , , 1 lmdb", "give blobs"),
     ],
 )
 def test_an_error_is_one_line(classifier, words, complaint):
@@ -161,3 +165,27 @@ print(Net(sys.argv[1], caffe.TEST).outputs, sys.argv[2:], timer.ms > 0)
         == "['y'] ['-h', '--x=1'] True\n"
     )
     assert "No module named 'caffe'" in python("-c", "import pycaffe_lite, caffe").stderr
+
+
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+def test_a_scripts_workers_import_caffe_too(method):
+    script = f"""
+import multiprocessing, caffe.io
+def name(): return caffe.io.__name__
+if __name__ == "__main__":
+    with multiprocessing.get_context({method!r}).Pool(1) as pool:
+        print(pool.apply_async(name).get(60))
+"""
+    assert command("exec", written("old.py", script)) == "pycaffe_lite.io\n"
+
+
+def test_a_full_standard_output_is_one_line(classifier):
+    with open("/dev/full", "w") as full:
+        streams = {"capture_output": False, "stdout": full, "stderr": subprocess.PIPE}
+        done = python("-m", "pycaffe_lite", "summary", "net.prototxt", **streams)
+    assert (done.returncode, done.stderr.count("\n"), "No space" in done.stderr) == (1, 1, True)
+
+
+def test_run_refuses_a_picture_of_floats(classifier):
+    Image.new("F", (4, 4), 0.5).save("f.tif")
+    assert "floats" in command("run", "net.prototxt", "w.caffemodel", "f.tif", succeeds=False)

@@ -175,3 +175,23 @@ def test_nms_boxes():
     random = np.random.default_rng(0)
     arguments = random.integers(5, 30, (40, 4)).tolist(), random.random(40).tolist(), 0.2, 0.3
     assert np.array_equal(dnn.NMSBoxes(*arguments), cv2.dnn.NMSBoxes(*arguments))
+
+
+def test_none_stands_for_the_default():
+    image = np.full((4, 4, 3), 7, np.uint8)
+    arguments = image, None, (4, 4), None
+    assert np.array_equal(dnn.blobFromImage(*arguments), cv2.dnn.blobFromImage(*arguments))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: dnn.blobFromImage(X[0], 1, 30),
+        lambda: dnn.blobFromImage(X[0], (1, 2)),
+        lambda: dnn.readNetFromCaffe(7),
+        lambda: both(NET)[0].forward("_input"),
+    ],
+)
+def test_bad_calls(call):
+    with pytest.raises(caffe.CaffeError):
+        call()

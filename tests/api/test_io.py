@@ -29,6 +29,10 @@ def test_resize(name):
     assert_close(caffe.io.resize_image(IMAGE, size, order), RECORDED[name], 1e-5)
 
 
+def test_resize_takes_another_pictures_shape():
+    assert caffe.io.resize_image(np.ones((4, 4, 3)), (6, 5, 3)).shape == (6, 5, 3)
+
+
 def test_transformer():
     transformer, image = caffe.io.Transformer({"x": (1, 3, 10, 12)}), IMAGE.copy()
     transformer.set_transpose("x", (2, 0, 1))

@@ -28,6 +28,7 @@ def test_inputs_of_any_ordinary_kind(typed):
         (lambda net: net.forward(x=X[:1]), "reshape first"),
         (lambda net: net.forward(X=X), "did you mean 'x'"),
         (lambda net: net.forward(x=X * 1j), "real numbers"),
+        (lambda net: net.forward(X), "name=array"),
         (lambda net: net.forward(end="yy"), "no layer 'yy'"),
         (lambda net: net.forward(blobs=["cc"]), "no blob 'cc'"),
         (lambda net: net._forward(0, 9), "layers are 0 to 2"),
@@ -114,6 +115,23 @@ def test_the_diffs_of_a_residual_block_at_changing_sizes(typed):
             typed.assert_close(net.backward(y=dy)["x"], 4 * dy * (x > 0))
         typed.assert_close(shortcut.diff, dy * (x > 0))
         assert np.shares_memory(shortcut.diff, net.blobs["y"].diff)
+
+
+def test_targets_may_be_replaced_before_the_backward_pass(typed):
+    text = inputs(x=(1,), t=(1,)) + layer("EuclideanLoss", "loss", "x t")
+    net = net_of(f"force_backward: true {text}", dtype=typed.dtype)
+    net.forward(x=[1], t=[0])
+    net.blobs["t"].data[...] = 5
+    assert {name: diff.item() for name, diff in net.backward().items()} == {"x": 1, "t": -1}
+
+
+@pytest.mark.parametrize(("specs", "expected"), [("", 0.5), ("param { lr_mult: 0 } " * 3, 0)])
+def test_a_first_batch_norm_gets_a_diff_where_caffe_gives_one(specs, expected):
+    text = inputs(x=(2, 1), t=(2, 1)) + layer("BatchNorm", "b", "x", specs)
+    net = net_of(text + layer("EuclideanLoss", "loss", "b t"), caffe.TRAIN)
+    net.forward(x=[[1], [2]], t=[[0], [0]])
+    net.backward()
+    assert_close(net.blobs["b"].diff, np.array([[-expected], [expected]]))
 
 
 def test_nets_and_passes_leak_nothing():

@@ -14,7 +14,7 @@ import pytest
 import pycaffe_lite as caffe
 from pycaffe_lite.cli import main, plot
 from tests.conftest import DRIVER
-from tests.helpers import assert_close, command, layer, written
+from tests.helpers import assert_close, command, layer, python, written
 
 TRAIN = [sys.executable, "-m", "pycaffe_lite", "train", "-solver"]
 MPIEXEC = shutil.which(
@@ -91,6 +91,48 @@ def test_signals(solver_file):
         assert "stopped early" in training.stderr.read()
     assert training.returncode == 0
     assert len(list(Path().glob("*.solverstate"))) == 2
+
+
+def test_sigint_saves_when_it_has_also_ended_the_logs_reader(solver_file):
+    with subprocess.Popen([*TRAIN, solver_file(ENDLESS)], stderr=subprocess.PIPE) as training:
+        next(line for line in training.stderr if b"Solving" in line)
+        training.stderr.close()
+        training.send_signal(signal.SIGINT)
+    assert len(list(Path().glob("*.solverstate"))) == 1
+
+
+def test_a_python_layer_may_import_caffe(solver_file):
+    file = solver_file()
+    written(
+        "old.py", "import caffe\nclass Show(caffe.Layer):\n def forward(self, b, t): print('ran')"
+    )
+    with open("run_net.prototxt", "a") as net:
+        net.write(layer("Python", "p", "label", 'python_param { module: "old" layer: "Show" }', ""))
+    assert command("train", "-solver", file).startswith("ran")
+    load = "import pycaffe_lite; pycaffe_lite.Net('run_net.prototxt', 1)"
+    assert "install_as_caffe()" in python("-c", load).stderr
+
+
+def test_the_length_of_a_test_changes_no_training(solver_file):
+    found = []
+    for batches in 1, 5:
+        file = solver_file(f"test_iter: {batches} test_interval: 4")
+        noise = 'dummy_data_param { shape { dim: 1 } data_filler { type: "gaussian" } }'
+        with open("run_net.prototxt", "a") as net:
+            net.write(layer("DummyData", "noise", "", noise))
+        solver = caffe.get_solver(file)
+        solver.step(10)
+        found.append(solver.net.params["conv"][0].data)
+    assert np.array_equal(*found)
+
+
+def test_a_terminated_tool_leaves_no_half_written_database(solver_file):
+    command("train", "-solver", solver_file())
+    words = "extract_features run_iter_12.caffemodel run_net.prototxt fc out 999999999 lmdb"
+    with subprocess.Popen([*TRAIN[:3], *words.split()]) as tool:
+        wait_for(".*.partial/data.mdb", 1)
+        tool.terminate()
+    assert not [*Path().glob(".*.partial"), *Path().glob("out")]
 
 
 @pytest.mark.parametrize("form", ["BINARYPROTO", "HDF5"])

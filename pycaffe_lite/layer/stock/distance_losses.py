@@ -29,14 +29,17 @@ class EuclideanLoss(LossLayer):
 
     def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:
         a, b = (tensor.grouped() for tensor in bottom)
-        describe_total(program, top[0], 2 * self.batch, lambda a, b: square(a - b), a, b)
+        # Kept, as in Caffe: a script may load the next targets before the backward pass.
+        difference = self.scratch("difference", a.shape)
+        program.map(difference, lambda a, b: a - b, a, b)
+        describe_total(program, top[0], 2 * self.batch, square, difference)
 
     def describe_backward(self, program: Program, top: Pairs, bottom: Pairs) -> None:
-        a, b = (pair.grouped() for pair in bottom)
-        for x, other in (a, b), (b, a):
+        for x, divisor in zip(bottom, (self.batch, -self.batch), strict=True):
             if x.wanted:
-                terms = x.data, other.data, top[0].diff, self.batch
-                program.map(x.diff, lambda x, other, dy, batch: (x - other) * (dy / batch), *terms)
+                dx = x.diff.grouped()
+                terms = self.scratch("difference", dx.shape), top[0].diff, divisor
+                program.map(dx, lambda difference, dy, n: difference * (dy / n), *terms)
 
 
 @register_layer("SigmoidCrossEntropyLoss")

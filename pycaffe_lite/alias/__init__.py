@@ -1,8 +1,9 @@
-"""Lets `import caffe` find this library, in one process and on request."""
+"""Lets `import caffe` find this library, on request, in one process and its workers."""
 
 from __future__ import annotations
 
 import importlib
+import os
 import sys
 
 from pycaffe_lite.errors import require
@@ -20,3 +21,5 @@ def install_as_caffe() -> None:
     for name in SUBMODULES:
         sys.modules[f"caffe.{name}"] = importlib.import_module(f"pycaffe_lite.{name}")
     sys.modules["caffe.pycaffe"] = package.pycaffe
+    if (folder := os.path.dirname(__file__)) not in sys.path:
+        sys.path.insert(1, folder)  # scripts take the first entry for their own folder
