@@ -145,7 +145,7 @@ def main() -> None:
     parser.add_argument("--gpu", action="store_true", help="on the GPU, against PyTorch with cuDNN")
     parser.add_argument("--tf32", action="store_true", help="allow TF32 on both sides")
     parser.add_argument("--json", type=Path)
-    options = parser.parse_args()
+    options = parser.parse_intermixed_args()
     all_work, field = (GPU_WORK, GPU_FIELD) if options.gpu else (WORK, FIELD)
     engines, table = (options.engines or field[options.mode]).split(","), {}
     print(f"{'ms (MB)':14}" + "".join(f"{e:>19}" for e in engines))
