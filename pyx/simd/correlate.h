@@ -56,6 +56,29 @@ INLINE int64_t kept_filters(const CorrelationPlan *plan) {
     return plan->channels > plan->channel_block ? plan->filter_block : TILE_ROWS;
 }
 
+/* With one tile, each weight is read by one task, which reorders it just before and in its cache. */
+INLINE int reorders_late(const CorrelationPlan *plan) { return plan->transposed && count_tiles(plan) == 1; }
+
+INLINE int64_t late_pitch(const CorrelationPlan *plan) { return padded_pitch(plan->channel_block * plan->taps); }
+
+/* From [channel][filter][tap] to [filter][phase][channel][tap of the phase], for one register tile. */
+INLINE void reorder_tile(const Correlation *job, const float *restrict from, int64_t channels, float *restrict to,
+                         const int64_t rows) {
+    const int64_t taps = job->plan.taps, step = job->plan.filters * taps, pitch = late_pitch(&job->plan);
+    const int64_t phases = volume(job->plan.phases);
+    for (int64_t c = 0; c < channels; c++, from += step) {
+        for (int64_t line = 0; line < rows * taps; line += 16) __builtin_prefetch(from + 4 * step + line);
+        for (int64_t phase = 0; phase < phases; phase++) {
+            const int64_t before = job->phase_taps[phase], count = job->phase_taps[phase + 1] - before;
+            float *out = to + before * channels + c * count;
+            for (int64_t t = 0; t < count; t++) {
+                const float *tap = from + job->tap_order[before + t];
+                UNROLL for (int64_t r = 0; r < rows; r++) out[r * pitch + t] = tap[r * taps];
+            }
+        }
+    }
+}
+
 static void correlate_task(const void *untyped, int64_t task, void *scratch) {
     static const float no_bias[TILE_ROWS];
     const Correlation *job = untyped;
@@ -66,7 +89,9 @@ static void correlate_task(const void *untyped, int64_t task, void *scratch) {
     const int64_t first_group = take_digit(&task, ceil_div(plan->groups, plan->group_block)) * plan->group_block;
     const Tile tile = locate_tile(plan, task);
     float *staged = scratch, *all_sums = staged + staged_floats(plan);
-    Product product = {.weights_pitch = plan->channels * plan->taps, .staged = staged, .sums_pitch = filter_sums};
+    float *late = reorders_late(plan) ? all_sums + kept_filters(plan) * filter_sums : NULL;
+    Product product = {.staged = staged, .sums_pitch = filter_sums};
+    product.weights_pitch = late ? late_pitch(plan) : plan->channels * plan->taps;
 
     for (int64_t group = first_group; group < min64(first_group + plan->group_block, plan->groups); group++)
         for (int64_t channel = 0; channel < plan->channels; channel += plan->channel_block) {
@@ -76,10 +101,17 @@ static void correlate_task(const void *untyped, int64_t task, void *scratch) {
                 int64_t rows = min64(TILE_ROWS, last - m), filter = group * plan->filters + m;
                 float *sums = all_sums + (channels < plan->channels ? m - first : 0) * filter_sums;
                 product.start = channel ? NULL : job->bias ? job->bias + filter : no_bias;
+                if (late) {
+                    const float *from = job->weights + ((group * plan->channels + channel) * plan->filters + m) * plan->taps;
+                    if (rows == TILE_ROWS)
+                        reorder_tile(job, from, channels, late, TILE_ROWS);
+                    else
+                        reorder_tile(job, from, channels, late, rows);
+                }
                 for (int64_t phase = 0; phase < phases; phase++) {
                     int64_t before = job->phase_taps[phase], taps = job->phase_taps[phase + 1] - before;
-                    product.weights =
-                        job->weights + filter * product.weights_pitch + before * plan->channels + channel * taps;
+                    const int64_t place = filter * product.weights_pitch + before * plan->channels + channel * taps;
+                    product.weights = late ? late + before * channels : job->weights + place;
                     product.offsets = job->offsets + before * plan->channel_block;
                     product.depth = channels * taps;
                     product.sums = sums + phase * plan->sums_pitch;
@@ -123,7 +155,7 @@ static void reorder_task(const void *untyped, int64_t task, void *scratch) {
 static int correlate(const Pool *pool, const Correlation *given) {
     Correlation job = *given;
     const CorrelationPlan *plan = &job.plan;
-    if (plan->transposed) {
+    if (plan->transposed && !reorders_late(plan)) {
         job.weights = pool->workspace(plan->groups * plan->filters * plan->channels * plan->taps * sizeof(float));
         Reordering reordering = {given, job.weights};
         int64_t tasks = plan->groups * ceil_div(plan->filters, REORDER_BLOCK);
@@ -132,6 +164,7 @@ static int correlate(const Pool *pool, const Correlation *given) {
     int64_t tasks = count_tiles(plan) * ceil_div(plan->groups, plan->group_block) *
                     ceil_div(plan->filters, plan->filter_block);
     int64_t floats = staged_floats(plan) + kept_filters(plan) * volume(plan->phases) * plan->sums_pitch;
+    if (reorders_late(plan)) floats += TILE_ROWS * late_pitch(plan);
     return pool->run(correlate_task, &job, tasks, floats * sizeof(float));
 }
 

@@ -63,6 +63,9 @@ INLINE int64_t min64(int64_t a, int64_t b) { return a < b ? a : b; }
 INLINE int64_t max64(int64_t a, int64_t b) { return a > b ? a : b; }
 INLINE int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
+/* Room for a spill, in an odd number of cache lines. */
+INLINE int64_t padded_pitch(int64_t floats) { return (ceil_div(floats + LANES - 1, 16) | 1) * 16; }
+
 INLINE Floats load(const float *from) { return *(const LooseFloats *)from; }
 INLINE void store(float *to, Floats value) { *(LooseFloats *)to = value; }
 INLINE Floats splat(float value) { return value - (Floats){0}; }

@@ -61,9 +61,6 @@ static void gather_windows(const Packed *job, Share share, int64_t first, int64_
     }
 }
 
-/* Room for a spill, in an odd number of cache lines. */
-INLINE int64_t padded_pitch(int64_t floats) { return (ceil_div(floats + LANES - 1, 16) | 1) * 16; }
-
 static void direct_task(const void *untyped, int64_t task, void *scratch) {
     const Packed *job = untyped;
     const PackedPlan *plan = &job->plan;
