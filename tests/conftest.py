@@ -1,3 +1,6 @@
+import tests.environment  # noqa: F401 (first: the library reads variables as it loads)
+
+# isort: split
 import pytest
 
 from pycaffe_lite.testing.harness import harness_fixture
