@@ -1,0 +1,84 @@
+"""Opening files so that a failure is a CaffeError and a write is all or nothing."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import stat
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pycaffe_lite.errors import CaffeError, FileError, InvalidTypeError, MissingFileError, located
+from pycaffe_lite.files import partials, permissions
+
+FilePath = str | os.PathLike[str]
+
+
+@contextmanager
+def using(path: FilePath) -> Iterator[Path]:
+    """Name `path` in the errors of the block, and turn the system's errors into ours."""
+    if not isinstance(path, (str, bytes, os.PathLike)):
+        raise InvalidTypeError(f"expected a file's path, not {type(path).__name__}")
+    name = os.fsdecode(path)
+    with located(name):
+        try:
+            yield Path(name)
+        except CaffeError:
+            raise
+        except OSError as error:
+            kind = MissingFileError if isinstance(error, FileNotFoundError) else FileError
+            raise kind(error.strerror or str(error)) from error
+
+
+@contextmanager
+def replacing(path: FilePath) -> Iterator[Path]:
+    """Yield a temporary path, which takes the place of `path` once it is whole and on disk."""
+    with using(path) as target:
+        if target.exists() and not target.is_file():
+            yield target  # a device or a pipe must not be replaced
+            return
+        target = Path(os.path.realpath(target))
+        with partials.beside(target) as partial:
+            mode = permissions.PRIVATE if _status(target) else permissions.USUAL
+            os.close(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode))
+            yield partial
+            with partial.open("rb+") as written:
+                permissions.copy(target, partial)
+                os.fsync(written.fileno())
+            partial.replace(target)
+
+
+def _status(path: Path) -> os.stat_result | None:
+    try:
+        return path.stat()
+    except FileNotFoundError:
+        return None
+
+
+def require_replaceable(path: FilePath, size: int, room: int) -> None:
+    """Fail now if a file of `size` bytes, one of `room` bytes in all, could not be saved here."""
+    with using(path) as given:
+        if "\0" in str(given):
+            raise FileError("a file's name cannot hold a null character")
+        target = Path(os.path.realpath(given))
+        present = _status(target)  # this also fails on a name that is too long
+        if present and stat.S_ISCHR(present.st_mode):
+            return
+        if present and not stat.S_ISREG(present.st_mode):
+            kind = "folder" if stat.S_ISDIR(present.st_mode) else "pipe or a device"
+            raise FileError(f"a {kind} has this name")
+        if present and permissions.is_protected(target):
+            raise FileError("it is another user's, in a folder where only they may replace it")
+        with partials.beside(target) as partial:
+            partial.touch(permissions.PRIVATE)
+        disk = shutil.disk_usage(target.parent)
+        if disk.total and disk.free < room:  # some network file systems report no sizes
+            raise FileError(f"about {room:,} bytes are needed, and the disk has {disk.free:,} free")
+        if sys.platform != "win32":
+            import resource
+
+            limit = resource.getrlimit(resource.RLIMIT_FSIZE)[0]
+            if limit != resource.RLIM_INFINITY and limit < size:
+                raise FileError(f"it takes about {size:,} bytes, and ulimit -f allows {limit:,}")
