@@ -1,4 +1,4 @@
-"""`train`: on one process, or on all the ranks that mpiexec has started."""
+"""`train`: on one process, or on all the ranks that an MPI launcher has started."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ import signal
 import sys
 import traceback
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from pycaffe_lite.backend import mode
 from pycaffe_lite.cli import flags
@@ -16,8 +18,9 @@ from pycaffe_lite.errors import CaffeError, DeviceError, MissingExtraError, impo
 from pycaffe_lite.proto.caffe_pb2 import SolverParameter
 from pycaffe_lite.proto.fields import assign
 from pycaffe_lite.proto.reading import read_solver
+from pycaffe_lite.solver import launchers
 from pycaffe_lite.solver.solver import Solver
-from pycaffe_lite.solver.team import MpiTeam, Team, launched_ranks
+from pycaffe_lite.solver.team import MpiTeam, Team
 
 logger = logging.getLogger(__name__)
 
@@ -43,15 +46,17 @@ def declare(parser: ArgumentParser) -> None:
 def train(options: Namespace) -> None:
     """Train a net.
 
-    Under mpiexec, or with several -gpu numbers, each rank takes a share of the data.
+    Under mpiexec or srun, or with several -gpu numbers, each rank takes a share of the data.
+    SIGTERM saves a snapshot and stops.
     """
     require(not (options.snapshot and options.weights), "give -snapshot or -weights, not both")
-    if launched_ranks() == 1:
+    launch = launchers.detect()
+    if launch is None:
         if (ranks := len(flags.gpu_numbers(options.gpu))) > 1:
             _start_ranks(ranks, options)
         _train(options, Team())
         return
-    team = MpiTeam()
+    team = MpiTeam(launch)
     try:
         _train(options, team)
     except BaseException as error:  # the other ranks would wait for this one for ever
@@ -94,9 +99,31 @@ def _choose_device(options: Namespace, param: SolverParameter, team: Team) -> No
     logger.info("Use CPU.")
 
 
-def _train(options: Namespace, team: Team) -> None:
-    from tqdm import tqdm
+@contextmanager
+def _signals_as_requests(options: Namespace, requests: set[str]) -> Iterator[None]:
+    """A signal interrupts nothing: the solver acts on it when it next can."""
+    effects: dict[int, list[str]] = {
+        signal.SIGINT: [options.sigint_effect],
+        signal.SIGHUP: [options.sighup_effect],
+        signal.SIGTERM: ["snapshot at the end", "stop"],
+    }
+    trainer = os.getpid()
 
+    def handle(number: int, frame: object) -> None:
+        if number == signal.SIGTERM and os.getpid() != trainer:  # a Python layer's forked worker
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
+        requests.update(effects[number])
+
+    before = {number: signal.signal(number, handle) for number in effects}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler or signal.SIG_DFL)
+
+
+def _train(options: Namespace, team: Team) -> None:
     if team.is_leader:
         flags.start_logging(options)
     param = read_solver(options.solver)
@@ -110,14 +137,16 @@ def _train(options: Namespace, team: Team) -> None:
     solver._start(param, options.solver, options.dtype, team)
     if options.snapshot:
         solver.restore(options.snapshot)
-    for number, effect in (
-        (signal.SIGINT, options.sigint_effect),
-        (signal.SIGHUP, options.sighup_effect),
-    ):
-        signal.signal(number, lambda *_, effect=effect: solver._requests.add(effect))
+    with _signals_as_requests(options, solver._requests):
+        _solve_with_progress(solver, hidden=not (team.is_leader and os.isatty(2)))
+        team.wait_for_all()  # a rank that a signal ended would take the saving leader with it
 
-    hidden = not (team.is_leader and os.isatty(2))
-    with tqdm(total=param.max_iter, initial=solver.iter, disable=hidden, dynamic_ncols=True) as bar:
+
+def _solve_with_progress(solver: Solver, hidden: bool) -> None:
+    from tqdm import tqdm
+
+    total = solver.param.max_iter
+    with tqdm(total=total, initial=solver.iter, disable=hidden, dynamic_ncols=True) as bar:
 
         def advance() -> None:
             if not bar.disable:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-import tempfile
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -12,12 +12,13 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from pycaffe_lite.backend.memory import Array
-from pycaffe_lite.errors import FileError, InvalidInputError, require
+from pycaffe_lite.errors import InvalidInputError, require
 from pycaffe_lite.files import FilePath, using
+from pycaffe_lite.net import Net
 from pycaffe_lite.proto import arrays, hdf5, reading, recognise, weights, wire
 from pycaffe_lite.proto.caffe_pb2 import SolverParameter, SolverState
 
-HISTORY_FIELD = 3
+WEIGHTS_FILE_FIELD, HISTORY_FIELD = 2, 3
 RESUME_STATE = "resume_state"  # a field, or a dataset, that Caffe does not look at
 RESUME_VERSION = 1
 
@@ -31,27 +32,28 @@ class State(NamedTuple):
 
 def prefix_of(param: SolverParameter, solver_file: str) -> str:
     """With no prefix, or only a folder, snapshots are named after the solver's file."""
-    prefix, stem = param.snapshot_prefix, os.path.splitext(solver_file)[0] or "solver"
+    prefix = os.fsdecode(param.snapshot_prefix)  # protobuf gives bytes for what is not UTF-8
+    stem = os.path.splitext(solver_file)[0] or "solver"
     return os.path.join(prefix, os.path.basename(stem)) if os.path.isdir(prefix) else prefix or stem
 
 
-def require_writable(prefix: str) -> None:
-    folder = os.path.dirname(prefix) or "."
-    try:
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise FileError(f"snapshots cannot be written to {folder!r}: {error.strerror}") from None
+def file_names(prefix: str, iteration: int, as_hdf5: bool) -> tuple[str, str]:
+    """Of the weights and of the state."""
+    stem = f"{prefix}_iter_{iteration}"
+    ending = ".h5" if as_hdf5 else ""
+    return f"{stem}.caffemodel{ending}", f"{stem}.solverstate{ending}"
+
+
+def _name_weights(header: SolverState, name: bytes) -> None:
+    """A file's name may be any bytes, which protobuf takes only by parsing."""
+    header.MergeFromString(wire.field(WEIGHTS_FILE_FIELD, wire.DELIMITED, memoryview(name)))
 
 
 def write(path: str, state: State, history: Sequence[Array], as_hdf5: bool) -> None:
     resume = json.dumps({"version": RESUME_VERSION, **state.resume})
     if not as_hdf5:
-        header = SolverState(
-            iter=state.iteration,
-            learned_net=state.weights_file,
-            current_step=state.steps,
-            resume_state=resume,
-        )
+        header = SolverState(iter=state.iteration, current_step=state.steps, resume_state=resume)
+        _name_weights(header, os.fsencode(state.weights_file))
         blobs = (wire.delimited(HISTORY_FIELD, arrays.encode(values)) for values in history)
         weights.write(
             path, [header.SerializeToString(), *(chunk for blob in blobs for chunk in blob)]
@@ -70,15 +72,19 @@ def write(path: str, state: State, history: Sequence[Array], as_hdf5: bool) -> N
 
 def _read_hdf5(path: FilePath) -> tuple[SolverState, list[arrays.StoredBlob]]:
     with hdf5.reading(path) as file:
-        require(
-            "iter" in file and "history" in file, "this is not a solver state: is it the weights?"
-        )
+        require("iter" in file, "this is not a solver state: is it the weights?")
         header = SolverState(
             iter=int(file["iter"][()].item()), current_step=int(file["current_step"][()].item())
         )
-        for name in filter(file.__contains__, ["learned_net", RESUME_STATE]):
-            setattr(header, name, bytes(file[name][()]).decode())
-        return header, [hdf5.stored_blob(file[f"history/{i}"]) for i in range(len(file["history"]))]
+        if "learned_net" in file:
+            _name_weights(header, bytes(file["learned_net"][()]))
+        if RESUME_STATE in file:
+            header.resume_state = bytes(file[RESUME_STATE][()]).decode()
+        history = file.get("history", {})
+        names = [str(index) for index in range(len(history))]
+        for name in names:
+            require(name in history, f"its history lacks blob {name}")
+        return header, [hdf5.stored_blob(history[name]) for name in names]
 
 
 def _read_binary(path: FilePath) -> tuple[SolverState, list[arrays.StoredBlob]]:
@@ -95,10 +101,7 @@ def _read_binary(path: FilePath) -> tuple[SolverState, list[arrays.StoredBlob]]:
             header.MergeFromString(wire.field(number, kind, payload))
         except DecodeError:
             raise InvalidInputError("this is not a solver state") from None
-    require(
-        header.HasField("iter") and isinstance(header.learned_net, str),
-        "this is not a solver state",
-    )
+    require(header.HasField("iter"), "this is not a solver state")
     return header, history
 
 
@@ -112,6 +115,29 @@ def read(path: FilePath) -> tuple[State, list[arrays.StoredBlob]]:
         except (ValueError, TypeError, RecursionError):
             raise InvalidInputError(f"its {RESUME_STATE} is damaged") from None
         require(resume.get("version", 1) == RESUME_VERSION, "a newer pycaffe_lite wrote this state")
-        beside = source.parent / os.path.basename(header.learned_net)
-        weights_file = str(beside) if beside.is_file() else header.learned_net
+        named = os.fsdecode(header.learned_net)
+        require("\0" not in named, "the name of its weights is damaged")
+        beside = source.parent / os.path.basename(named)
+        weights_file = str(beside) if beside.is_file() else named
     return State(header.iter, header.current_step, weights_file, resume), history
+
+
+def load_weights(net: Net, path: str) -> None:
+    """As `copy_from`, but a layer that is left out is an error: it would go on from its filler."""
+    owners = [node for node in net._graph.nodes if len(node.layer.blobs) > len(node.borrowed)]
+    if not path:
+        require(
+            net._given_weights.issuperset(owners),
+            "it names no weights: load them first, with solver.net.copy_from",
+        )
+        return
+    with using(path):
+        stored = reading.read_weights(path)
+        wanted = Counter(node.name for node in owners)
+        missing = wanted - Counter(layer.name for layer in stored if layer.blobs)
+        require(
+            not missing,
+            f"it has no weights for {', '.join(map(repr, missing))}, and a resume needs all: "
+            "it is cut short, or another net's. To start from a part, give it as weights",
+        )
+        net._load(stored, path)

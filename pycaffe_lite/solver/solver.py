@@ -8,7 +8,7 @@ import os
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 from google.protobuf.message import Message
@@ -17,17 +17,26 @@ from numpy.typing import DTypeLike
 from pycaffe_lite.backend import rng
 from pycaffe_lite.backend.mode import active
 from pycaffe_lite.blob import checked_dtype
-from pycaffe_lite.errors import DivergenceError, InvalidInputError, located, require, require_known
+from pycaffe_lite.errors import (
+    CaffeError,
+    DivergenceError,
+    InvalidInputError,
+    InvalidTypeError,
+    located,
+    require,
+    require_known,
+)
 from pycaffe_lite.files import FilePath
 from pycaffe_lite.layer.builtin import BuiltinLayer
 from pycaffe_lite.net import Net
 from pycaffe_lite.proto.caffe_pb2 import SolverParameter
 from pycaffe_lite.proto.reading import read_solver
-from pycaffe_lite.solver import nets, report, rules, schedule, snapshots
+from pycaffe_lite.solver import nets, objective, rehearsal, report, rules, schedule, snapshots
 from pycaffe_lite.solver.team import Team
 from pycaffe_lite.solver.update import Updater
 
 LOSS_INTERVAL_ON_GPU = 20  # reading the loss makes the host wait for the device
+LAST_ITERATION = 2**31 - 1  # that a state can hold
 
 logger = logging.getLogger(__name__)
 
@@ -52,7 +61,9 @@ class Solver:
         self._callbacks: list[tuple[Callable[[], object], Callable[[], object]]] = []
         self.iter = self._steps = 0
         self._rate, self._has_stopped = param.base_lr, False
-        self._requests: set[str] = set()  # "stop" and "snapshot", from signal handlers
+        self._requests: set[str] = set()  # by signals: "stop", "snapshot", "snapshot at the end"
+        self._saved_at: int | None = None
+        self._has_begun = self._has_checked_objective = False
         self._last_display = 0, time.perf_counter()
         with located(self._file):
             self._check_settings()
@@ -79,7 +90,17 @@ class Solver:
         if param.lr_policy:  # a script may want only the nets
             schedule.check_policy(param)
         if param.snapshot and self._team.is_leader:
-            snapshots.require_writable(snapshots.prefix_of(param, self._file))
+            rehearsal.require_folder(self._prefix)
+
+    def __reduce_ex__(self, protocol: object) -> NoReturn:
+        raise InvalidTypeError(
+            f"a caffe.{type(self).__name__} cannot be copied or pickled: call snapshot(), then "
+            "make another with caffe.get_solver() and call its restore()"
+        )
+
+    @property
+    def _prefix(self) -> str:
+        return snapshots.prefix_of(self.param, self._file)
 
     def _load_weights(self, paths: list[str]) -> None:
         """A test net also gets those of the layers that only it has."""
@@ -102,6 +123,7 @@ class Solver:
 
     def step(self, iters: int) -> None:
         """Run this many iterations, with the tests and snapshots that fall due."""
+        self._prepare_snapshots(self.iter + iters, saves_at_end=False)
         self._losses.clear()
         for _ in self._iterate(self.iter + iters):
             pass
@@ -114,25 +136,68 @@ class Solver:
         param = self.param
         if resume_file is not None:
             self.restore(resume_file)
-        with located(self._file):
-            if param.snapshot_after_train and self._team.is_leader:
-                snapshots.require_writable(snapshots.prefix_of(param, self._file))
+        self._prepare_snapshots(param.max_iter, param.snapshot_after_train)
+        self._saved_at = None
+        if param.max_iter <= 0:
+            self._warn("Nothing will be learned: max_iter is not positive. Set it in the solver")
         logger.info("Solving %s", self.net._graph.name)
         logger.info("Learning Rate Policy: %s", param.lr_policy)
         for _ in self._iterate(param.max_iter, stop_on_divergence=True):
             after_iteration()
         if param.snapshot_after_train and not self._is_due(param.snapshot):
             self.snapshot()
-        if self._has_stopped:
-            logger.info("Optimization stopped early.")
-            return
-        if self._is_due(param.display):
+        if not self._has_stopped:
+            self._report_last_iteration()
+        if self._is_asked("snapshot at the end") and self._saved_at != self.iter:
+            self.snapshot()
+        logger.info("Optimization stopped early." if self._has_stopped else "Optimization Done.")
+
+    def _report_last_iteration(self) -> None:
+        if self._is_due(self.param.display):
             self.net._graph.forward()
             self._losses.append(self.net._graph.loss())
             logger.info("Iteration %d, loss = %g", self.iter, self._smoothed_loss)
-        if self._is_due(param.test_interval):
+        if self._is_due(self.param.test_interval):
             self._test_all()
-        logger.info("Optimization Done.")
+
+    def _is_asked(self, request: str) -> bool:
+        """Of any member of the team. All must call this together."""
+        return bool(self._team.mean(request in self._requests)[0])
+
+    def _warn(self, text: str) -> None:
+        if self._team.is_leader:
+            logger.warning("%s", f"{self._file}: {text}" if self._file else text)
+
+    def _prepare_snapshots(self, stop: int, saves_at_end: bool) -> None:
+        """Fail now if a snapshot of the run up to iteration `stop` would."""
+        if not self._team.is_leader:
+            return
+        is_first_run = not self._has_begun
+        if is_first_run or saves_at_end:
+            rehearsal.clear_partial_files(self._prefix)
+        interval, periodic = self.param.snapshot, range(0)
+        if interval > 0:
+            following = self.iter - self.iter % interval + interval
+            periodic = range(following, math.ceil(min(stop, LAST_ITERATION)) + 1, interval)
+        if saves_at_end or periodic:
+            self._rehearse(periodic, max(stop, self.iter) if saves_at_end else periodic[-1])
+        elif is_first_run and interval > 0:
+            try:  # a script that calls step(1) in a loop may get that far, or may not
+                self._rehearse(periodic, periodic.start)
+            except CaffeError as error:
+                logger.warning("Training will fail at iteration %d: %s", periodic.start, error)
+        self._has_begun = True
+
+    def _rehearse(self, periodic: range, last: int) -> None:
+        self._require_finite_weights()
+        graph, history = self.net._graph, self._updater.history
+        with located(self._file):
+            rehearsal.rehearse(self.param, self._prefix, graph, history, periodic, last)
+
+    def _check_objective(self) -> None:
+        self._has_checked_objective = True
+        if cause := objective.why_nothing_is_learned(self.net._graph, self.param):
+            self._warn(f"Nothing will be learned: {cause}")
 
     def _is_due(self, interval: int) -> bool:
         return interval > 0 and self.iter % interval == 0
@@ -161,11 +226,14 @@ class Solver:
                 self._display()
             for _, on_gradients_ready in self._callbacks:
                 on_gradients_ready()
+            if not self._has_checked_objective:
+                self._check_objective()
             self.apply_update()
             self._has_stopped = bool(stops)
             if self._is_due(param.snapshot) or saves:
                 self._requests.discard("snapshot")
                 self.snapshot()
+                self._has_stopped = self._is_asked("stop")  # there may be no time for another
             yield
 
     def _reads_loss(self, stop: int) -> bool:
@@ -236,14 +304,9 @@ class Solver:
         """Write the weights and then the solver's state. Each file appears whole, or not at all."""
         if not self._team.is_leader:
             return
-        for each in self.net._graph.learnables:
-            if not np.isfinite(each.blob.const_data).all():
-                raise self._divergence(f"layer {each.owner!r} has NaN or infinite weights")
+        self._require_finite_weights()
         as_hdf5 = self.param.snapshot_format == SolverParameter.HDF5
-        stem = f"{snapshots.prefix_of(self.param, self._file)}_iter_{self.iter}"
-        weights_file, state_file = (
-            f"{stem}.{kind}{'.h5' * as_hdf5}" for kind in ("caffemodel", "solverstate")
-        )
+        weights_file, state_file = snapshots.file_names(self._prefix, self.iter, as_hdf5)
         form = "HDF5" if as_hdf5 else "binary proto"
         logger.info("Snapshotting to %s file %s", form, weights_file)
         (self.net.save_hdf5 if as_hdf5 else self.net.save)(weights_file, self.param.snapshot_diff)
@@ -252,6 +315,12 @@ class Solver:
         snapshots.write(
             state_file, state, [blob.const_data for blob in self._updater.history], as_hdf5
         )
+        self._saved_at = self.iter
+
+    def _require_finite_weights(self) -> None:
+        for each in self.net._graph.learnables:
+            if not np.isfinite(each.blob.const_data).all():
+                raise self._divergence(f"layer {each.owner!r} has NaN or infinite weights")
 
     def restore(self, state_file: FilePath) -> None:
         """Continue from a .solverstate of ours or Caffe's. If it does not fit, nothing changes."""
@@ -267,8 +336,7 @@ class Solver:
             values = [blob.values() for blob in stored]
             try:
                 self._load_resume_state(state.resume)
-                if state.weights_file:
-                    self.net.copy_from(state.weights_file)
+                snapshots.load_weights(self.net, state.weights_file)
             except BaseException:
                 self._load_resume_state(before)
                 raise

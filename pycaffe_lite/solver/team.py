@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from pycaffe_lite.backend.cpu import machine
+from pycaffe_lite.backend.cpu import cores, machine
 from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.blob import Blob
 from pycaffe_lite.data import shards
-from pycaffe_lite.errors import import_extra, require
+from pycaffe_lite.errors import MissingExtraError, import_extra, require
 from pycaffe_lite.graph.graph import Graph
+from pycaffe_lite.solver.launchers import Launch
 
-SIZE_VARIABLES = "PMI_SIZE", "OMPI_COMM_WORLD_SIZE"
+TO_TRAIN_APART = "If each process is meant to train a net of its own, set PMI_SIZE=1"
 
 
 class Team:
@@ -36,25 +37,35 @@ class Team:
     def mean(self, *values: float) -> list[float]:
         return list(values)
 
-
-def launched_ranks() -> int:
-    """How many processes mpiexec has started, told without loading MPI."""
-    return max(int(os.environ.get(name, 1)) for name in SIZE_VARIABLES)
+    def wait_for_all(self) -> None:
+        pass
 
 
 class MpiTeam(Team):
-    def __init__(self) -> None:
-        self._mpi = mpi = import_extra("mpi4py.MPI", "mpi")
+    def __init__(self, launch: Launch) -> None:
+        started = f"this process was started as a rank of a job ({launch.sign})"
+        try:
+            self._mpi = mpi = import_extra("mpi4py.MPI", "mpi")
+        except (MissingExtraError, RuntimeError) as error:  # the second, if it finds no MPI
+            raise MissingExtraError(f"{started}, but {error}. {TO_TRAIN_APART}") from error
         self.world = mpi.COMM_WORLD
         self.rank, self.size = self.world.Get_rank(), self.world.Get_size()
-        require(self.size == launched_ranks(), "mpi4py uses another MPI than this mpiexec")
+        require(
+            self.size > 1 or not launch.has_others,
+            f"{started}, but MPI sees no other: mpi4py uses another MPI than the launcher, or "
+            f"srun needs --mpi=pmix or --mpi=pmi2. {TO_TRAIN_APART}",
+        )
         shards.set_solver_count(self.size)
         shards.set_solver_rank(self.rank)
         neighbours = self.world.Split_type(mpi.COMM_TYPE_SHARED)
-        self.local_rank, cores = neighbours.Get_rank(), os.sched_getaffinity(0)
-        rivals = sum(bool(cores & theirs) for theirs in neighbours.allgather(cores))
+        self.local_rank = neighbours.Get_rank()
+        ours = os.sched_getaffinity(0)
+        rivals = sum(bool(ours & theirs) for theirs in neighbours.allgather(ours))
         if "OMP_NUM_THREADS" not in os.environ:
-            machine.set_num_threads(max(machine.usable_cores() // rivals, 1))
+            machine.set_num_threads(max(cores.usable_cores() // rivals, 1))
+
+    def wait_for_all(self) -> None:
+        self.world.Barrier()
 
     def abort(self) -> None:
         self.world.Abort(1)

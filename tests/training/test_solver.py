@@ -1,5 +1,9 @@
+import copy
+import gc
 import os
+import pickle
 import shutil
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -148,3 +152,28 @@ def test_what_a_release_stored_still_opens(path, monkeypatch):
     np.testing.assert_allclose(
         solver.net.params["fc"][0].data, np.load("two_steps_on.npy"), atol=1e-5
     )
+
+
+@pytest.mark.parametrize("clone", [copy.copy, copy.deepcopy, pickle.dumps])
+def test_a_solver_refuses_to_be_copied(solver_file, clone):
+    with pytest.raises(TypeError, match=r"caffe\.SGDSolver.*snapshot\(\).*restore") as refusal:
+        clone(caffe.get_solver(solver_file()))
+    assert isinstance(refusal.value, caffe.CaffeError)
+
+
+@pytest.mark.parametrize("form", ["BINARYPROTO", "HDF5"])
+def test_a_dropped_solver_needs_no_collector(solver_file, form):
+    file = solver_file(f"snapshot: 5 snapshot_format: {form} test_iter: 1 test_interval: 6")
+    gc.disable()
+    try:
+        solver = caffe.get_solver(file)
+        solver.solve()
+        solver.restore(next(Path().glob("run_iter_5.solverstate*")))
+        solver.step(1)
+        with pytest.raises(caffe.CaffeError):
+            solver.restore(file)
+        parts = [*map(weakref.ref, [solver, solver._updater, solver.net, *solver.test_nets])]
+        del solver
+        assert [part() for part in parts] == [None] * 4
+    finally:
+        gc.enable()

@@ -1,11 +1,10 @@
 import os
 import pty
 import re
-import shutil
+import select
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -15,12 +14,16 @@ import pycaffe_lite as caffe
 from pycaffe_lite.cli import main, plot
 from tests.conftest import DRIVER
 from tests.helpers import assert_close, command, layer, python, written
-
-TRAIN = [sys.executable, "-m", "pycaffe_lite", "train", "-solver"]
-MPIEXEC = shutil.which(
-    "mpiexec", path=os.pathsep.join([os.path.dirname(sys.executable), os.defpath])
+from tests.training.processes import (
+    ENDLESS,
+    MPIEXEC,
+    TIMEOUT,
+    TRAIN,
+    logged,
+    running,
+    wait_for,
+    wait_until,
 )
-ENDLESS = "max_iter: 99999999 base_lr: 0.001 solver_mode: CPU"
 
 
 def test_the_log_and_the_tools_that_follow(solver_file):
@@ -47,12 +50,14 @@ def test_the_log_and_the_tools_that_follow(solver_file):
     command("plot", written("log", log))
     assert Path("log.png").read_bytes().startswith(b"\x89PNG")
 
+    text = Path("run_net.prototxt").read_text()
+    written("run_net.prototxt", text.replace("mirror: true", ""))  # it is random in tests too
     net = caffe.Net("run_net.prototxt", caffe.TEST, weights="run_iter_12.caffemodel")
     scored = command(
         "-iterations=5", "test", "-model", "run_net.prototxt", "--weights", "run_iter_12.caffemodel"
     )
     assert float(re.search(r"\] loss = (\S+)", scored)[1]) == pytest.approx(
-        np.mean([float(net.forward()["loss"]) for _ in range(5)]), rel=0.2
+        np.mean([float(net.forward()["loss"]) for _ in range(5)]), rel=1e-4
     )
     assert re.search(
         r"conv\tbackward: [\d.]+ ms",
@@ -66,39 +71,118 @@ def test_a_terminal_gets_a_progress_bar(solver_file):
     import termios
 
     ours, theirs = pty.openpty()
-    termios.tcsetwinsize(theirs, (24, 120)) if hasattr(termios, "tcsetwinsize") else subprocess.run(
-        ["stty", "cols", "120"], stdin=theirs, check=True
-    )
-    subprocess.run([*TRAIN, solver_file()], stderr=theirs, check=True)
+    if hasattr(termios, "tcsetwinsize"):
+        termios.tcsetwinsize(theirs, (24, 120))
+    else:
+        subprocess.run(["stty", "cols", "120"], stdin=theirs, check=True, timeout=TIMEOUT)
+    subprocess.run([*TRAIN, solver_file()], stderr=theirs, check=True, timeout=TIMEOUT)
+    assert select.select([ours], [], [], TIMEOUT)[0]
     assert re.search(r"12/12 \[.*<.*it/s, loss \d", os.read(ours, 2**16).decode())
 
 
-def wait_for(pattern, count):
-    deadline = time.monotonic() + 120
-    while len(list(Path().glob(pattern))) < count:
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-
-
 def test_signals(solver_file):
-    with subprocess.Popen(
-        [*TRAIN, solver_file(ENDLESS)], stderr=subprocess.PIPE, text=True
-    ) as training:
-        next(line for line in training.stderr if "Solving" in line)
+    with running([*TRAIN, solver_file(ENDLESS)]) as training:
+        wait_until(lambda: "Solving" in logged(), training)
         training.send_signal(signal.SIGHUP)
-        wait_for("*.solverstate", 1)
+        wait_for("*.solverstate", 1, training)
         training.send_signal(signal.SIGINT)
-        assert "stopped early" in training.stderr.read()
-    assert training.returncode == 0
-    assert len(list(Path().glob("*.solverstate"))) == 2
+        assert training.wait(TIMEOUT) == 0
+    assert "stopped early" in logged()
+    # The second may fall on the same iteration, and then takes the first one's place.
+    assert logged().count("Snapshotting solver state") == 2
 
 
 def test_sigint_saves_when_it_has_also_ended_the_logs_reader(solver_file):
-    with subprocess.Popen([*TRAIN, solver_file(ENDLESS)], stderr=subprocess.PIPE) as training:
-        next(line for line in training.stderr if b"Solving" in line)
+    words = [*TRAIN, solver_file(ENDLESS), "-log_dir", "."]
+    with running(words, stderr=subprocess.PIPE) as training:
+        wait_until(
+            lambda: any("Solving" in p.read_text() for p in Path().glob("*.log.*")), training
+        )
         training.stderr.close()
         training.send_signal(signal.SIGINT)
+        training.wait(TIMEOUT)
     assert len(list(Path().glob("*.solverstate"))) == 1
+
+
+def add_python_layer(code, settings=""):
+    written("extra.py", f"import os, signal, pycaffe_lite as caffe\n{code}")
+    param = f'python_param {{ module: "extra" layer: "Extra" }} {settings}'
+    with open("run_net.prototxt", "a") as net:
+        net.write(layer("Python", "extra", "label", param, ""))
+
+
+def saved_states():
+    return sorted(path.name for path in Path().glob("*.solverstate"))
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_sigterm_saves_and_stops(solver_file, count):
+    file = solver_file(f"{ENDLESS} snapshot_after_train: false")
+    launcher = [MPIEXEC, "-n", "2"] if count > 1 else []
+    with running([*launcher, *TRAIN, file]) as training:
+        wait_until(lambda: "Solving" in logged(), training)
+        training.terminate()
+        assert training.wait(TIMEOUT) == 0, logged()
+    [state] = saved_states()
+    solver = caffe.get_solver(file)
+    solver.restore(state)
+    assert solver.iter > 0
+
+
+@pytest.mark.parametrize(
+    ("settings", "state"),
+    [
+        (f"{ENDLESS} test_interval: 3", "run_iter_4.solverstate"),
+        ("test_interval: 12 snapshot_after_train: false", "run_iter_12.solverstate"),
+    ],
+)
+def test_sigterm_cuts_a_test_short(solver_file, settings, state):
+    file = solver_file(f"{settings} test_iter: 99999999 test_initialization: false")
+    add_python_layer(
+        "class Extra(caffe.Layer):\n def forward(self, b, t): signal.raise_signal(signal.SIGTERM)",
+        "include { phase: TEST }",
+    )
+    assert command("train", "-solver", file).count("Snapshotting solver state") == 1
+    assert saved_states() == [state]
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_sigterm_during_a_snapshot_makes_that_the_last(solver_file, count):
+    file = solver_file(f"{ENDLESS} snapshot: 3")
+    add_python_layer(
+        "class Extra(caffe.Layer):\n def forward(self, b, t): pass\n"
+        "os.fsync = lambda file: signal.raise_signal(signal.SIGTERM)"
+    )
+    done = ranks(file) if count > 1 else python(*TRAIN[1:], file)
+    assert (done.returncode, saved_states()) == (0, ["run_iter_3.solverstate"]), done.stderr
+    assert not list(Path().glob(".*"))
+
+
+def test_sigterm_to_one_rank_stops_all(solver_file):
+    file = solver_file(ENDLESS)
+    add_python_layer(
+        "class Extra(caffe.Layer):\n def forward(self, b, t):\n"
+        "  if caffe.solver_rank(): signal.raise_signal(signal.SIGTERM)"
+    )
+    done = ranks(file)
+    assert (done.returncode, saved_states()) == (0, ["run_iter_1.solverstate"]), done.stderr
+
+
+def test_sigterm_still_ends_a_python_layers_worker(solver_file):
+    file = solver_file("max_iter: 1")
+    add_python_layer(
+        "class Extra(caffe.Layer):\n def forward(self, b, t):\n"
+        "  if not os.fork(): signal.raise_signal(signal.SIGTERM); os._exit(0)\n"
+        "  print('worker:', os.waitstatus_to_exitcode(os.wait()[1]))"
+    )
+    assert f"worker: {-signal.SIGTERM}" in command("train", "-solver", file)
+
+
+def test_the_command_refuses_a_snapshot_before_training(solver_file):
+    os.mkdir("run_iter_12.solverstate")
+    log = command("train", "-solver", solver_file("display: 1"), succeeds=False)
+    assert "a folder has this name" in log
+    assert "Iteration" not in log
 
 
 def test_a_python_layer_may_import_caffe(solver_file):
@@ -129,31 +213,27 @@ def test_the_length_of_a_test_changes_no_training(solver_file):
 def test_a_terminated_tool_leaves_no_half_written_database(solver_file):
     command("train", "-solver", solver_file())
     words = "extract_features run_iter_12.caffemodel run_net.prototxt fc out 999999999 lmdb"
-    with subprocess.Popen([*TRAIN[:3], *words.split()]) as tool:
-        wait_for(".*.partial/data.mdb", 1)
+    with running([*TRAIN[:3], *words.split()]) as tool:
+        wait_for(".*.partial/data.mdb", 1, tool)
         tool.terminate()
+        tool.wait(TIMEOUT)
     assert not [*Path().glob(".*.partial"), *Path().glob("out")]
 
 
 @pytest.mark.parametrize("form", ["BINARYPROTO", "HDF5"])
 def test_every_snapshot_is_whole_after_a_kill(solver_file, form):
     file = solver_file(f"{ENDLESS} snapshot: 1 snapshot_format: {form}")
-    with subprocess.Popen([*TRAIN, file], stderr=subprocess.DEVNULL) as training:
-        wait_for("*.solverstate*", 5)
+    with running([*TRAIN, file]) as training:
+        wait_for("*.solverstate*", 5, training)
         training.kill()
     solver = caffe.get_solver(file)
     for path in Path().glob("run_iter*"):
         (solver.restore if "solverstate" in path.name else solver.net.copy_from)(path)
 
 
-def ranks(*arguments):
-    return subprocess.run(
-        [MPIEXEC, "-n", "2", *TRAIN, *arguments],
-        capture_output=True,
-        text=True,
-        timeout=200,
-        check=False,
-    )
+def ranks(*arguments, launch=()):
+    with running([MPIEXEC, *launch, "-n", "2", *TRAIN, *arguments]) as job:
+        return subprocess.CompletedProcess(job.args, job.wait(TIMEOUT), stderr=logged())
 
 
 def trained(name):
@@ -164,12 +244,16 @@ def trained(name):
     )
 
 
-def test_two_ranks_match_one_with_twice_the_batch(solver_file):
+BY_PORT = "-launcher fork -hosts 127.0.0.1 -localhost 127.0.0.1 -iface lo -pmi-port".split()
+
+
+@pytest.mark.parametrize("launch", [[], BY_PORT], ids=["usual", "by port"])
+def test_two_ranks_match_one_with_twice_the_batch(solver_file, launch):
     settings = (
         "solver_mode: CPU iter_size: 2 clip_gradients: 1 display: 6 test_iter: 1 test_interval: 6"
     )
     command("train", "-solver", solver_file(settings, batch=8, dropout=0, name="one"))
-    done = ranks(solver_file(settings, dropout=0, name="two"))
+    done = ranks(solver_file(settings, dropout=0, name="two"), launch=launch)
     assert (done.returncode, done.stderr.count("Optimization Done")) == (0, 1), done.stderr
     assert_close(trained("two"), trained("one"), 1e-5)
 

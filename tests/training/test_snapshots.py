@@ -1,0 +1,194 @@
+import os
+import resource
+import shutil
+from pathlib import Path
+from types import SimpleNamespace
+
+import h5py
+import pytest
+
+import pycaffe_lite as caffe
+from pycaffe_lite.proto import wire
+from pycaffe_lite.proto.caffe_pb2 import NetParameter, SolverState
+from tests.helpers import dense, layer, written
+
+HDF5 = "snapshot_format: HDF5"
+
+
+def solver_of(settings="", names=("a", "b"), params="", file="s.prototxt"):
+    noise = 'dummy_data_param { shape { dim: [2, 8] } data_filler { type: "gaussian" } }'
+    net = layer("DummyData", "feed", "", noise, "0")
+    for place, name in enumerate(names):
+        net += dense("NAME", str(place), 8, params).replace('top: "NAME"', f'top: "{place + 1}"')
+        net = net.replace("NAME", name)
+    net += layer("Reduction", "loss", str(len(names)), "loss_weight: 1")
+    usual = 'base_lr: 0.01 momentum: 0.5 lr_policy: "fixed" max_iter: 10'
+    return caffe.get_solver(written(file, f"net_param {{ {net} }} {usual} {settings}"))
+
+
+def assert_refused(solver, complaint, run=caffe.Solver.solve):
+    before = sorted(os.listdir())
+    solver.add_callback(lambda: pytest.fail("training began"), lambda: None)
+    with pytest.raises(caffe.CaffeError, match=rf"s\.prototxt.*{complaint}"):
+        run(solver)
+    assert sorted(os.listdir()) == before
+
+
+@pytest.mark.parametrize("run", [caffe.Solver.solve, lambda solver: solver.step(10)])
+@pytest.mark.parametrize(
+    ("settings", "names", "complaint"),
+    [
+        (HDF5, ["fc", "fc/1"], "fc/1.*cannot be written"),
+        (HDF5, ["fc", "fc"], "cannot be written"),
+        (HDF5, ["/fc/Gemm"], "/fc/Gemm.*cannot be written"),
+        (f'snapshot_prefix: "{"p" * 236}"', ["fc"], "_iter_10.solverstate.*too long"),
+    ],
+)
+def test_names_that_cannot_be_written(settings, names, complaint, run):
+    assert_refused(solver_of(f"snapshot: 2 {settings}", names), complaint, run)
+
+
+@pytest.mark.parametrize("name", ["s_iter_4.caffemodel", "s_iter_10.solverstate"])
+@pytest.mark.parametrize(
+    ("make", "complaint"),
+    [
+        (os.mkdir, "a folder"),
+        (os.mkfifo, "a pipe"),
+        (lambda name: os.symlink("absent/file", name), "No such file"),
+        (lambda name: os.symlink(name, name), "symbolic links"),
+    ],
+)
+def test_something_in_the_files_place(name, make, complaint):
+    make(name)
+    assert_refused(solver_of("snapshot: 2"), f"{name}.*{complaint}")
+
+
+def test_only_snapshots_that_fall_due_count(caplog):
+    os.mkdir("s_iter_3.caffemodel")
+    solver_of("snapshot: 2").solve()
+    solver_of(f"{HDF5} snapshot_after_train: false", ["/fc"]).solve()
+    assert not caplog.messages
+    solver = solver_of(f"{HDF5} snapshot: 3", ["/fc"])
+    solver.step(1)
+    solver.step(1)
+    [warning] = caplog.messages
+    assert "will fail at iteration 3" in warning
+    assert_refused(solver, "cannot be written", lambda solver: solver.step(1))
+
+
+def test_a_null_character_in_the_prefix():
+    solver = solver_of()
+    solver.param.snapshot_prefix = "a\0b"
+    assert_refused(solver, "null character")
+
+
+def test_a_folder_that_has_gone():
+    os.mkdir("out")
+    solver = solver_of('snapshot: 5 snapshot_prefix: "out/s"')
+    solver.step(1)
+    os.rmdir("out")
+    assert_refused(solver, "cannot be written to 'out'", lambda solver: solver.step(9))
+
+
+@pytest.mark.parametrize(
+    ("settings", "kind"), [('type: "Adam"', "solverstate"), ("snapshot_diff: true", "caffemodel")]
+)
+def test_a_file_too_large_for_protobuf(monkeypatch, settings, kind):
+    monkeypatch.setattr(wire, "MAX_MESSAGE_BYTES", 1300)  # the weights are 576 bytes
+    solver_of().solve()
+    solver_of(f"{settings} {HDF5}").solve()
+    assert_refused(solver_of(settings), f"{kind}.*snapshot_format: HDF5")
+
+
+def test_no_room(monkeypatch):
+    monkeypatch.setattr(resource, "getrlimit", lambda _: (500, 500))
+    assert_refused(solver_of(), "ulimit")
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(total=10**9, free=1000))
+    assert_refused(solver_of(), "1,000 free")
+
+
+def test_weights_that_are_infinite_from_the_start():
+    solver = solver_of()
+    solver.net.params["b"][1].data[0] = float("inf")
+    assert_refused(solver, "'b' has NaN or infinite")
+
+
+def everything(solver):
+    blobs = [*solver.net.params["a"], *solver.net.params["b"], *solver._updater.history]
+    return solver.iter, solver._resume_state(), [blob.data.tobytes() for blob in blobs]
+
+
+@pytest.mark.parametrize("form", ["", HDF5])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"file": os.fsdecode(b"caf\xe9.prototxt")},
+        {"params": 'param { name: "w" } param { name: "b" }'},
+    ],
+    ids=["a name that is not UTF-8", "a layer that owns no blob"],
+)
+def test_sound_snapshots_resume(form, options):
+    first, second = (solver_of(form, **options) for _ in range(2))
+    first.solve()
+    second.restore(next(Path().glob("*.solverstate*")))
+    assert everything(second) == everything(first)
+
+
+def assert_no_resume(form, state, complaint):
+    solver = solver_of(form)
+    solver.step(1)
+    before = everything(solver)
+    for resume in solver.restore, solver.solve:
+        with pytest.raises(caffe.CaffeError, match=complaint):
+            resume(state)
+        assert everything(solver) == before
+
+
+@pytest.mark.parametrize(
+    ("kind", "damage", "complaint"),
+    [
+        ("caffemodel", lambda model: model.layer.pop(2), "caffemodel.*no weights for 'b'"),
+        ("caffemodel", lambda model: model.layer[2].ClearField("blobs"), "no weights for 'b'"),
+        ("caffemodel", lambda model: model.layer[2].blobs.pop(), "'b'.*1 blob"),
+        ("caffemodel", lambda model: model.layer[2].blobs[1].ClearField("data"), "'b'.*0 values"),
+        ("solverstate", lambda state: state.history.pop(), "solverstate.*3 history"),
+        ("solverstate", lambda state: state.ClearField("history"), "0 history"),
+        ("solverstate", lambda state: state.history[3].ClearField("data"), "0 values"),
+        ("solverstate", lambda state: state.ClearField("learned_net"), "names no weights"),
+    ],
+)
+def test_an_incomplete_binary_snapshot_changes_nothing(kind, damage, complaint):
+    solver_of().solve()
+    path = Path(f"s_iter_10.{kind}")
+    message = (NetParameter if kind == "caffemodel" else SolverState).FromString(path.read_bytes())
+    damage(message)
+    path.write_bytes(message.SerializeToString())
+    assert_no_resume("", "s_iter_10.solverstate", complaint)
+
+
+@pytest.mark.parametrize(
+    ("kind", "lost", "complaint"),
+    [
+        ("caffemodel", "data/b", "caffemodel.*no weights for 'b'"),
+        ("caffemodel", "data/b/0", "'b'.*1 blob"),
+        ("solverstate", "history", "solverstate.*0 history"),
+        ("solverstate", "history/1", "lacks blob 1"),
+        ("solverstate", "history/3", "3 history"),
+        ("solverstate", "learned_net", "names no weights"),
+    ],
+)
+def test_an_incomplete_hdf5_snapshot_changes_nothing(kind, lost, complaint):
+    solver_of(HDF5).solve()
+    with h5py.File(f"s_iter_10.{kind}.h5", "r+") as file:
+        del file[lost]
+    assert_no_resume(HDF5, "s_iter_10.solverstate.h5", complaint)
+
+
+def test_a_state_that_names_no_weights_takes_those_loaded_before():
+    first, second = solver_of(HDF5), solver_of(HDF5)
+    first.solve()
+    with h5py.File("s_iter_10.solverstate.h5", "r+") as file:
+        del file["learned_net"]
+    second.net.copy_from("s_iter_10.caffemodel.h5")
+    second.restore("s_iter_10.solverstate.h5")
+    assert everything(second) == everything(first)
