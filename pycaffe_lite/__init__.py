@@ -45,8 +45,9 @@ from pycaffe_lite.detector import Detector
 from pycaffe_lite.errors import CaffeError
 from pycaffe_lite.export import export_onnx
 from pycaffe_lite.filler import fill
-from pycaffe_lite.layer.registry import allow_python_layers, create_layer, register_layer
+from pycaffe_lite.layer.registry import create_layer, register_layer
 from pycaffe_lite.net_spec import NetSpec, layers, params, to_proto
+from pycaffe_lite.permissions import allow_file_writes, allow_python_layers
 from pycaffe_lite.proto.caffe_pb2 import TEST, TRAIN
 
 if TYPE_CHECKING:
@@ -72,6 +73,7 @@ __all__ = [
     "Solver",
     "Timer",
     "__version__",
+    "allow_file_writes",
     "allow_python_layers",
     "coord_map",
     "create_layer",

@@ -8,6 +8,16 @@ from collections.abc import Collection, Iterable
 from types import TracebackType
 from typing import Any
 
+from pycaffe_lite.names import printable
+
+
+class Lines(str):
+    """A message whose line breaks are meant. In any other, they can only have come from a name."""
+
+    @classmethod
+    def of(cls, lines: Iterable[str]) -> Lines:
+        return cls("\n".join(map(printable, lines)))
+
 
 class CaffeError(Exception):
     """The base of our errors. `file` and `layer` say where it arose, when that is known."""
@@ -17,7 +27,12 @@ class CaffeError(Exception):
 
     def __str__(self) -> str:
         layer = None if self.layer is None else f"layer {self.layer!r}"
-        return ": ".join(filter(None, [self.file, layer, super().__str__()]))
+        return ": ".join(filter(None, [printable(str(self.file or "")), layer, self._cause()]))
+
+    def _cause(self) -> str:
+        if self.args and isinstance(self.args[0], Lines):
+            return self.args[0]
+        return printable(super().__str__())
 
 
 class InvalidInputError(CaffeError, ValueError):
@@ -36,11 +51,15 @@ class UnknownNameError(CaffeError, KeyError, ValueError):
     """A blob or layer that the net does not have."""
 
     def __str__(self) -> str:  # KeyError would print the message's repr
-        return ": ".join(filter(None, [self.file, *map(str, self.args)]))
+        return printable(": ".join(filter(None, [self.file, *map(str, self.args)])))
 
 
 class FileError(CaffeError, OSError, RuntimeError):
     """A file that cannot be read or written. pycaffe raised RuntimeError for these."""
+
+
+class WriteForbiddenError(FileError, PermissionError):
+    """A layer would write a file, and the user has forbidden that."""
 
 
 class MissingFileError(FileError, FileNotFoundError):
@@ -65,6 +84,9 @@ class DivergenceError(CaffeError, FloatingPointError):
 
 class DeviceError(CaffeError, RuntimeError):
     """The GPU is missing or has failed."""
+
+    def _cause(self) -> str:  # it may quote the compiler's log
+        return printable(RuntimeError.__str__(self), keep="\n\t")
 
 
 class UnsupportedError(CaffeError, NotImplementedError):
@@ -116,6 +138,8 @@ def import_extra(module: str, extra: str) -> Any:
 
 def suggestion(name: object, known: Iterable[str]) -> str:
     """The end of a message about a misspelt name; empty when nothing is close."""
+    if len(str(name)) > 200:  # no slip of the hand, and difflib would be slow
+        return ""
     by_lower_case = {option.lower(): option for option in known}
     close = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1)
     return f" (did you mean {by_lower_case[close[0]]!r}?)" if close else ""

@@ -8,24 +8,31 @@ import sys
 from collections.abc import Sequence
 
 from pycaffe_lite.alias import install_as_caffe
-from pycaffe_lite.cli import datasets, files, measure, plot, run, script, summary, train
+from pycaffe_lite.cli import datasets, files, flags, measure, plot, run, script, summary, train
 from pycaffe_lite.cli.flags import Command, parse
 from pycaffe_lite.errors import CaffeError
+from pycaffe_lite.names import printable
+
+LOADS_A_NET = (flags.add_no_python_layers,)
+RUNS_A_NET = (*LOADS_A_NET, flags.add_exact)
+LETS_LAYERS_WRITE = (*RUNS_A_NET, flags.add_no_file_writes)
 
 COMMANDS = {
-    "run": Command(run.run, run.declare),
-    "train": Command(train.train, train.declare),
-    "test": Command(measure.test, measure.declare_test),
-    "time": Command(measure.time, measure.declare_time),
-    "summary": Command(summary.summary, summary.declare),
-    "draw": Command(files.draw, files.declare_draw),
-    "upgrade": Command(files.upgrade, files.declare_upgrade),
-    "export": Command(files.export, files.declare_export),
-    "exec": Command(script.execute, script.declare),
+    "run": Command(run.run, run.declare, RUNS_A_NET),
+    "train": Command(train.train, train.declare, LETS_LAYERS_WRITE),
+    "test": Command(measure.test, measure.declare_test, LETS_LAYERS_WRITE),
+    "time": Command(measure.time, measure.declare_time, LETS_LAYERS_WRITE),
+    "summary": Command(summary.summary, summary.declare, LOADS_A_NET),
+    "draw": Command(files.draw, files.declare_draw, LOADS_A_NET),
+    "upgrade": Command(files.upgrade, files.declare_upgrade, LOADS_A_NET),
+    "export": Command(files.export, files.declare_export, RUNS_A_NET),
+    "exec": Command(script.execute, script.declare, LETS_LAYERS_WRITE),
     "plot": Command(plot.plot, plot.declare),
     "convert_imageset": Command(datasets.convert_imageset, datasets.declare_convert),
     "compute_image_mean": Command(datasets.compute_image_mean, datasets.declare_mean),
-    "extract_features": Command(datasets.extract_features, datasets.declare_extract),
+    "extract_features": Command(
+        datasets.extract_features, datasets.declare_extract, LETS_LAYERS_WRITE
+    ),
     "device_query": Command(measure.device_query, measure.declare_query),
 }
 INTERRUPTED, BROKEN_PIPE = 130, 141
@@ -33,6 +40,7 @@ INTERRUPTED, BROKEN_PIPE = 130, 141
 
 def main(arguments: Sequence[str] | None = None) -> int:
     name, options = parse(COMMANDS, list(sys.argv[1:] if arguments is None else arguments))
+    flags.apply_shared(options)
     install_as_caffe()  # scripts and Python layers say `import caffe`
     if name == "exec":  # a script's errors keep their tracebacks
         return COMMANDS[name].action(options) or 0
@@ -50,6 +58,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # it would fail at exit too
         if isinstance(error, BrokenPipeError):
             return BROKEN_PIPE
-        print(f"pycaffe-lite: error: {error}", file=sys.stderr)
+        print(f"pycaffe-lite: error: {printable(str(error))}", file=sys.stderr)
         return 1
     return status

@@ -6,13 +6,16 @@ from argparse import ArgumentParser, Namespace
 
 from google.protobuf import text_format
 
+from pycaffe_lite import names
 from pycaffe_lite.cli import flags
-from pycaffe_lite.errors import require
+from pycaffe_lite.errors import InvalidInputError, require
 from pycaffe_lite.export import export_onnx
 from pycaffe_lite.files import replacing, using
 from pycaffe_lite.net import Net
-from pycaffe_lite.proto import reading, recognise, text
+from pycaffe_lite.permissions import without_file_writes
+from pycaffe_lite.proto import reading, recognise, strings, text
 from pycaffe_lite.proto.caffe_pb2 import TEST, NetParameter, Phase
+from pycaffe_lite.proto.recognise import Kind
 from pycaffe_lite.proto.upgrade import upgrade_net
 
 
@@ -50,6 +53,7 @@ def declare_export(parser: ArgumentParser) -> None:
     flags.add_state(parser)
 
 
+@without_file_writes()
 def export(options: Namespace) -> None:
     """Write a net as ONNX, once ONNX Runtime has given the same results for it."""
     if not options.output and str(options.weights).endswith(".onnx"):
@@ -76,16 +80,17 @@ def upgrade(options: Namespace) -> None:
 
 
 def _upgraded(path: str) -> bytes:
+    require(not reading.is_hdf5(path), "this is an HDF5 file, and those have only one format")
     start = reading.content_of(path, 2**20)
-    if not recognise.is_text(start):
-        require(not reading.is_hdf5(path), "HDF5 weights have only one format")
-        net = reading.read_binary(path, NetParameter())
-        require(net.layer or net.layers, "this is not a caffemodel: it holds no layers")
+    kind = recognise.kind_of(start)
+    require(kind not in (Kind.STATE, Kind.BLOB), f"this is {kind.value}, which has only one format")
+    if kind in (Kind.WEIGHTS, Kind.BINARY):
+        net = reading.read_caffemodel(path)
         if not (net.input_dim or net.input_shape):  # old caffemodels kept only the inputs' names
             del net.input[:]
         upgrade_net(net)
-        return net.SerializePartialToString()
-    if recognise.is_solver(start):
+        return strings.serialized(net)
+    if kind is Kind.SOLVER:
         solver = reading.read_solver(path)
         nets = [solver.net_param, solver.train_net_param, *solver.test_net_param]
         for inline in filter(NetParameter.ByteSize, nets):
@@ -94,8 +99,7 @@ def _upgraded(path: str) -> bytes:
     else:
         nets = [reading.read_net(path)]
         message = text_format.MessageToString(nets[0], as_utf8=True)
-    unknown = [
-        note.complaint for net in nets for layer in net.layer for note in layer.unknown_field
-    ]
-    require(not unknown, f"rewriting would lose fields: {unknown and text.listing(unknown)}")
-    return message.encode()
+    notes = [note for net in nets for layer in net.layer for note in layer.unknown_field]
+    if unknown := [note.complaint for note in notes if note.complaint]:
+        raise InvalidInputError(text.listing(unknown, "So rewriting it would lose fields."))
+    return names.to_bytes(message)

@@ -11,7 +11,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from pycaffe_lite import logs
+from pycaffe_lite import logs, permissions
 from pycaffe_lite.backend import mode
 from pycaffe_lite.errors import require
 from pycaffe_lite.files import using
@@ -26,6 +26,11 @@ TRUTHS |= dict.fromkeys(["0", "f", "false", "n", "no"], False)
 class Command(NamedTuple):
     action: Callable[[Namespace], int | None]
     declare: Callable[[ArgumentParser], object]
+    shared: tuple[Callable[[ArgumentParser], object], ...] = ()  # flags for `apply_shared`
+
+    def declare_all(self, parser: ArgumentParser) -> None:
+        for declare in self.declare, *self.shared:
+            declare(parser)
 
 
 def _respelled(parser: ArgumentParser, word: str) -> list[str]:
@@ -55,7 +60,7 @@ def parse(commands: Mapping[str, Command], words: list[str]) -> tuple[str, Names
         own = choices.add_parser(
             name, help=text.split("\n")[0], description=text, allow_abbrev=False
         )
-        command.declare(own)
+        command.declare_all(own)
     for position, (before, name) in enumerate(itertools.pairwise(["", *words])):
         if name in commands and ("=" in before or not before.startswith("-")):
             own, rest = choices.choices[name], words[:position] + words[position + 1 :]
@@ -94,6 +99,37 @@ def add_compute(parser: ArgumentParser) -> None:
         "--gpu", default="", metavar="IDS", help="device numbers, with commas between, or `all`"
     )
     parser.add_argument("--dtype", choices=["float32", "float64"], default="float32")
+
+
+def add_no_python_layers(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--no-python-layers",
+        action="store_true",
+        help="import no module, and write no file, that a layer names",
+    )
+
+
+def add_no_file_writes(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--no-file-writes", action="store_true", help="write no file that a layer names"
+    )
+
+
+def add_exact(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--exact", action="store_true", help="convolve by plain sums of products, without Winograd"
+    )
+
+
+def apply_shared(options: Namespace) -> None:
+    if getattr(options, "no_python_layers", False):
+        permissions.allow_python_layers(False)
+    if getattr(options, "no_file_writes", False):
+        permissions.allow_file_writes(False)
+    if getattr(options, "exact", False):
+        from pycaffe_lite.backend.mode import set_exact_math
+
+        set_exact_math(True)
 
 
 def add_logging(parser: ArgumentParser) -> None:

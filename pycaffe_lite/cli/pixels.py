@@ -10,27 +10,24 @@ import numpy as np
 
 from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.backend.tensor import Shape
+from pycaffe_lite.cli.array_files import read_npy
 from pycaffe_lite.data import feeding, pictures, resize_opencv
-from pycaffe_lite.errors import InvalidInputError, require
+from pycaffe_lite.errors import require
 from pycaffe_lite.files import replacing, using
 from pycaffe_lite.proto.reading import read_blob
 
 PICTURE_SUFFIXES = ".bmp .gif .jp2 .jpeg .jpg .pgm .png .pnm .ppm .tif .tiff .webp".split()
 
 
-def read_array(path: str) -> Array:
-    with using(path) as source, source.open("rb") as file:
-        try:
-            return feeding.as_numbers(path, np.lib.format.read_array(file, allow_pickle=False))
-        except (ValueError, EOFError) as error:
-            raise InvalidInputError(f"this is not a .npy file of numbers: {error}") from None
+def _is_array(path: str) -> bool:
+    return path.lower().endswith((".npy", ".npz"))
 
 
 def _read_mean(text: str) -> Array:
     try:
         mean = np.array(text.split(","), float)
     except ValueError:
-        mean = read_array(text) if text.endswith(".npy") else read_blob(text).values()
+        mean = read_npy(text) if _is_array(text) else read_blob(text).values()
     return mean if mean.ndim == 1 else mean.reshape(-1, *np.atleast_2d(mean).shape[-2:])
 
 
@@ -55,14 +52,12 @@ class Pixels:
     def read(self, path: str, declared: Shape) -> Array:
         with using(path):
             values = (
-                self._array(path, declared)
-                if path.lower().endswith(".npy")
-                else self._picture(path, declared)
+                self._array(path, declared) if _is_array(path) else self._picture(path, declared)
             )
             return np.asarray((values - self._mean_for(values.shape)) * self._scale)
 
     def _array(self, path: str, declared: Shape) -> Array:
-        values = read_array(path)
+        values = read_npy(path)
         values = values[None] if values.ndim == len(declared) - 1 else values
         hint = feeding.layout_hint(values.shape, declared)
         require(not hint, f"the array has the shape {values.shape}{hint}")

@@ -6,17 +6,23 @@ import io
 import re
 from argparse import ArgumentParser, Namespace
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import TextIO
 
 from pycaffe_lite.errors import import_extra, require
-from pycaffe_lite.files import replacing, using
+from pycaffe_lite.files import replacing
+from pycaffe_lite.names import printable
+from pycaffe_lite.proto.opening import opened
 
 _NUMBER = r"(-?(?:nan|inf|\d+(?:\.\d+)?(?:e[+-]?\d+)?))"
 _ITERATION = re.compile(
     rf"Iteration (\d+)(?: \([^)]*\))?, (?:loss = {_NUMBER}|Testing net \(#(\d+)\))"
 )
 _OUTPUT = re.compile(rf"(Train|Test) net output #\d+: (.+?) = {_NUMBER}( \(\*)?")
+# What follows this is the message. Only its start counts, since a name in it can say anything.
+_PREFIX = re.compile(r"[IWEF]\d{4,8} [\d:.]+ +\d+ [\w.]+:\d+\] +")
+MAX_LINE_LENGTH = 16 * 2**20
 
 Curves = dict[str, dict[int, float]]
 
@@ -26,30 +32,41 @@ def declare(parser: ArgumentParser) -> None:
     parser.add_argument("-o", "--output", help="a .png, .svg or .pdf; default: LOG.png")
 
 
+def _find(pattern: re.Pattern[str], line: str) -> re.Match[str] | None:
+    prefix = _PREFIX.search(line)
+    return pattern.match(line, prefix.end()) if prefix else pattern.search(line)
+
+
+def _lines(log: TextIO) -> Iterator[str]:
+    while line := log.readline(MAX_LINE_LENGTH + 1):
+        require(len(line) <= MAX_LINE_LENGTH, "this is not a log: a line is longer than 16 MiB")
+        yield line
+
+
 def read_curves(lines: Iterable[str]) -> tuple[Curves, Curves]:
     """The losses, and the other outputs, such as accuracy."""
     losses: Curves = defaultdict(dict)
     others: Curves = defaultdict(dict)
     iteration, test_net = 0, "test"
     for line in lines:
-        if match := _ITERATION.search(line):
+        if match := _find(_ITERATION, line):
             iteration = int(match[1])
             if match[2]:
                 losses["train loss"][iteration] = float(match[2])
             else:
                 test_net = "test" if match[3] == "0" else f"test #{match[3]}"
-        elif match := _OUTPUT.search(line):
+        elif match := _find(_OUTPUT, line):
             role, name, value, is_loss = match.groups()
             if role == "Test" or not is_loss:
-                label = f"{test_net if role == 'Test' else 'train'} {name}"
+                label = f"{test_net if role == 'Test' else 'train'} {printable(name)}"
                 (losses if is_loss else others)[label].setdefault(iteration, float(value))
     return losses, others
 
 
 def plot(options: Namespace) -> None:
     """Draw loss and accuracy from a training log."""
-    with using(options.log) as path, path.open(errors="replace") as lines:
-        found = zip(["loss", "accuracy"], read_curves(lines), strict=True)
+    with opened(options.log) as file, io.TextIOWrapper(file, errors="replace") as log:
+        found = zip(["loss", "accuracy"], read_curves(_lines(log)), strict=True)
         panels = {title: curves for title, curves in found if curves}
         require(
             panels, "there are no training lines here; `train` logs to standard error (2> FILE)"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import re
-import zipfile
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,12 +11,18 @@ from pathlib import Path
 import numpy as np
 
 from pycaffe_lite.backend.memory import Array
-from pycaffe_lite.cli import flags
+from pycaffe_lite.cli import array_files, flags
 from pycaffe_lite.cli.pixels import PICTURE_SUFFIXES, Pixels
 from pycaffe_lite.errors import located, require
-from pycaffe_lite.files import replacing, using
+from pycaffe_lite.files import replacing
+from pycaffe_lite.names import printable
 from pycaffe_lite.net import Net
+from pycaffe_lite.permissions import without_file_writes
 from pycaffe_lite.proto.caffe_pb2 import TEST
+from pycaffe_lite.proto.opening import opened, read_whole
+
+MAX_LABELS_BYTES = 16 * 2**20
+INPUT_SUFFIXES = ".npy", ".npz", *PICTURE_SUFFIXES
 
 Results = list[tuple[str, dict[str, Array]]]  # each input's name, and the outputs for it
 
@@ -67,6 +72,7 @@ def declare(parser: ArgumentParser) -> None:
     flags.add_compute(parser)
 
 
+@without_file_writes()
 def run(options: Namespace) -> None:
     """Run a net on pictures or arrays."""
     suffix = Path(options.output or "-.txt").suffix.lower()
@@ -74,7 +80,7 @@ def run(options: Namespace) -> None:
         suffix in (".npy", ".npz", ".txt", *PICTURE_SUFFIXES),
         "-o takes a .npy, .npz, .txt or picture",
     )
-    has_weights = Path(options.files[0]).suffix.lower() not in (".npy", *PICTURE_SUFFIXES)
+    has_weights = Path(options.files[0]).suffix.lower() not in INPUT_SUFFIXES
     weights, files = options.files[:has_weights], options.files[has_weights:]
     require(files, f"give a picture or a .npy file; {options.files[0]} is taken to be the weights")
     net, pixels = flags.load_net(options, weights, TEST), Pixels(options)
@@ -136,18 +142,16 @@ def _write_arrays(results: Results, names: list[str], target: str) -> None:
         if target.lower().endswith(".npy"):
             np.save(file, arrays[names[0]])
         else:
-            with zipfile.ZipFile(file, "w") as archive:  # np.savez reserves some names
-                for name, values in arrays.items():
-                    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                        np.save(member, values)
+            array_files.write_npz(file, arrays)
     print(f"Wrote {target}")
 
 
 def _write_classes(results: Results, options: Namespace) -> None:
     labels, lines = [], []
     if options.labels:
-        with using(options.labels) as path:
-            labels = path.read_text("utf-8-sig", "replace").rstrip().splitlines()
+        with opened(options.labels) as file:
+            content = read_whole(file, MAX_LABELS_BYTES, "a file of labels")
+        labels = content.decode("utf-8-sig", "replace").rstrip().splitlines()
     for source, found in results:
         ((name, values),) = found.items()
         values = np.atleast_2d(values)
@@ -166,7 +170,7 @@ def _write_classes(results: Results, options: Namespace) -> None:
                     f"{best:6}  {scores[best]:.6f}  {labels[best] if labels else ''}".rstrip()
                 )
     if options.output is None:
-        print(*lines, sep="\n")
+        print(*(printable(line, keep="\t") for line in lines), sep="\n")
         return
     with replacing(options.output) as partial:
         partial.write_text("\n".join([*lines, ""]), "utf-8", "surrogateescape")

@@ -21,6 +21,8 @@ from pycaffe_lite.layer.base import Layer
 from pycaffe_lite.layer.builtin import SourceLayer
 from pycaffe_lite.layer.compute import ComputeLayer
 from pycaffe_lite.layer.registry import builtin_class, instantiate
+from pycaffe_lite.names import printable
+from pycaffe_lite.permissions import without_file_writes
 from pycaffe_lite.proto.caffe_pb2 import LayerParameter, Phase
 from pycaffe_lite.proto.reading import read_net
 
@@ -81,6 +83,7 @@ def _counts(node: Node) -> tuple[int, int]:
     return sum(blob.count for blob in owned), sum(map(_operations, program.ops))
 
 
+@without_file_writes()
 def summary(options: Namespace) -> None:
     """List each layer's output shapes, parameters and operations, without allocating the net."""
     message = read_net(options.model)
@@ -89,7 +92,7 @@ def summary(options: Namespace) -> None:
     graph = Graph(message, np.dtype(np.float32), options.model, _Builder())
     rows, totals = [["Layer", "Type", "Output shape", "Parameters", "Operations"]], [0, 0]
     for node in (node for node in graph.nodes if node.name in written):
-        name = node.name if node.name.isprintable() else ascii(node.name)
+        name = printable(node.name)
         if isinstance(node.layer, Unknown):
             rows.append([name, node.message.type, "?", "?", "?"])
             continue

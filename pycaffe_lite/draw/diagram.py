@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from pycaffe_lite.graph.rules import is_included
+from pycaffe_lite.names import printable
 from pycaffe_lite.proto.caffe_pb2 import LayerParameter, NetParameter, NetState, PoolingParameter
 from pycaffe_lite.proto.fields import assign
 
@@ -56,15 +57,11 @@ def _details(layer: LayerParameter) -> list[str]:
     return [", ".join(words[start : start + 2]) for start in range(0, len(words), 2)]
 
 
-def _printable(text: str) -> str:
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
-
-
 def diagram_of(net: NetParameter, phase: int | None, with_rates: bool) -> Diagram:
     state = NetState()
     state.CopyFrom(net.state)
     assign(state, "phase", phase or 0)
-    diagram = Diagram(_printable(net.name), [], [])
+    diagram = Diagram(printable(net.name), [], [])
     writers: dict[str, list[int]] = {}
     for layer in (x for x in net.layer if phase is None or is_included(x, state)):
         index, lines = len(diagram.boxes), [layer.name, layer.type, *_details(layer)]
@@ -73,9 +70,9 @@ def diagram_of(net: NetParameter, phase: int | None, with_rates: bool) -> Diagra
         lines += [
             f"top {top}" for top in layer.top if top != layer.name and top not in layer.bottom
         ]
-        diagram.boxes.append(Box(list(map(_printable, lines)), _colour(layer)))
+        diagram.boxes.append(Box(list(map(printable, lines)), _colour(layer)))
         for name in layer.bottom:
-            diagram.arrows.extend(Arrow(i, index, _printable(name)) for i in writers.get(name, []))
+            diagram.arrows.extend(Arrow(i, index, printable(name)) for i in writers.get(name, []))
         for name in layer.top:  # without a phase, a blob can have a writer in each
             writers[name] = [index] if name in layer.bottom else [*writers.get(name, []), index]
     return diagram

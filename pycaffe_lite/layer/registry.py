@@ -5,9 +5,11 @@ from __future__ import annotations
 import importlib
 import inspect
 import json
+import logging
 from collections.abc import Callable
 from typing import TypeVar
 
+import numpy as np
 from google.protobuf.message import Message
 
 from pycaffe_lite.errors import (
@@ -20,6 +22,7 @@ from pycaffe_lite.errors import (
 )
 from pycaffe_lite.layer.base import Layer, configure
 from pycaffe_lite.layer.builtin import BuiltinLayer
+from pycaffe_lite.permissions import python_layers_allowed
 from pycaffe_lite.proto.caffe_pb2 import LayerParameter, PythonParameter
 from pycaffe_lite.proto.fields import assign, field_table
 from pycaffe_lite.proto.text import MAX_LISTED, listing
@@ -33,7 +36,8 @@ HOW_TO_REGISTER = (
 
 _types: dict[str, type[Layer]] = {}
 _stand_ins: dict[tuple[str, str], type[Layer]] = {}
-_python_layers_allowed = True
+
+logger = logging.getLogger(__name__)
 
 
 def register_layer(name: str) -> Callable[[L], L]:
@@ -57,15 +61,16 @@ def layer_type_list() -> list[str]:
     return sorted([*_types, PYTHON])
 
 
-def allow_python_layers(allowed: bool) -> None:
-    """With False, a net that names a Python layer is refused, and its module is not imported."""
-    global _python_layers_allowed
-    _python_layers_allowed = bool(allowed)
-
-
 def builtin_class(kind: str) -> type[BuiltinLayer] | None:
     cls = _types.get(kind)
     return cls if cls and issubclass(cls, BuiltinLayer) else None
+
+
+def _is_block(text: str) -> bool:
+    try:
+        return isinstance(json.loads(text), dict)
+    except (ValueError, RecursionError):
+        return False
 
 
 def refuse_unknown(messages: list[LayerParameter]) -> None:
@@ -84,14 +89,18 @@ def refuse_unknown(messages: list[LayerParameter]) -> None:
             notes = [note for note in notes if set(note.within).isdisjoint(cls.unused_blocks)]
         else:
             notes = [note for note in notes if not note.block]
-        complaints += [f"layer {message.name!r}: {note.complaint}" for note in notes]
+        notes += [note for note in message.unknown_field if note.block and not _is_block(note.json)]
+        complaints += [
+            f"layer {message.name!r}: {note.complaint or f'it cannot use {note.block!r}'}"
+            for note in notes
+        ]
     if complaints:
-        raise InvalidInputError(listing(complaints) + f"\n{HOW_TO_REGISTER}" * bool(unknown_types))
+        raise InvalidInputError(listing(complaints, *[HOW_TO_REGISTER] if unknown_types else []))
 
 
 def _python_class(param: PythonParameter) -> type[Layer]:
     where = f"{param.module}.{param.layer}"
-    if not _python_layers_allowed:
+    if not python_layers_allowed():
         raise LayerImportError(f"{where} is a Python layer, and those are switched off")
     require(param.layer and all(param.module.split(".")), "python_param needs a module and a layer")
     try:
@@ -113,7 +122,7 @@ def _python_class(param: PythonParameter) -> type[Layer]:
 
 
 def stands_in_for(module: str, name: str) -> Callable[[L], L]:
-    """A class decorator, for a built-in layer that serves when this Python layer cannot be had."""
+    """A class decorator, for a built-in layer that serves when this Python layer is absent."""
 
     def register(cls: L) -> L:
         _stand_ins[module, name] = cls
@@ -128,10 +137,30 @@ def _class_of(message: LayerParameter) -> type[Layer]:
     param = message.python_param
     try:
         return _python_class(param)
-    except LayerImportError:
+    except LayerImportError as error:
         if (param.module, param.layer) not in _stand_ins:
             raise
-    return _stand_ins[param.module, param.layer]
+        if not python_layers_allowed():
+            reason = "Python layers are switched off"
+        elif _says_absent(error.__cause__, param.module):
+            reason = "that module is not on PYTHONPATH"
+        else:
+            raise
+    stand_in = _stand_ins[param.module, param.layer]
+    logger.warning(
+        "Layer %r: the built-in %s stands in for %s.%s, since %s",
+        message.name,
+        stand_in.type,
+        param.module,
+        param.layer,
+        reason,
+    )
+    return stand_in
+
+
+def _says_absent(error: BaseException | None, module: str) -> bool:
+    """The module itself or its package, as opposed to something that either imports."""
+    return isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}.")
 
 
 def instantiate(message: LayerParameter) -> Layer:
@@ -188,5 +217,14 @@ def apply_setting(message: LayerParameter, name: str, value: object) -> None:
     if cls or not (name.endswith("_param") and isinstance(value, dict)):
         known = [field for owner in (*owners, message) for field in field_table(owner.DESCRIPTOR)]
         raise InvalidInputError(f"there is no setting {name!r}{suggestion(name, known)}")
-    message.unknown_field.add(block=name, json=json.dumps(value))
+    try:
+        message.unknown_field.add(block=name, json=json.dumps(value, default=_plain))
+    except (TypeError, ValueError) as error:
+        raise InvalidTypeError(f"{name} cannot be {value!r}: {error}") from None
     return None
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, (np.ndarray, np.generic)):
+        return value.tolist()
+    raise TypeError("a block holds numbers, strings, lists and dicts")

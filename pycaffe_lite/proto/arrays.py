@@ -15,6 +15,8 @@ from pycaffe_lite.proto import wire
 from pycaffe_lite.proto.caffe_pb2 import BlobProto, Datum
 
 DATA, DIFF, DOUBLE_DATA, DOUBLE_DIFF, RAW_DATA = 5, 6, 8, 9, 12
+SHAPE = 7
+MAX_SHAPE_BYTES = 1024  # far more than 32 axes take
 ITEM_TYPES = {DATA: "<f4", DIFF: "<f4", DOUBLE_DATA: "<f8", DOUBLE_DIFF: "<f8"}
 RAW_TYPES = {BlobProto.DOUBLE: "<f8", BlobProto.FLOAT: "<f4", BlobProto.FLOAT16: "<f2"}
 
@@ -71,6 +73,9 @@ def decode(encoded: memoryview) -> StoredBlob:
     payloads: dict[int, memoryview] = {}
     header = bytearray()
     for number, kind, payload in wire.fields(encoded):
+        require(
+            number != SHAPE or len(payload) <= MAX_SHAPE_BYTES, "a stored blob has over 32 axes"
+        )
         if number in ITEM_TYPES and (kind != wire.DELIMITED or number in payloads):
             repacked = _parse(encoded)  # the values come one by one, or in several runs
             repacked.DiscardUnknownFields()
@@ -95,8 +100,8 @@ def decode(encoded: memoryview) -> StoredBlob:
 def encode(data: Array, diff: Array | None = None) -> wire.Chunks:
     """float64 keeps its precision; anything else is stored as float32."""
     header = BlobProto()
-    header.shape.SetInParent()
-    header.shape.dim.extend(data.shape)
+    if data.shape:  # Caffe leaves an empty shape out, and OpenCV cannot read one
+        header.shape.dim.extend(data.shape)
     chunks: wire.Chunks = [header.SerializeToString()]
     numbers = (DOUBLE_DATA, DOUBLE_DIFF) if data.dtype == np.float64 else (DATA, DIFF)
     for number, values in zip(numbers, (data, diff), strict=True):

@@ -8,6 +8,8 @@ from google.protobuf import descriptor_pool as _descriptor_pool
 from google.protobuf import message_factory as _message_factory
 from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper as _EnumTypeWrapper
 
+from pycaffe_lite.proto import own_blocks as _own_blocks
+
 _files = _descriptor_pb2.FileDescriptorSet.FromString(
     (_resources.files(__package__) / "caffe.desc").read_bytes()
 )
@@ -21,3 +23,4 @@ for _name, _message in DESCRIPTOR.message_types_by_name.items():
 for _name, _enum in DESCRIPTOR.enum_types_by_name.items():
     globals()[_name] = _EnumTypeWrapper(_enum)
     globals().update({_value.name: _value.number for _value in _enum.values})
+_own_blocks.install(*(globals()[f"{_kind}Parameter"] for _kind in ("Layer", "Net", "Solver")))

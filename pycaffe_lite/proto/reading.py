@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TypeVar
+from typing import BinaryIO, TypeVar
 
 from google.protobuf.message import DecodeError, Message
 
 from pycaffe_lite.errors import InvalidInputError, InvalidTypeError, require
 from pycaffe_lite.files import FilePath, using
-from pycaffe_lite.proto import arrays, hdf5, recognise, text, upgrade, weights
+from pycaffe_lite.proto import arrays, hdf5, recognise, strings, text, upgrade, weights
 from pycaffe_lite.proto.caffe_pb2 import NetParameter, SolverParameter
+from pycaffe_lite.proto.opening import opened, read_whole, size_of
+from pycaffe_lite.proto.recognise import HEAD_BYTES, Kind
 
 MAX_TEXT_BYTES = 64 * 2**20
 MAX_BINARY_BYTES = 2**31
@@ -19,37 +21,58 @@ M = TypeVar("M", bound=Message)
 
 def content_of(path: FilePath, limit: int) -> bytes:
     """The file's bytes, and one too many if it is over the limit."""
-    with using(path) as source, source.open("rb") as file:
-        size = source.stat().st_size  # 0 for a pipe
-        return file.read(min(size, limit) + 1 if size else limit + 1)
+    with opened(path) as file:
+        return file.read(min(size_of(file) or limit, limit) + 1)
+
+
+def _text_kind(message: Message) -> Kind:
+    return Kind.SOLVER if isinstance(message, SolverParameter) else Kind.NET
+
+
+def _refuse_other_than_text(head: bytes, wanted: Kind) -> None:
+    """For a file that has failed as a prototxt; one that has not may hold any bytes."""
+    given = recognise.kind_of(head)
+    if given not in (wanted, Kind.TEXT):
+        raise recognise.misplaced(given, wanted) from None
+
+
+def _refuse_hdf5(file: BinaryIO, wanted: Kind) -> None:
+    if size := size_of(file):
+        if recognise.is_hdf5(file, size):
+            raise recognise.misplaced(recognise.hdf5_kind(file), wanted)
+        file.seek(0)
 
 
 def parse_text(content: bytes, message: M) -> M:
     recognise.refuse_impostors(content)
-    require(
-        recognise.is_text(content),
-        "this is binary data, not a prototxt: are the model and the weights swapped?",
-    )
-    require(len(content) <= MAX_TEXT_BYTES, f"a prototxt may hold {MAX_TEXT_BYTES >> 20} MiB")
     try:
-        text.parse(content.decode("utf-8-sig", "surrogateescape"), message)
+        require(len(content) <= MAX_TEXT_BYTES, f"a prototxt may hold {MAX_TEXT_BYTES >> 20} MiB")
+        text.parse(content, message)
     except InvalidInputError:
-        if isinstance(message, NetParameter) and recognise.is_solver(content):
-            raise InvalidInputError("this is a solver, not a net: give the file it names") from None
-        if isinstance(message, SolverParameter) and recognise.is_net(content):
-            raise InvalidInputError("this is a net, not a solver") from None
+        _refuse_other_than_text(content, _text_kind(message))
         raise
     return message
 
 
+def _read_text(path: FilePath, message: M) -> M:
+    with opened(path) as file:
+        _refuse_hdf5(file, _text_kind(message))
+        head = file.read(HEAD_BYTES)
+        try:
+            content = read_whole(file, MAX_TEXT_BYTES, "a prototxt", head)
+        except InvalidInputError:
+            _refuse_other_than_text(head, _text_kind(message))
+            raise
+        return parse_text(content, message)
+
+
 def _read(source: FilePath | Message, message: M) -> M:
     if not isinstance(source, Message):
-        with using(source):
-            return parse_text(content_of(source, MAX_TEXT_BYTES), message)
+        return _read_text(source, message)
     wanted, given = message.DESCRIPTOR.name, source.DESCRIPTOR.name
     if given != wanted:
         raise InvalidTypeError(f"expected a path or a {wanted}, not a {given}")
-    message.MergeFromString(source.SerializePartialToString())  # it may be another caffe_pb2's
+    strings.merge(source.SerializePartialToString(), message)  # it may be another caffe_pb2's
     return message
 
 
@@ -68,36 +91,46 @@ def read_solver(source: FilePath | SolverParameter) -> SolverParameter:
     return solver
 
 
-def read_binary(path: FilePath, message: M) -> M:
+def binary_content(path: FilePath, wanted: Kind) -> bytes:
+    """A file of another kind, or too large, is refused before it is read."""
+    with opened(path) as file:
+        _refuse_hdf5(file, wanted)
+        head = file.read(HEAD_BYTES)
+        recognise.require_binary(head, wanted)
+        return read_whole(file, MAX_BINARY_BYTES, wanted.value, head)
+
+
+def read_caffemodel(path: FilePath) -> NetParameter:
+    """The whole message, where `read_weights` takes only names and blobs."""
     with using(path):
-        content = content_of(path, MAX_BINARY_BYTES)
-        recognise.refuse_impostors(content)
+        content, net = binary_content(path, Kind.WEIGHTS), NetParameter()
+        weights.decode(content)  # for its checks
         try:
-            message.MergeFromString(content)
+            strings.merge(content, net)
         except DecodeError:
-            kind = message.DESCRIPTOR.name
-            raise InvalidInputError(f"this is not a binary {kind}, or it is truncated") from None
-    return message
+            raise InvalidInputError("its layers have fields of another fork of Caffe") from None
+    return net
 
 
 def is_hdf5(path: FilePath) -> bool:
     with using(path) as source:
-        size = len(recognise.HDF5_SIGNATURE)
-        return source.is_file() and content_of(path, size).startswith(recognise.HDF5_SIGNATURE)
+        if not source.is_file():
+            return False
+        with opened(path) as file:
+            return recognise.is_hdf5(file, size_of(file) or 0)
 
 
-def read_weights(path: FilePath) -> list[weights.StoredLayer]:
+def read_weights(path: FilePath, expected_values: int = 0) -> list[weights.StoredLayer]:
+    """`expected_values` is how many the net has room for: HDF5 may expand to that much more."""
     if is_hdf5(path):
-        return hdf5.read(path)
+        return hdf5.read(path, expected_values)
     with using(path):
-        return weights.decode(content_of(path, MAX_BINARY_BYTES))
+        return weights.decode(binary_content(path, Kind.WEIGHTS))
 
 
 def read_blob(path: FilePath) -> arrays.StoredBlob:
     """A .binaryproto, such as a mean image."""
     with using(path):
-        content = content_of(path, MAX_BINARY_BYTES)
-        recognise.refuse_impostors(content)
-        blob = arrays.decode(memoryview(content))
+        blob = arrays.decode(memoryview(binary_content(path, Kind.BLOB)))
         blob.values()
         return blob

@@ -14,36 +14,64 @@ from typing import Any
 from google.protobuf.descriptor import FieldDescriptor as Field
 from google.protobuf.message import Message
 
-from pycaffe_lite.errors import InvalidInputError, suggestion
+from pycaffe_lite import names
+from pycaffe_lite.errors import InvalidInputError, Lines, suggestion
 from pycaffe_lite.proto.caffe_pb2 import LayerParameter
 from pycaffe_lite.proto.fields import field_table
-from pycaffe_lite.proto.tokens import BOOLEANS, END, Tokens, as_float, as_integer
+from pycaffe_lite.proto.tokens import (
+    BOOLEANS,
+    END,
+    Tokens,
+    as_boolean,
+    as_float,
+    as_integer,
+    excerpt,
+)
 
 MAX_DEPTH = 64
 MAX_LISTED = 50
+# Each of these costs far more memory than the few bytes that it takes to write one.
+MAX_COUNTS = {
+    "layers": 100_000,
+    "blocks": 1_000_000,
+    "unknown fields": 25_000,
+    "values in unknown fields": 250_000,
+}
 _CLOSER = {"{": "}", "<": ">"}
 _PATH_FIELDS = re.compile(r"source|mean_?file|file_name|root_folder|snapshot_prefix|.*net|weights")
 
 
-def listing(complaints: list[str]) -> str:
+def listing(complaints: list[str], *advice: str) -> Lines:
     more = [f"and {len(complaints) - MAX_LISTED} more"] if len(complaints) > MAX_LISTED else []
     lines = complaints[:MAX_LISTED] + more
-    return lines[0] if len(lines) == 1 else "\n  ".join([f"{len(complaints)} problems:", *lines])
+    if len(lines) > 1:
+        lines = [f"{len(complaints)} problems:", *(f"  {line}" for line in lines)]
+    return Lines.of([*lines, *advice])
 
 
-def parse(text: str, message: Message) -> None:
+def parse(text: bytes, message: Message) -> None:
     parser = _Parser(text)
     parser.read_fields(message, END, None, 0)
     if parser.complaints:
         raise InvalidInputError(listing(parser.complaints))
 
 
+def _has_accidental_escape(written: str, path: bytes) -> bool:
+    """As in "C:\\new", where the path then holds a line break."""
+    return b"\0" in path or ("\\" in written and min(path) < 32)
+
+
 class _Parser:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: bytes) -> None:
         self.tokens = Tokens(text)
         self.complaints: list[str] = []
-        self.hints = 0
+        self.counts = dict.fromkeys(MAX_COUNTS, 0)
         self.open_blocks: list[str] = []
+
+    def count(self, what: str) -> None:
+        self.counts[what] += 1
+        if self.counts[what] > MAX_COUNTS[what]:
+            raise self.tokens.error(f"a prototxt may hold {MAX_COUNTS[what]:,} {what}")
 
     def names(self, closer: str, depth: int) -> Iterator[tuple[str, int]]:
         """Each field's name and position. The caller reads its value."""
@@ -51,7 +79,7 @@ class _Parser:
         if depth > MAX_DEPTH:
             raise tokens.error(f"blocks are nested more than {MAX_DEPTH} deep")
         while tokens.current != closer:
-            if not tokens.current.isidentifier():
+            if not tokens.at_name:
                 raise tokens.unexpected("a field's name" + (f" or {closer!r}" if closer else ""))
             position = tokens.start
             name = tokens.take()
@@ -93,6 +121,7 @@ class _Parser:
                     continue
                 if self.tokens.current not in _CLOSER:
                     raise self.tokens.unexpected(f"'{{' after {name!r}")
+                self.count("layers" if name in ("layer", "layers") and repeated else "blocks")
                 child = getattr(message, name).add() if repeated else getattr(message, name)
                 child.SetInParent()
                 self.open_blocks.append(name)
@@ -108,7 +137,7 @@ class _Parser:
             else:
                 setattr(message, field.name, value)
         except ValueError:
-            complaint = f"{word[:40]} is out of range for {field.name!r}"
+            complaint = f"{excerpt(word)} is out of range for {field.name!r}"
             raise self.tokens.error(complaint, position) from None
 
     def scalar(self, field: Field) -> object:
@@ -117,7 +146,7 @@ class _Parser:
         if field.type in (Field.TYPE_STRING, Field.TYPE_BYTES):
             return self.string(field)
         if field.type == Field.TYPE_BOOL:
-            value, wanted = BOOLEANS.get(word), "true or false"
+            value, wanted = as_boolean(word), "true or false"
         elif field.type in (Field.TYPE_FLOAT, Field.TYPE_DOUBLE):
             value, wanted = as_float(word), "a number"
         elif field.enum_type is None:
@@ -128,7 +157,9 @@ class _Parser:
             value = number if number in options.values() else options.get(word)
             wanted = "one of " + ", ".join(options)
             if value is None and field.enum_type.name == "LayerType" and tokens.at_string:
-                raise tokens.error(f"type {word} is the new style, so write `layer`, not `layers`")
+                raise tokens.error(
+                    f"type {excerpt(word)} is the new style, so write `layer`, not `layers`"
+                )
         if value is None:
             raise tokens.unexpected(f"{wanted} for {field.name!r}")
         tokens.take()
@@ -143,19 +174,17 @@ class _Parser:
         value = tokens.take_bytes()
         if field.type == Field.TYPE_BYTES:
             return value
-        if "\\" in word and _PATH_FIELDS.fullmatch(field.name) and min(value) < 32:
-            complaint = f"{word[:80]} has a backslash that reads as an escape: write / or \\\\"
-            raise tokens.error(complaint, position)
-        try:
-            return value.decode()
-        except UnicodeDecodeError:
-            raise tokens.error("this string is not UTF-8", position) from None
+        if _PATH_FIELDS.fullmatch(field.name) and _has_accidental_escape(word, value):
+            complaint = "has a backslash that reads as an escape: write / or \\\\"
+            raise tokens.error(f"{excerpt(word)} {complaint}", position)
+        return names.from_bytes(value)
 
     def read_unknown(
         self, message: Message, name: str, position: int, layer: LayerParameter | None, depth: int
     ) -> None:
-        self.hints += 1
-        hint = suggestion(name, field_table(message.DESCRIPTOR)) if self.hints <= MAX_LISTED else ""
+        self.count("unknown fields")
+        is_listed = self.counts["unknown fields"] <= MAX_LISTED
+        hint = suggestion(name, field_table(message.DESCRIPTOR)) if is_listed else ""
         complaint = (
             f"{self.tokens.place(position)}: {message.DESCRIPTOR.name} has no field {name!r}"
         )
@@ -170,8 +199,9 @@ class _Parser:
     def any_value(self, depth: int) -> Any:
         """A value with no schema. In a block, a field that is repeated or bracketed is a list."""
         tokens = self.tokens
+        self.count("values in unknown fields")
         if tokens.at_string:
-            return tokens.take_bytes().decode(errors="replace")
+            return names.as_path(names.from_bytes(tokens.take_bytes()))
         if tokens.current in _CLOSER:
             block: dict[str, list[Any]] = {}
             bracketed = set()
@@ -183,7 +213,7 @@ class _Parser:
         word = tokens.current
         readings = as_integer(word), as_float(word), BOOLEANS.get(word) if word[1:] else None
         value = next((reading for reading in readings if reading is not None), word)
-        if value is word and not word.isidentifier():
+        if value is word and not tokens.at_name:
             raise tokens.unexpected("a value")
         tokens.take()
         return value

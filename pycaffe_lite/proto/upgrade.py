@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import logging
+
 from google.protobuf.message import Message
 
-from pycaffe_lite.errors import InvalidInputError, located, require
+from pycaffe_lite.errors import located, require
 from pycaffe_lite.proto.caffe_pb2 import (
+    BlobShape,
     LayerParameter,
     NetParameter,
     SolverParameter,
@@ -61,6 +64,8 @@ V0_FIELDS = {
 TRANSFORM_FIELDS = "scale", "mean_file", "crop_size", "mirror"
 DATA_BLOCKS = "data_param", "image_data_param", "window_data_param"
 SOLVER_TYPES = "SGD", "Nesterov", "AdaGrad", "RMSProp", "AdaDelta", "Adam"
+
+logger = logging.getLogger(__name__)
 
 
 def upgrade_net(net: NetParameter) -> None:
@@ -127,9 +132,12 @@ def _lift_v0(outer: V1LayerParameter) -> None:
             assign(outer.transform_param, name, value)
         elif name != "type":
             block = getattr(outer, V0_BLOCKS[kind]) if kind in V0_BLOCKS else None
-            if block is None or name not in field_table(block.DESCRIPTOR):
-                raise InvalidInputError(f"a {inner.type!r} layer has no use for {field.name!r}")
-            assign(block, name, value)
+            if block is not None and name in field_table(block.DESCRIPTOR):
+                assign(block, name, value)
+            else:
+                logger.warning(
+                    "Layer %r has no use for %r, which is ignored", inner.name, field.name
+                )
     outer.ClearField("layer")
 
 
@@ -160,21 +168,49 @@ def _move_transform_fields(layer: LayerParameter) -> None:
 
 
 def _declare_inputs(net: NetParameter) -> None:
-    names, dims = net.input, net.input_dim
-    require(not (dims and net.input_shape), "give input_dim or input_shape, not both")
-    require(
-        len(dims) in (0, 4 * len(names)),
-        f"input_dim needs four values for each of {len(names)} inputs, and has {len(dims)}; "
-        "input_shape takes any number of axes",
-    )
-    require(
-        len(net.input_shape) in (0, len(names)),
-        f"there are {len(names)} inputs and {len(net.input_shape)} input_shape blocks",
-    )
-    if names:
-        layer = LayerParameter(name="input", type="Input", top=names)
-        layer.input_param.shape.extend(net.input_shape)
-        for start in range(0, len(dims), 4):
-            layer.input_param.shape.add(dim=dims[start : start + 4])
+    layer = LayerParameter(name="input", type="Input")
+    if net.input_shape or net.input_dim:
+        layer.top.extend(net.input)
+        layer.input_param.shape.extend(_input_shapes(net))
+    else:
+        layer.top.extend(_needed_bare_inputs(net))
+    if layer.top:
         net.layer.insert(0, layer)
     del net.input[:], net.input_dim[:], net.input_shape[:]
+
+
+def _input_shapes(net: NetParameter) -> list[BlobShape]:
+    """As in Caffe, input_shape goes before input_dim, and what is left over is ignored."""
+    count, dims = len(net.input), net.input_dim
+    require(count, "there is an input_dim or an input_shape, but no input")
+    if net.input_shape:
+        require(
+            len(net.input_shape) >= count,
+            f"there are {count} inputs and {len(net.input_shape)} input_shape blocks",
+        )
+        shapes = list(net.input_shape[:count])
+        has_surplus = len(net.input_shape) > count or bool(dims)
+    else:
+        require(
+            len(dims) >= 4 * count,
+            f"input_dim needs four values for each of {count} inputs, and has {len(dims)}; "
+            "input_shape takes any number of axes",
+        )
+        shapes = [BlobShape(dim=dims[4 * index : 4 * index + 4]) for index in range(count)]
+        has_surplus = len(dims) > 4 * count
+    if has_surplus:
+        logger.warning(
+            "The inputs get the shapes %s; as in Caffe, the other input sizes are ignored",
+            [tuple(shape.dim) for shape in shapes],
+        )
+    return shapes
+
+
+def _needed_bare_inputs(net: NetParameter) -> list[str]:
+    """Caffe drops inputs that have no sizes. OpenCV keeps them, so the needed ones stay."""
+    needed: set[str] = set()
+    written: set[str] = set()
+    for layer in net.layer:
+        needed.update(name for name in layer.bottom if name not in written)
+        written.update(layer.top)
+    return [name for name in net.input if name in needed or not net.layer]

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from pycaffe_lite import names
 from pycaffe_lite.backend.memory import Array
-from pycaffe_lite.errors import InvalidInputError, located, require
+from pycaffe_lite.errors import located, require
 from pycaffe_lite.files import FilePath, replacing
-from pycaffe_lite.proto import arrays, recognise, wire
+from pycaffe_lite.proto import arrays, recognise, strings, wire
 from pycaffe_lite.proto.arrays import StoredBlob
 from pycaffe_lite.proto.caffe_pb2 import LayerParameter, NetParameter
 
@@ -29,44 +30,44 @@ class LayerWeights(NamedTuple):
     borrowed: Sequence[int] = ()
 
 
-def _decode_layer(encoded: memoryview, version: int) -> StoredLayer:
+def _name_and_blobs(encoded: memoryview, version: int) -> tuple[str, list[memoryview]]:
     name_field, blobs_field = NAME_AND_BLOBS[version]
     name, blobs = "", []
     for number, kind, payload in wire.fields(encoded):
         if kind != wire.DELIMITED:
             continue
         if version == V1_LAYER and number == V0_LAYER:
-            return _decode_layer(payload, V0_LAYER)
+            return _name_and_blobs(payload, V0_LAYER)
         if number == name_field:
-            name = str(payload, "utf-8", "replace")
+            name = names.from_bytes(payload)
         elif number == blobs_field:
             blobs.append(payload)
-    with located(layer=name):
-        return StoredLayer(name, dict(enumerate(map(arrays.decode, blobs))))
+    return name, blobs
 
 
 def decode(content: bytes) -> list[StoredLayer]:
-    recognise.refuse_impostors(content)
-    try:
-        layers = [
-            _decode_layer(payload, number)
-            for number, kind, payload in wire.fields(memoryview(content))
-            if kind == wire.DELIMITED and number in (LAYER, V1_LAYER)
-        ]
-        require(layers, "this is not a caffemodel: it holds no layers")
-    except InvalidInputError:
-        if recognise.is_text(content):
-            raise InvalidInputError(
-                "this is text, not a caffemodel: are the model and the weights swapped?"
-            ) from None
-        raise
+    recognise.require_binary(content, recognise.Kind.WEIGHTS)
+    require(len(content) <= wire.MAX_MESSAGE_BYTES, "a caffemodel may hold 2 GiB")
+    found, blob_count = [], 0
+    for number, kind, payload in wire.fields(memoryview(content)):
+        if kind == wire.DELIMITED and number in (LAYER, V1_LAYER):
+            found.append(_name_and_blobs(payload, number))
+            blob_count += len(found[-1][1])
+            require(
+                blob_count <= wire.MAX_FIELDS, f"a caffemodel may hold {wire.MAX_FIELDS:,} blobs"
+            )
+    require(found, "this is not a caffemodel: it holds no layers")
+    layers = []
+    for name, blobs in found:
+        with located(layer=name):
+            layers.append(StoredLayer(name, dict(enumerate(map(arrays.decode, blobs)))))
     return layers
 
 
 def encode(name: str, layers: Iterable[LayerWeights]) -> wire.Chunks:
-    chunks: wire.Chunks = [NetParameter(name=name).SerializeToString()]
+    chunks: wire.Chunks = [strings.serialized(NetParameter(name=name))]
     for layer in layers:
-        body: wire.Chunks = [layer.message.SerializePartialToString()]
+        body: wire.Chunks = [strings.serialized(layer.message)]
         for data, diff in layer.blobs:
             body += wire.delimited(NAME_AND_BLOBS[LAYER][1], arrays.encode(data, diff))
         chunks += wire.delimited(LAYER, body)

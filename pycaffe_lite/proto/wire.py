@@ -8,6 +8,7 @@ from pycaffe_lite.errors import InvalidInputError
 
 VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
 MAX_MESSAGE_BYTES = 2**31 - 1
+MAX_FIELDS = 250_000  # of one message: each costs far more memory than its two bytes
 
 Chunks = list[bytes | memoryview]
 
@@ -22,20 +23,37 @@ def read_varint(data: memoryview, at: int) -> tuple[int, int]:
     raise InvalidInputError("the data is cut short or damaged: a number has no end")
 
 
+def _header(data: memoryview, at: int) -> tuple[int, int, int, int]:
+    """The number and wire type of the field at `at`, and the start and size of its payload."""
+    tag, at = read_varint(data, at)
+    number, kind = tag >> 3, tag & 7
+    if kind == DELIMITED:
+        size, at = read_varint(data, at)
+    elif kind == VARINT:
+        size = read_varint(data, at)[1] - at
+    else:
+        size = {FIXED64: 8, FIXED32: 4}.get(kind, -1)
+    if size < 0 or not number:
+        raise InvalidInputError("this is not a binary protobuf message, or it is damaged")
+    return number, kind, at, size
+
+
+def tags(head: memoryview) -> Iterator[tuple[int, int]]:
+    """The number and wire type of each field that begins in the first bytes of a message."""
+    at = 0
+    while at < len(head):
+        number, kind, at, size = _header(head, at)
+        yield number, kind
+        at += size
+
+
 def fields(data: memoryview) -> Iterator[tuple[int, int, memoryview]]:
     """The number, wire type and payload of each field of one message."""
     at = 0
-    while at < len(data):
-        tag, at = read_varint(data, at)
-        number, kind = tag >> 3, tag & 7
-        if kind == DELIMITED:
-            size, at = read_varint(data, at)
-        elif kind == VARINT:
-            size = read_varint(data, at)[1] - at
-        else:
-            size = {FIXED64: 8, FIXED32: 4}.get(kind, -1)
-        if size < 0 or not number:
-            raise InvalidInputError("this is not a binary protobuf message, or it is damaged")
+    for _ in range(MAX_FIELDS + 1):
+        if at == len(data):
+            return
+        number, kind, at, size = _header(data, at)
         if size > len(data) - at:
             missing = size - (len(data) - at)
             raise InvalidInputError(
@@ -43,6 +61,7 @@ def fields(data: memoryview) -> Iterator[tuple[int, int, memoryview]]:
             )
         yield number, kind, data[at : at + size]
         at += size
+    raise InvalidInputError(f"a message may hold {MAX_FIELDS:,} layers, blobs or other fields")
 
 
 def varint(value: int) -> bytes:

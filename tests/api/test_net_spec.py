@@ -1,14 +1,17 @@
+import pickle
 import re
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from google.protobuf import text_format
 from PIL import Image
 
 import pycaffe_lite as caffe
 from pycaffe_lite import layers as L
 from pycaffe_lite import params as P
 from pycaffe_lite.coord_map import coord_map_from_to, crop
+from pycaffe_lite.proto import caffe_pb2
 from tests.helpers import written
 
 
@@ -94,3 +97,49 @@ def test_drawing_keeps_names_as_text(rankdir):
     caffe.draw.draw_net_to_file(message, "net.png", rankdir)
     with Image.open("net.png") as picture:
         assert (picture.width > picture.height) == (rankdir == "LR")
+
+
+@caffe.register_layer("Keeper")
+class Keeper(caffe.Layer):
+    pass
+
+
+def with_own_block(block):
+    n = caffe.NetSpec()
+    n.y = L.Keeper(keeper_param=block)
+    return n.to_proto()
+
+
+def block_of(source):
+    return caffe.Net(source, caffe.TEST).layers[0].extra_params["keeper_param"]
+
+
+def test_an_own_block_is_written_as_any_other():
+    message = with_own_block({"k": np.int64(2), "inner": {"on": True}, "sizes": [1, 2.5]})
+    expected = "keeper_param { k: 2 inner { on: true } sizes: 1 sizes: 2.5 }"
+    solver = caffe_pb2.SolverParameter(net_param=message)
+    for text in str(message), text_format.MessageToString(message), str(solver):
+        assert expected in " ".join(text.split())
+        assert "unknown_field" not in text
+    assert pickle.loads(pickle.dumps(message)) == message
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        {},
+        {"text": 'é"\\\n', "one": [1], "none": [], "x": -1e-9, "whole": 2.0, "far": float("inf")},
+        {"each": [{"a": 1}, {"a": [2]}], "only": [{"a": {"b": "c"}}]},
+        {"no text form": None, "rows": [[1], [2]]},
+    ],
+)
+def test_an_own_block_reads_back_the_same(block):
+    message = with_own_block(block)
+    assert repr(block_of(message)) == repr(block_of(written("n", str(message)))) == repr(block)
+
+
+def test_an_own_block_as_the_first_release_wrote_it():
+    text = r'layer { type: "Keeper" unknown_field { block: "keeper_param" json: "{\"k\": 2}" } }'
+    assert block_of(written("n", text)) == {"k": 2}
+    with pytest.raises(caffe.CaffeError, match="keeper_param"):
+        block_of(written("n", text.replace("2}", "2")))

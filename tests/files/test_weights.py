@@ -1,13 +1,15 @@
 import os
 from pathlib import Path
 
+import cv2
+import h5py
 import numpy as np
 import pytest
 
 import pycaffe_lite as caffe
 from pycaffe_lite.proto import wire
 from pycaffe_lite.proto.caffe_pb2 import BlobProto, NetParameter
-from tests.helpers import conv, dense, inputs, net_of, randomize
+from tests.helpers import conv, dense, inputs, layer, net_of, randomize
 
 NET = inputs(x=(1, 2, 4, 4)) + conv("a/b", "x", 3) + dense("y", "a/b", 2)
 SMALL = inputs(x=(1, 3)) + dense("y", "x", 1).replace("num_output", "bias_term: false num_output")
@@ -116,3 +118,16 @@ def test_too_large_for_protobuf(monkeypatch):
     with pytest.raises(caffe.CaffeError, match="save_hdf5"):
         net_of(NET).save("w")
     assert os.listdir() == ["net.prototxt"]
+
+
+def test_a_blob_of_no_axes_is_saved_as_caffe_saves_it():
+    slope = "prelu_param { channel_shared: true filler { value: 0.5 } }"
+    net = net_of(inputs(x=(1, 2, 1, 1)) + layer("PReLU", "y", "x", slope))
+    net.save("w")
+    net.save_hdf5("w.h5")
+    assert net.params["y"][0].to_proto() == BlobProto(data=[0.5])
+    with h5py.File("w.h5") as file:
+        assert file["data/y/0"].shape == ()
+    theirs = cv2.dnn.readNetFromCaffe("net.prototxt", "w")
+    theirs.setInput(np.full((1, 2, 1, 1), -4, np.float32))
+    assert theirs.forward().ravel().tolist() == [-2, -2]

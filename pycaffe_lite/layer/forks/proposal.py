@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from math import inf, prod
 
 import numpy as np
 
 from pycaffe_lite.backend.cpu import _boxes
 from pycaffe_lite.backend.memory import Array
-from pycaffe_lite.errors import require
+from pycaffe_lite.errors import CaffeError, require
 from pycaffe_lite.layer.base import Blobs
 from pycaffe_lite.layer.builtin import between, exactly
 from pycaffe_lite.layer.compute import Shapes
@@ -30,7 +31,7 @@ def _read_param_str(text: str, param: ProposalParameter) -> None:
     _, *parts = re.split(r"(\w+)['\"]?\s*:", text)
     for key, value in zip(parts[::2], parts[1::2], strict=True):
         require(key in YAML_KEYS, f"the built-in proposal layer does not know param_str's {key!r}")
-        numbers = [float(number) for number in re.findall(r"\d*\.?\d+", value)]
+        numbers = [float(number) for number in re.findall(r"-?\d*\.?\d+(?:[eE][+-]?\d+)?", value)]
         require(numbers and max(numbers) < 2**31, f"param_str gives no usable number for {key!r}")
         assign(param, YAML_KEYS[key], int(numbers[0]) if key == "feat_stride" else numbers)
 
@@ -42,6 +43,30 @@ class Proposal(HostLayer):
 
     blocks = ("proposal_param",)
     bottoms, tops = exactly(3), between(1, 2)
+
+    @contextmanager
+    def _naming_module(self) -> Iterator[None]:
+        """The user's own version of the Python layer may well accept what this one refuses."""
+        try:
+            yield
+        except CaffeError as error:
+            module = self.layer_param.python_param.module
+            note = f"(the built-in Proposal stands in for the Python module {module})"
+            if self.type == "Python" and note not in str(error):
+                error.args = (f"{error.args[0]} {note}",)
+            raise
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        with self._naming_module():
+            super().setup(bottom, top)
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        with self._naming_module():
+            super().reshape(bottom, top)
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        with self._naming_module():
+            super().forward(bottom, top)
 
     def prepare(self, bottom: Blobs, top: Blobs) -> None:
         self.param = param = ProposalParameter()
