@@ -151,7 +151,13 @@ def require_binary(head: bytes, wanted: Kind) -> None:
         given = _binary_kind(head) or given
     if given not in (wanted, Kind.BINARY):
         raise misplaced(given, wanted)
-    require(head[0] >> 3, f"this is not {wanted.value}, nor any other of Caffe's files")
+    # A short file is left to its reader, which can say better what is wrong with it.
+    if given is Kind.BINARY and len(head) >= HEAD_BYTES:
+        first_tag = divmod(head[0], 8)
+        require(
+            wanted is Kind.BLOB and first_tag in _BLOB_SIZES | _BLOB_ARRAYS,
+            f"this is not {wanted.value}, or its start is damaged",
+        )
 
 
 def refuse_impostors(content: bytes) -> None:
