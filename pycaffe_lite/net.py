@@ -262,7 +262,8 @@ class Net:
     def copy_from(self, path: FilePath) -> None:
         """Load a caffemodel or HDF5 weights into layers of the same names, or change nothing."""
         with using(path):
-            self._load(reading.read_weights(path), os.fsdecode(path))
+            room = sum(blob.count for layer in self.layers for blob in layer.blobs)
+            self._load(reading.read_weights(path, room), os.fsdecode(path))
 
     load_hdf5 = copy_from
 

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from pycaffe_lite.errors import CaffeError, FileError, InvalidTypeError, MissingFileError, located
 from pycaffe_lite.files import partials, permissions
+from pycaffe_lite.names import as_path
 
 FilePath = str | os.PathLike[str]
 
@@ -21,7 +22,7 @@ def using(path: FilePath) -> Iterator[Path]:
     """Name `path` in the errors of the block, and turn the system's errors into ours."""
     if not isinstance(path, (str, bytes, os.PathLike)):
         raise InvalidTypeError(f"expected a file's path, not {type(path).__name__}")
-    name = os.fsdecode(path)
+    name = as_path(os.fsdecode(path))
     with located(name):
         try:
             yield Path(name)

@@ -9,16 +9,16 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from google.protobuf.message import DecodeError
 
 from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.errors import InvalidInputError, require
 from pycaffe_lite.files import FilePath, using
+from pycaffe_lite.names import as_path
 from pycaffe_lite.net import Net
-from pycaffe_lite.proto import arrays, hdf5, reading, recognise, weights, wire
+from pycaffe_lite.proto import arrays, hdf5, reading, states, weights, wire
 from pycaffe_lite.proto.caffe_pb2 import SolverParameter, SolverState
 
-WEIGHTS_FILE_FIELD, HISTORY_FIELD = 2, 3
+WEIGHTS_FILE_FIELD = 2
 RESUME_STATE = "resume_state"  # a field, or a dataset, that Caffe does not look at
 RESUME_VERSION = 1
 
@@ -32,7 +32,7 @@ class State(NamedTuple):
 
 def prefix_of(param: SolverParameter, solver_file: str) -> str:
     """With no prefix, or only a folder, snapshots are named after the solver's file."""
-    prefix = os.fsdecode(param.snapshot_prefix)  # protobuf gives bytes for what is not UTF-8
+    prefix = as_path(os.fsdecode(param.snapshot_prefix))
     stem = os.path.splitext(solver_file)[0] or "solver"
     return os.path.join(prefix, os.path.basename(stem)) if os.path.isdir(prefix) else prefix or stem
 
@@ -54,12 +54,13 @@ def write(path: str, state: State, history: Sequence[Array], as_hdf5: bool) -> N
     if not as_hdf5:
         header = SolverState(iter=state.iteration, current_step=state.steps, resume_state=resume)
         _name_weights(header, os.fsencode(state.weights_file))
-        blobs = (wire.delimited(HISTORY_FIELD, arrays.encode(values)) for values in history)
+        blobs = (wire.delimited(states.HISTORY_FIELD, arrays.encode(values)) for values in history)
         weights.write(
             path, [header.SerializeToString(), *(chunk for blob in blobs for chunk in blob)]
         )
         return
-    with hdf5.writing(path) as file:
+    room = sum(values.nbytes + hdf5.ROOM_FOR_AN_ITEM for values in history) + 2 * len(resume)
+    with hdf5.writing(path, room) as file:
         file["iter"], file["current_step"] = np.array([[state.iteration], [state.steps]], np.int32)
         # Caffe reads a string of fixed length that includes its terminator.
         name = os.fsencode(state.weights_file)
@@ -70,52 +71,17 @@ def write(path: str, state: State, history: Sequence[Array], as_hdf5: bool) -> N
             group[str(index)] = values
 
 
-def _read_hdf5(path: FilePath) -> tuple[SolverState, list[arrays.StoredBlob]]:
-    with hdf5.reading(path) as file:
-        require("iter" in file, "this is not a solver state: is it the weights?")
-        header = SolverState(
-            iter=int(file["iter"][()].item()), current_step=int(file["current_step"][()].item())
-        )
-        if "learned_net" in file:
-            _name_weights(header, bytes(file["learned_net"][()]))
-        if RESUME_STATE in file:
-            header.resume_state = bytes(file[RESUME_STATE][()]).decode()
-        history = file.get("history", {})
-        names = [str(index) for index in range(len(history))]
-        for name in names:
-            require(name in history, f"its history lacks blob {name}")
-        return header, [hdf5.stored_blob(history[name]) for name in names]
-
-
-def _read_binary(path: FilePath) -> tuple[SolverState, list[arrays.StoredBlob]]:
-    content, header, history = reading.content_of(path, reading.MAX_BINARY_BYTES), SolverState(), []
-    recognise.refuse_impostors(content)
-    for number, kind, payload in wire.fields(memoryview(content)):
-        require(
-            number != weights.LAYER, "this is a caffemodel, not a solver state: give it as weights"
-        )
-        if (number, kind) == (HISTORY_FIELD, wire.DELIMITED):
-            history.append(arrays.decode(payload))
-            continue
-        try:
-            header.MergeFromString(wire.field(number, kind, payload))
-        except DecodeError:
-            raise InvalidInputError("this is not a solver state") from None
-    require(header.HasField("iter"), "this is not a solver state")
-    return header, history
-
-
-def read(path: FilePath) -> tuple[State, list[arrays.StoredBlob]]:
+def read(path: FilePath, expected_values: int = 0) -> tuple[State, list[arrays.StoredBlob]]:
     """The weights are looked for beside the state first, so that the pair can be moved."""
     with using(path) as source:
-        header, history = (_read_hdf5 if reading.is_hdf5(path) else _read_binary)(path)
+        header, history = states.read(path, expected_values)
         require(min(header.iter, header.current_step) >= 0, "the iteration is negative")
         try:
             resume = dict(json.loads(header.resume_state or "{}"))
         except (ValueError, TypeError, RecursionError):
             raise InvalidInputError(f"its {RESUME_STATE} is damaged") from None
         require(resume.get("version", 1) == RESUME_VERSION, "a newer pycaffe_lite wrote this state")
-        named = os.fsdecode(header.learned_net)
+        named = as_path(header.learned_net)
         require("\0" not in named, "the name of its weights is damaged")
         beside = source.parent / os.path.basename(named)
         weights_file = str(beside) if beside.is_file() else named
@@ -132,7 +98,8 @@ def load_weights(net: Net, path: str) -> None:
         )
         return
     with using(path):
-        stored = reading.read_weights(path)
+        room = sum(blob.count for node in net._graph.nodes for blob in node.layer.blobs)
+        stored = reading.read_weights(path, room)
         wanted = Counter(node.name for node in owners)
         missing = wanted - Counter(layer.name for layer in stored if layer.blobs)
         require(

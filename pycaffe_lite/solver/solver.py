@@ -324,7 +324,9 @@ class Solver:
 
     def restore(self, state_file: FilePath) -> None:
         """Continue from a .solverstate of ours or Caffe's. If it does not fit, nothing changes."""
-        state, stored = snapshots.read(state_file)
+        state, stored = snapshots.read(
+            state_file, sum(blob.count for blob in self._updater.history)
+        )
         history, before = self._updater.history, self._resume_state()
         with located(os.fsdecode(state_file)):
             require(
