@@ -7,7 +7,7 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from pycaffe_lite import _caffe, io, net_spec, proto
+from pycaffe_lite import _caffe, formula, io, net_spec, proto
 from pycaffe_lite._caffe import (
     NCCL,
     AdaDeltaSolver,
@@ -39,12 +39,14 @@ from pycaffe_lite._caffe import (
 )
 from pycaffe_lite.alias import install_as_caffe
 from pycaffe_lite.backend.cpu.machine import get_num_threads, set_num_threads
+from pycaffe_lite.backend.exactness import set_exact_math
 from pycaffe_lite.backend.mode import gpu_available, set_gpu_graphs, set_gpu_math
 from pycaffe_lite.classifier import Classifier
 from pycaffe_lite.detector import Detector
 from pycaffe_lite.errors import CaffeError
 from pycaffe_lite.export import export_onnx
 from pycaffe_lite.filler import fill
+from pycaffe_lite.layer.formula_layer import FormulaLayer
 from pycaffe_lite.layer.registry import create_layer, register_layer
 from pycaffe_lite.net_spec import NetSpec, layers, params, to_proto
 from pycaffe_lite.permissions import allow_file_writes, allow_python_layers
@@ -64,6 +66,7 @@ __all__ = [
     "CaffeError",
     "Classifier",
     "Detector",
+    "FormulaLayer",
     "Layer",
     "NesterovSolver",
     "Net",
@@ -81,6 +84,7 @@ __all__ = [
     "draw",
     "export_onnx",
     "fill",
+    "formula",
     "get_num_threads",
     "get_solver",
     "gpu_available",
@@ -96,6 +100,7 @@ __all__ = [
     "proto",
     "register_layer",
     "set_device",
+    "set_exact_math",
     "set_gpu_graphs",
     "set_gpu_math",
     "set_mode_cpu",

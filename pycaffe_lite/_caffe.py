@@ -5,7 +5,7 @@ from __future__ import annotations
 from pycaffe_lite.backend.mode import set_device, set_mode_cpu, set_mode_gpu
 from pycaffe_lite.backend.rng import set_random_seed
 from pycaffe_lite.blob import Blob
-from pycaffe_lite.blob import BlobList as BlobVec
+from pycaffe_lite.containers import BlobList as BlobVec
 from pycaffe_lite.data.shards import set_solver_count, set_solver_rank, solver_count, solver_rank
 from pycaffe_lite.errors import UnsupportedError
 from pycaffe_lite.layer.base import Layer

@@ -15,13 +15,10 @@ from pycaffe_lite.backend.formula import magnitude, square
 from pycaffe_lite.backend.interop import DeviceArray
 from pycaffe_lite.backend.memory import Array, DType, Memory
 from pycaffe_lite.backend.mode import device_view
-from pycaffe_lite.backend.tensor import Shape, Tensor
+from pycaffe_lite.backend.tensor import Shape, Tensor, require_within_limits
 from pycaffe_lite.errors import InvalidInputError, InvalidTypeError, OutOfRangeError, require
 from pycaffe_lite.proto import arrays
 from pycaffe_lite.proto.caffe_pb2 import BlobProto
-
-MAX_AXES = 32
-MAX_COUNT = 2**31 - 1
 
 Sizes = SupportsIndex | Iterable[SupportsIndex]
 
@@ -42,12 +39,9 @@ def checked_shape(sizes: tuple[Any, ...]) -> Shape:
         shape = tuple(map(operator.index, given))
     except TypeError:
         raise InvalidTypeError(f"a shape is made of whole numbers, not {sizes!r}") from None
-    if len(shape) > MAX_AXES:
-        raise InvalidInputError(f"a blob has {MAX_AXES} axes at most, not {len(shape)}")
     if min(shape, default=0) < 0:
         raise InvalidInputError(f"the shape {shape} has a negative size")
-    if prod(filter(None, shape)) > MAX_COUNT:
-        raise InvalidInputError(f"the shape {shape} is over the limit of {MAX_COUNT:,} elements")
+    require_within_limits(shape)
     return shape
 
 
@@ -73,6 +67,17 @@ class Blob:
     def _retype(self, dtype: DType) -> None:
         if dtype != self._data.dtype:
             self._replace_memory(dtype)
+
+    def _remake(self, shape: Shape) -> None:
+        """Take this shape, with new memory."""
+        self.reshape(shape)
+        self._replace_memory(self.dtype)
+
+    def _twin(self) -> Blob:
+        """A blob with a copy of the data."""
+        twin = Blob(self._array_shape, dtype=self.dtype)
+        twin._data = self._data.copy()
+        return twin
 
     def _tensor(self, diff: bool = False) -> Tensor:
         return Tensor(self._diff if diff else self._data, self._array_shape)
@@ -135,11 +140,16 @@ class Blob:
         checked = checked_shape(shape)
         if checked == self._shape and (checked or self._count):
             return
-        self._shape, self._count, self._layout = checked, prod(checked), object()
-        if self._count > self._data.capacity:
-            self._data = Memory(self._count, self.dtype)
-        if self._count > self._diff.capacity:
-            self._diff = Memory(self._count, self.dtype)
+        # The shape comes last, so that an interrupt here cannot leave it without its memory.
+        count = prod(checked)
+        self._layout = object()
+        self._shape = (0,)
+        self._count = 0
+        if not self._data.suits(count):
+            self._data = Memory(count, self.dtype)
+        if not self._diff.suits(count):
+            self._diff = Memory(count, self.dtype)
+        self._shape, self._count = checked, count
 
     def reshape_like(self, other: Blob) -> None:
         self.reshape(other._array_shape)
@@ -266,12 +276,3 @@ class Blob:
     def shape_equals(self, message: BlobProto) -> bool:
         """A legacy 4-D shape equals ours padded with ones in front."""
         return arrays.shape_of(message).fits(self._shape)
-
-
-class BlobList(list[Blob]):
-    """A layer's parameters."""
-
-    dtype: DType = np.dtype(np.float32)
-
-    def add_blob(self, *shape: Sizes) -> None:
-        self.append(Blob(checked_shape(shape), dtype=self.dtype))

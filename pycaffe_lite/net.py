@@ -7,7 +7,7 @@ import logging
 import os
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 from google.protobuf.message import Message
@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.blob import Blob, checked_dtype
+from pycaffe_lite.containers import NamedParts
 from pycaffe_lite.data import feeding
 from pycaffe_lite.errors import (
     InvalidTypeError,
@@ -36,6 +37,7 @@ from pycaffe_lite.proto import hdf5, reading
 from pycaffe_lite.proto import weights as caffemodel
 from pycaffe_lite.proto.caffe_pb2 import TEST, TRAIN, NetParameter
 
+T = TypeVar("T")
 Arrays = dict[str, Array]
 Names = Iterable[str] | None
 
@@ -78,9 +80,26 @@ class Net:
         self._blob_names = list(graph.names.values())
         self._blobs = list(graph.names)
         self.layers: list[Layer] = [node.layer for node in graph.nodes]
-        self.blobs: OrderedDict[str, Blob] = OrderedDict(graph.blobs)
+        self.blobs: OrderedDict[str, Blob] = self._parts(graph.blobs.items())
         self.inputs = [graph.names[blob] for blob in graph.inputs]
         self.outputs = [graph.names[blob] for blob in graph.outputs]
+
+    def _parts(self, items: Iterable[tuple[str, T]]) -> OrderedDict[str, T]:
+        parts = NamedParts(dict(items))
+        parts._place = located(self._graph.file)
+        return parts
+
+    def __copy__(self) -> Net:
+        """Another name for the same layers and blobs."""
+        alias = object.__new__(type(self))
+        vars(alias).update(vars(self))
+        return alias
+
+    def __reduce__(self) -> NoReturn:
+        raise InvalidTypeError(
+            f"a {type(self).__name__} cannot be deep-copied or pickled: save its weights, and "
+            "load them into a new one"
+        )
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -92,7 +111,7 @@ class Net:
 
     @functools.cached_property
     def params(self) -> OrderedDict[str, list[Blob]]:
-        return OrderedDict((n.name, n.layer.blobs) for n in self._graph.nodes if n.layer.blobs)
+        return self._parts((n.name, n.layer.blobs) for n in self._graph.nodes if n.layer.blobs)
 
     @functools.cached_property
     def top_names(self) -> OrderedDict[str, list[str]]:
@@ -229,9 +248,8 @@ class Net:
 
         Its `forward` returns the net's outputs, or the blobs that `outputs` names.
         """
-        return FrozenNet(
-            self._graph.snapshot(), self.outputs if outputs is None else self._wanted([], outputs)
-        )
+        wanted = self.outputs if outputs is None else self._wanted([], outputs)
+        return FrozenNet(self._graph, wanted)
 
     def clear_param_diffs(self) -> None:
         """Backward adds to the parameters' diffs; this sets them to 0."""
@@ -270,8 +288,7 @@ class Net:
     def _load(self, stored: list[caffemodel.StoredLayer], source: str) -> None:
         nodes = self._graph.nodes
         self._given_weights.update(parameters.load(nodes, stored))
-        unloaded = (node for node in nodes if node not in self._given_weights)
-        if names := [node.name for node in unloaded if len(node.layer.blobs) > len(node.borrowed)]:
+        if names := [node.name for node in parameters.without_weights(nodes, self._given_weights)]:
             logger.warning("%s has no weights for %s", source, ", ".join(map(repr, names)))
 
     def share_with(self, other: Net) -> None:

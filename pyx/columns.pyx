@@ -7,7 +7,7 @@ from cython cimport floating
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
-from pycaffe_lite.backend.cpu._threads cimport Step, shared_pool
+from pycaffe_lite.backend.cpu._threads cimport Call, shared_pool
 
 cdef enum:
     ELEMENTS_PER_TASK = 32768
@@ -190,7 +190,7 @@ cdef void transfer_all(
         whole_task(&job, 0, NULL)
 
 
-cdef class ColumnsStep(Step):
+cdef class ColumnsCall(Call):
     cdef Windows windows
     cdef void* image
     cdef void* columns

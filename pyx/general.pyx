@@ -8,7 +8,7 @@ from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from pycaffe_lite.backend.cpu._columns cimport Windows, describe_object, transfer
-from pycaffe_lite.backend.cpu._threads cimport Step, shared_pool
+from pycaffe_lite.backend.cpu._threads cimport Call, shared_pool
 from pycaffe_lite.blas cimport gemm
 
 cdef enum Direction:  # the values of ops.Direction
@@ -161,7 +161,7 @@ cdef void add_parts(const Convolution* job, floating* weights) noexcept nogil:
             weights[i] += (<floating*>job.partials)[part * count + i]
 
 
-cdef class ConvolutionStep(Step):
+cdef class ConvolutionCall(Call):
     cdef Convolution job
 
     def __init__(self, tiling, windows, force_nd, image, weights, bias, output):
@@ -226,7 +226,7 @@ cdef void product_task(const void* untyped, int64_t task, void* scratch) noexcep
         multiply(job, task, <double*>job.c)
 
 
-cdef class ProductStep(Step):
+cdef class ProductCall(Call):
     cdef Product job
 
     def __init__(self, shape, a, b, c):

@@ -6,7 +6,7 @@ from pycaffe_lite.backend.cpu._columns cimport Windows, describe, transfer_all
 
 import numpy as np
 
-from pycaffe_lite.backend.cpu._columns import ColumnsStep
+from pycaffe_lite.backend.cpu._columns import ColumnsCall
 from pycaffe_lite.backend.cpu.arguments import check_arrays, check_windows
 from pycaffe_lite.errors import InvalidInputError
 
@@ -71,7 +71,7 @@ def _checked_im2col(name, nd):
         image = np.asarray(image, order="C")
         windows = check_windows(name, nd, image.shape, kernel, pad, stride, dilation)
         out = check_arrays(name, [image], out, (len(image) * windows.taps, *windows.grid))
-        ColumnsStep(windows, nd, len(image), image.reshape(-1), out.reshape(-1), False)()
+        ColumnsCall(windows, nd, len(image), image.reshape(-1), out.reshape(-1), False)()
         return out
 
     return function
@@ -86,7 +86,7 @@ def _checked_col2im(name, nd):
         if columns.shape != expected:
             raise InvalidInputError(f"{name} needs columns of {expected}, not {columns.shape}")
         out = check_arrays(name, [columns], out, shape)
-        ColumnsStep(windows, nd, shape[0], out.reshape(-1), columns.reshape(-1), True)()
+        ColumnsCall(windows, nd, shape[0], out.reshape(-1), columns.reshape(-1), True)()
         return out
 
     return function

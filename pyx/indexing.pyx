@@ -1,11 +1,11 @@
-"""Steps that take their places from an array: Rows and BoxPool of backend/ops.py."""
+"""Calls that take their places from an array: Rows and BoxPool of backend/ops.py."""
 
 from cython cimport floating
 from libc.float cimport FLT_MAX
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memset
 
-from pycaffe_lite.backend.cpu._threads cimport Step, shared_pool
+from pycaffe_lite.backend.cpu._threads cimport Call, shared_pool
 
 cdef enum:
     ELEMENTS_PER_TASK = 8192
@@ -63,7 +63,7 @@ cdef void rows_task(const void* untyped, int64_t task, void* scratch) noexcept n
             move_rows(job, batch, <double*>job.table)
 
 
-cdef class RowsStep(Step):
+cdef class RowsCall(Call):
     cdef Rows job
 
     def __init__(self, action, sizes, table, indices, rows):
@@ -131,7 +131,7 @@ cdef void boxes_task(const void* untyped, int64_t channel, void* scratch) noexce
         visit_channel(job, channel, <double*>job.image)
 
 
-cdef class BoxPoolStep(Step):
+cdef class BoxPoolCall(Call):
     cdef Boxes job
 
     def __init__(self, shape, pooled_shape, backward, *arrays):

@@ -2,7 +2,7 @@
 
 from libc.stdint cimport int64_t, uint64_t
 
-from pycaffe_lite.backend.cpu._threads cimport Step, shared_pool
+from pycaffe_lite.backend.cpu._threads cimport Call, shared_pool
 
 cdef enum:
     PER_TASK = 16384
@@ -33,7 +33,7 @@ cdef void noise_task(const void* untyped, int64_t task, void* scratch) noexcept 
             (<double*>job.out)[i] = value
 
 
-cdef class NoiseStep(Step):
+cdef class NoiseCall(Call):
     cdef Job job
 
     def __init__(self, out, count):

@@ -65,6 +65,12 @@ static void *reserve(int which, size_t bytes) {
     return arena->memory;
 }
 
+void pool_release(void) {
+    Arena *arenas = pthread_getspecific(arenas_key);
+    pthread_setspecific(arenas_key, NULL);
+    if (arenas) free_arenas(arenas);
+}
+
 static void *workspace(size_t bytes) { return reserve(WORKSPACE, bytes); }
 
 static void relax(unsigned spins) {

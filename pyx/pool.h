@@ -22,6 +22,8 @@ typedef struct {
 const Pool *pool_get(void);
 void pool_set_threads(int count);
 int pool_threads(void);
+/* Frees the calling thread's scratch and workspace, which grow back when they are next needed. */
+void pool_release(void);
 int64_t pool_nanoseconds(void);
 
 #endif

@@ -5,7 +5,7 @@ from libc.float cimport FLT_MAX
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memset
 
-from pycaffe_lite.backend.cpu._threads cimport Step, shared_pool
+from pycaffe_lite.backend.cpu._threads cimport Call, shared_pool
 
 cdef struct Plan:
     Py_ssize_t planes, plane_block
@@ -101,7 +101,7 @@ cdef void pooling_task(const void* untyped, int64_t task, void* scratch) noexcep
         visit(job, task, <double*>job.image)
 
 
-cdef class PoolingStep(Step):
+cdef class PoolingCall(Call):
     cdef Job job
 
     def __init__(self, plan, image, pooled, winners, backward):

@@ -1,6 +1,8 @@
-"""The thread pool, and the base class of the compiled steps that run on it."""
+"""The thread pool, and the base class of the compiled calls that run on it."""
 
+from cpython.buffer cimport PyBUF_ANY_CONTIGUOUS, PyBuffer_Release, PyObject_GetBuffer
 from cpython.exc cimport PyErr_CheckSignals
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.object cimport PyObject
 from cpython.sequence cimport PySequence_Fast_ITEMS
 
@@ -10,12 +12,24 @@ from pycaffe_lite.errors import OutOfMemoryError
 
 cdef enum:
     SIGNAL_NANOSECONDS = 100_000_000
+    SMALLEST_PAGE = 4096
+
+cdef extern from *:
+    """
+    #ifdef __SANITIZE_ADDRESS__
+    #define CHECKS_ADDRESSES 1
+    #else
+    #define CHECKS_ADDRESSES 0
+    #endif
+    """
+    bint CHECKS_ADDRESSES
 
 cdef extern from "pool.h" nogil:
     int POOL_MAX_THREADS
     const Pool* pool_get()
     void pool_set_threads(int count)
     int pool_threads()
+    void pool_release()
     int64_t pool_nanoseconds()
 
 MAX_THREADS = POOL_MAX_THREADS
@@ -33,24 +47,49 @@ def threads():
     return pool_threads()
 
 
+def release_scratch():
+    """Free what this thread's kernels keep between calls."""
+    pool_get()
+    pool_release()
+
+
 cdef check(int status):
     if status:
         raise OutOfMemoryError("no memory is left for a kernel's scratch space")
 
 
-cdef class Step:
+cdef struct Extent:
+    char* start
+    char* stop
+
+
+cdef Extent extent_of(object values) except *:
+    cdef Py_buffer view
+    PyObject_GetBuffer(values, &view, PyBUF_ANY_CONTIGUOUS)
+    cdef Extent extent = Extent(<char*>view.buf, <char*>view.buf + view.len)
+    PyBuffer_Release(&view)
+    return extent
+
+
+cdef class Call:
     """One operation with its addresses resolved. Calling it runs it, without the GIL."""
 
     def __cinit__(self):
         self.held = []
 
     cdef void* hold(self, object values) except? NULL:
-        """The address of a contiguous array, which then lives as long as the step."""
+        """The address of a contiguous array, which then lives as long as the call."""
         if values is None:
             return NULL
-        cdef const unsigned char[::1] raw = values.view("u1")
         self.held.append(values)
-        return <void*>&raw[0]
+        return extent_of(values).start
+
+    cdef int aim(self, void* field, object values) except -1:
+        """As `hold`, into a pointer of the job, which `Pointers` can then find and change."""
+        (<void**>field)[0] = self.hold(values)
+        self.fields[self.field_count] = <void**>field
+        self.field_count += 1
+        return 0
 
     cdef int run(self) noexcept nogil:
         return 0
@@ -62,29 +101,72 @@ cdef class Step:
         check(status)
 
 
-cdef class Chain:
-    """Runs steps in one call, and notes each one's nanoseconds in `ticks`.
+def can_be_pointed(call):
+    return isinstance(call, Call) and (<Call>call).field_count > 0
 
-    Between compiled steps the GIL is taken only now and then, to let Ctrl-C through.
+
+def may_read_past(values, size_t count):
+    """Whether the `count` bytes after the array lie in a page that it has a part of."""
+    cdef size_t last = <size_t>extent_of(values).stop - 1
+    return not CHECKS_ADDRESSES and last // SMALLEST_PAGE == (last + count) // SMALLEST_PAGE
+
+
+cdef class Pointers:
+    """The pointers into one array that some calls have, to turn to another array of its size."""
+
+    cdef tuple calls
+    cdef void*** fields
+    cdef Py_ssize_t count
+    cdef char* start
+
+    def __cinit__(self, calls, home):
+        cdef Extent extent = extent_of(home)
+        cdef Call call
+        self.calls = tuple(calls)
+        self.start = extent.start
+        self.fields = <void***>PyMem_Malloc(len(self.calls) * MOST_FIELDS * sizeof(void**))
+        if not self.fields:
+            raise MemoryError()
+        for call in self.calls:
+            for field in call.fields[:call.field_count]:
+                if extent.start <= <char*>field[0] < extent.stop:
+                    self.fields[self.count] = field
+                    self.count += 1
+
+    def __dealloc__(self):
+        PyMem_Free(self.fields)
+
+    def point_at(self, values):
+        """The caller keeps `values` alive while the calls run."""
+        cdef char* start = extent_of(values).start
+        for field in self.fields[:self.count]:
+            field[0] = start + (<char*>field[0] - self.start)
+        self.start = start
+
+
+cdef class Chain:
+    """Runs calls in one call, and notes each one's nanoseconds in `ticks`.
+
+    Between compiled calls the GIL is taken only now and then, to let Ctrl-C through.
     """
 
-    cdef tuple steps, compiled
+    cdef tuple calls, compiled
     cdef readonly int64_t[::1] ticks
 
-    def __init__(self, steps):
-        self.steps = tuple(steps)
-        self.compiled = tuple([step if isinstance(step, Step) else None for step in self.steps])
-        self.ticks = array("q", [0] * (len(self.steps) + 1))
+    def __init__(self, calls):
+        self.calls = tuple(calls)
+        self.compiled = tuple([call if isinstance(call, Call) else None for call in self.calls])
+        self.ticks = array("q", [0] * (len(self.calls) + 1))
 
     def __call__(self):
-        cdef Py_ssize_t at = 0, count = len(self.steps)
+        cdef Py_ssize_t at = 0, count = len(self.calls)
         cdef PyObject** compiled = PySequence_Fast_ITEMS(self.compiled)
         cdef PyObject* nothing = <PyObject*>None
         cdef int status = 0
         cdef int64_t now = pool_nanoseconds(), before, pause
         while at < count:
             if compiled[at] == nothing:
-                self.steps[at]()
+                self.calls[at]()
                 before, now = now, pool_nanoseconds()
                 self.ticks[at] = now - before
                 at += 1
@@ -92,7 +174,7 @@ cdef class Chain:
             with nogil:
                 pause = now + SIGNAL_NANOSECONDS
                 while at < count and compiled[at] != nothing and not status and now < pause:
-                    status = (<Step>compiled[at]).run()
+                    status = (<Call>compiled[at]).run()
                     before, now = now, pool_nanoseconds()
                     self.ticks[at] = now - before
                     at += 1

@@ -1,8 +1,10 @@
-"""Steps that call the vector kernels of simd/, in the variant chosen for this processor."""
+"""Calls of the vector kernels of simd/, in the variant chosen for this processor."""
 
 from libc.stdint cimport int32_t, int64_t
 
-from pycaffe_lite.backend.cpu._threads cimport Pool, Step, shared_pool
+from pycaffe_lite.backend.cpu._threads cimport Pool, Call, shared_pool
+
+from pycaffe_lite.errors import InvalidInputError
 
 
 cdef extern from "simd/kernels.h" nogil:
@@ -111,7 +113,7 @@ cdef extern from "simd/kernels.h" nogil:
         float* scale_diff
         float* shift_diff
 
-    ctypedef struct PackedPlan:
+    ctypedef struct WindowPlan:
         int64_t images, groups, channels, filters
         int64_t input[3]
         int64_t output[3]
@@ -125,8 +127,8 @@ cdef extern from "simd/kernels.h" nogil:
         float low, high
         float lrn[3]
 
-    ctypedef struct Packed:
-        PackedPlan plan
+    ctypedef struct WindowJob:
+        WindowPlan plan
         float* input
         float* weights
         float* bias
@@ -136,7 +138,7 @@ cdef extern from "simd/kernels.h" nogil:
 
     ctypedef struct Kernels:
         const char* name
-        int lanes, tile_vectors
+        int lanes, tile_rows, tile_vectors
         int (*sweep_float)(const Pool*, const Sweep*) noexcept nogil
         int (*sweep_double)(const Pool*, const Sweep*) noexcept nogil
         int (*correlate)(const Pool*, const Correlation*) noexcept nogil
@@ -144,13 +146,13 @@ cdef extern from "simd/kernels.h" nogil:
         int (*dots)(const Pool*, const Dots*) noexcept nogil
         int (*pool)(const Pool*, const Pooling*) noexcept nogil
         int (*transpose)(const Pool*, const Transposition*) noexcept nogil
-        int (*pack_weights)(const Pool*, const PackedPlan*, const float*, float*) noexcept nogil
-        int (*convolve_packed)(const Pool*, const Packed*) noexcept nogil
-        int (*convolve_planar)(const Pool*, const Packed*) noexcept nogil
-        int (*visit_neighbours)(const Pool*, const Packed*) noexcept nogil
+        int (*pack_weights)(const Pool*, const WindowPlan*, const float*, float*) noexcept nogil
+        int (*convolve_channels_last)(const Pool*, const WindowJob*) noexcept nogil
+        int (*convolve_planar)(const Pool*, const WindowJob*) noexcept nogil
+        int (*visit_neighbours)(const Pool*, const WindowJob*) noexcept nogil
         int (*normalize)(const Pool*, const Normalization*) noexcept nogil
         int (*gemm)(const Pool*, const Gemm*) noexcept nogil
-        int (*winograd_gradient)(const Pool*, const Packed*) noexcept nogil
+        int (*winograd_gradient)(const Pool*, const WindowJob*) noexcept nogil
 
     const Kernels* supported_kernels(int rank)
 
@@ -160,12 +162,14 @@ cdef class Variant:
 
     cdef const Kernels* table
     cdef readonly str name
-    cdef readonly int lanes, tile_vectors
+    cdef readonly int lanes, tile_rows, tile_vectors
 
     def __init__(self, size_t address):
         self.table = <const Kernels*>address
         self.name = self.table.name.decode()
-        self.lanes, self.tile_vectors = self.table.lanes, self.table.tile_vectors
+        self.lanes = self.table.lanes
+        self.tile_rows = self.table.tile_rows
+        self.tile_vectors = self.table.tile_vectors
 
 
 def supported_variants():
@@ -175,20 +179,20 @@ def supported_variants():
     return found
 
 
-cdef class SweepStep(Step):
+cdef class SweepCall(Call):
     cdef Sweep job
     cdef int (*sweep)(const Pool*, const Sweep*) noexcept nogil
 
     def __init__(self, Variant variant, plan, code, constants, counts, strides, operands):
         self.job.plan = plan
         if len(operands) > MAX_OPERANDS or self.job.plan.registers > MAX_REGISTERS:
-            raise ValueError("the formula has too many operands or temporaries")
+            raise InvalidInputError("the formula is too large for one kernel: split the layer")
         self.job.code = <int32_t*>self.hold(code)
         self.job.constants = <double*>self.hold(constants)
         self.job.counts = <int64_t*>self.hold(counts)
         self.job.strides = <int64_t*>self.hold(strides)
         for index, operand in enumerate(operands):
-            self.job.data[index] = self.hold(operand)
+            self.aim(&self.job.data[index], operand)
         single = operands[0].itemsize == 4
         self.sweep = variant.table.sweep_float if single else variant.table.sweep_double
 
@@ -196,78 +200,86 @@ cdef class SweepStep(Step):
         return self.sweep(shared_pool(), &self.job)
 
 
-cdef class CorrelationStep(Step):
+cdef class CorrelationCall(Call):
     cdef Correlation job
     cdef int (*kernel)(const Pool*, const Correlation*) noexcept nogil
 
-    def __init__(self, Variant variant, layout, input, weights, bias, output, bint to_weights):
-        self.job.plan = layout.plan
-        self.job.origins = <int64_t*>self.hold(layout.origins)
-        self.job.phase_taps = <int64_t*>self.hold(layout.phase_taps)
-        self.job.tap_order = <int64_t*>self.hold(layout.tap_order)
-        self.job.offsets = <int32_t*>self.hold(layout.offsets)
-        self.job.input, self.job.output = <float*>self.hold(input), <float*>self.hold(output)
-        self.job.weights, self.job.bias = <float*>self.hold(weights), <float*>self.hold(bias)
+    def __init__(self, Variant variant, tables, input, weights, bias, output, bint to_weights):
+        self.job.plan = tables.plan
+        self.job.origins = <int64_t*>self.hold(tables.origins)
+        self.job.phase_taps = <int64_t*>self.hold(tables.phase_taps)
+        self.job.tap_order = <int64_t*>self.hold(tables.tap_order)
+        self.job.offsets = <int32_t*>self.hold(tables.offsets)
+        self.aim(&self.job.input, input)
+        self.aim(&self.job.output, output)
+        self.aim(&self.job.weights, weights)
+        self.aim(&self.job.bias, bias)
         self.kernel = variant.table.weight_gradient if to_weights else variant.table.correlate
 
     cdef int run(self) noexcept nogil:
         return self.kernel(shared_pool(), &self.job)
 
 
-cdef class DotsStep(Step):
+cdef class DotsCall(Call):
     cdef Dots job
     cdef const Kernels* table
 
     def __init__(self, Variant variant, plan, a, b, bias, c):
         self.table, self.job.plan = variant.table, plan
-        self.job.a, self.job.b = <float*>self.hold(a), <float*>self.hold(b)
-        self.job.bias, self.job.c = <float*>self.hold(bias), <float*>self.hold(c)
+        self.aim(&self.job.a, a)
+        self.aim(&self.job.b, b)
+        self.aim(&self.job.bias, bias)
+        self.aim(&self.job.c, c)
 
     cdef int run(self) noexcept nogil:
         return self.table.dots(shared_pool(), &self.job)
 
 
-cdef class GemmStep(Step):
+cdef class GemmCall(Call):
     cdef Gemm job
     cdef const Kernels* table
 
     def __init__(self, Variant variant, plan, a, b, bias, c):
         self.table, self.job.plan = variant.table, plan
-        self.job.a, self.job.b = <float*>self.hold(a), <float*>self.hold(b)
-        self.job.bias, self.job.c = <float*>self.hold(bias), <float*>self.hold(c)
+        self.aim(&self.job.a, a)
+        self.aim(&self.job.b, b)
+        self.aim(&self.job.bias, bias)
+        self.aim(&self.job.c, c)
 
     cdef int run(self) noexcept nogil:
         return self.table.gemm(shared_pool(), &self.job)
 
 
-cdef class PoolingStep(Step):
+cdef class PoolingCall(Call):
     cdef Pooling job
     cdef const Kernels* table
 
     def __init__(self, Variant variant, plan, row_sizes, column_sizes, input, output, winners):
         self.table, self.job.plan = variant.table, plan
-        self.job.row_sizes = <float*>self.hold(row_sizes)
-        self.job.column_sizes = <float*>self.hold(column_sizes)
-        self.job.input, self.job.output = <float*>self.hold(input), <float*>self.hold(output)
+        self.aim(&self.job.row_sizes, row_sizes)
+        self.aim(&self.job.column_sizes, column_sizes)
+        self.aim(&self.job.input, input)
+        self.aim(&self.job.output, output)
         self.job.winners = <int32_t*>self.hold(winners)
 
     cdef int run(self) noexcept nogil:
         return self.table.pool(shared_pool(), &self.job)
 
 
-cdef class TranspositionStep(Step):
+cdef class TranspositionCall(Call):
     cdef Transposition job
     cdef const Kernels* table
 
     def __init__(self, Variant variant, plan, input, output):
         self.table, self.job.plan = variant.table, plan
-        self.job.input, self.job.output = <float*>self.hold(input), <float*>self.hold(output)
+        self.aim(&self.job.input, input)
+        self.aim(&self.job.output, output)
 
     cdef int run(self) noexcept nogil:
         return self.table.transpose(shared_pool(), &self.job)
 
 
-cdef class NormalizationStep(Step):
+cdef class NormalizationCall(Call):
     cdef Normalization job
     cdef const Kernels* table
 
@@ -285,31 +297,35 @@ cdef class NormalizationStep(Step):
         return self.table.normalize(shared_pool(), &self.job)
 
 
-cdef class PackingStep(Step):
-    cdef Packed job
+cdef class PackingCall(Call):
+    cdef WindowJob job
     cdef const Kernels* table
 
     def __init__(self, Variant variant, plan, source, packed):
         self.table, self.job.plan = variant.table, plan
-        self.job.input, self.job.output = <float*>self.hold(source), <float*>self.hold(packed)
+        self.aim(&self.job.input, source)
+        self.aim(&self.job.output, packed)
 
     cdef int run(self) noexcept nogil:
-        cdef Packed* job = &self.job
+        cdef WindowJob* job = &self.job
         return self.table.pack_weights(shared_pool(), &job.plan, job.input, job.output)
 
 
-cdef class PackedStep(Step):
-    cdef Packed job
-    cdef int (*kernel)(const Pool*, const Packed*) noexcept nogil
+cdef class WindowCall(Call):
+    cdef WindowJob job
+    cdef int (*kernel)(const Pool*, const WindowJob*) noexcept nogil
 
     def __init__(self, Variant variant, kernel, plan, *arrays):
         input, weights, bias, slopes, residual, output = arrays
         self.job.plan = plan
-        self.job.input, self.job.output = <float*>self.hold(input), <float*>self.hold(output)
-        self.job.weights, self.job.bias = <float*>self.hold(weights), <float*>self.hold(bias)
-        self.job.slopes, self.job.residual = <float*>self.hold(slopes), <float*>self.hold(residual)
-        if kernel == "packed":
-            self.kernel = variant.table.convolve_packed
+        self.aim(&self.job.input, input)
+        self.aim(&self.job.output, output)
+        self.aim(&self.job.weights, weights)
+        self.aim(&self.job.bias, bias)
+        self.aim(&self.job.slopes, slopes)
+        self.aim(&self.job.residual, residual)
+        if kernel == "channels last":
+            self.kernel = variant.table.convolve_channels_last
         elif kernel == "planar":
             self.kernel = variant.table.convolve_planar
         elif kernel == "gradient":

@@ -7,7 +7,7 @@ import numpy as np
 import pycaffe_lite as caffe
 from pycaffe_lite.backend import mode
 from pycaffe_lite.backend.cpu.backend import CpuBackend
-from pycaffe_lite.backend.cpu.machine import Choices
+from pycaffe_lite.backend.cpu.machine import machine_for
 
 ROOT = Path(__file__).parents[1]
 GAUSSIAN = {"type": "gaussian"}
@@ -78,9 +78,20 @@ def assert_close(got, expected, tolerance=1e-4):
     np.testing.assert_allclose(got, expected, rtol=0, atol=allowed, equal_nan=False)
 
 
-def pinned(**choices):
+def tolerance_of(dtype):
+    """For two routes through a net of some dozen layers."""
+    return 1e-4 if dtype == np.float32 else 1e-12
+
+
+def operations(frozen):
+    """Those that the frozen net's last pass ran."""
+    executables = (each for each in frozen._last_run if not isinstance(each, tuple))
+    return [op for executable in executables for op in executable.operations]
+
+
+def pinned(algorithm=None, variant=None):
     """A context in which the CPU uses this algorithm or instruction set."""
-    return mode.running_on(CpuBackend(Choices(**choices)))
+    return mode.running_on(CpuBackend(machine_for(variant, algorithm)))
 
 
 def python(*arguments, **options):

@@ -6,10 +6,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 
+from pycaffe_lite.backend.lowering import Lowering
 from pycaffe_lite.backend.memory import Device, DType
-from pycaffe_lite.backend.ops import Op
+from pycaffe_lite.backend.ops import Normalize, Op
+from pycaffe_lite.backend.ports import DevicePort, Port
+from pycaffe_lite.backend.steps import Segment
+from pycaffe_lite.backend.tensor import Shape, Tensor
 
-Step = Callable[[], object]
+Call = Callable[[], object]
+"""An operation, or a part of one, with its kernel chosen and its addresses resolved."""
 
 
 class Backend(ABC):
@@ -17,18 +22,24 @@ class Backend(ABC):
     """Where this backend keeps arrays; None is the host."""
 
     @abstractmethod
-    def bind(self, op: Op) -> list[Step]:
+    def bind(self, op: Op) -> list[Call]:
         """Choose kernels and resolve addresses. The op's memory is already on this device."""
 
     @abstractmethod
-    def link(self, steps: Sequence[Step], is_whole_pass: bool = False) -> Step:
-        """One step that runs them all. A whole pass may be worth recording."""
+    def link(self, calls: Sequence[Call], is_whole_pass: bool = False) -> Call:
+        """One call that runs them all. A whole pass may be worth recording."""
 
-    def takes_channels_last(self, dtype: DType) -> bool:
+    def offers(self, op: Normalize) -> bool:
+        """Whether it runs this optional operation, which its layers can also do one by one."""
         return False
 
-    def normalizes_in_one_pass(self, dtype: DType) -> bool:
-        return False
+    def lowering(self, segment: Segment, shapes: Sequence[Shape], dtype: DType) -> Lowering:
+        """How this backend turns the steps of a frozen net into operations."""
+        return Lowering(segment, shapes, dtype)
+
+    def port(self, tensor: Tensor, calls: Sequence[Call]) -> Port:
+        """For an input or output of a frozen net. `calls` are all that touch its memory."""
+        return Port(tensor) if self.device is None else DevicePort(tensor, self.device)
 
     def whole_pass(self) -> AbstractContextManager[object]:
         """A context around many runs, so that they can share a costly preparation."""

@@ -14,6 +14,7 @@ Array = NDArray[Any]
 DType = np.dtype[Any]
 
 ALIGNMENT = 64
+MOST_UNUSED_COUNT = 2**20  # memory that was never allocated is given up if it is larger by this
 OVERREAD = 256  # the vector kernels load this many bytes past an array's end
 
 
@@ -34,12 +35,20 @@ class Device(Protocol):
 
 
 def host_zeros(count: int, dtype: DType) -> Array:
+    return _host_array(np.zeros, count, dtype)
+
+
+def host_empty(count: int, dtype: DType) -> Array:
+    return _host_array(np.empty, count, dtype)
+
+
+def _host_array(make: Callable[..., Array], count: int, dtype: DType) -> Array:
     nbytes = max(count, 1) * dtype.itemsize
     try:
-        raw = np.zeros(nbytes + ALIGNMENT + OVERREAD, np.uint8)
+        raw = make(nbytes + ALIGNMENT + OVERREAD, np.uint8)
     except MemoryError:
         raise OutOfMemoryError(f"cannot allocate {nbytes:,} bytes") from None
-    start = -raw.ctypes.data % ALIGNMENT
+    start = -raw.__array_interface__["data"][0] % ALIGNMENT
     return raw[start : start + nbytes].view(dtype)
 
 
@@ -47,7 +56,7 @@ class Memory:
     """A fixed number of elements, with a copy on the host, on devices, or nowhere yet.
 
     `current` lists the places whose copy is up to date; the host is None. A copy is never moved or
-    freed while the Memory lives, so bound steps and users' views stay valid.
+    freed while the Memory lives, so bound calls and users' views stay valid.
     """
 
     __slots__ = ("buffers", "capacity", "current", "dtype", "host", "initial")
@@ -63,6 +72,37 @@ class Memory:
     def is_blank(self) -> bool:
         """Whether the contents are zeros that nobody has asked for yet."""
         return not self.current and self.initial is None
+
+    def suits(self, count: int) -> bool:
+        """Whether to keep it for this many elements. A request that was refused for its size
+        must not leave that size behind, for every later one to be refused too."""
+        is_allocated = self.host is not _UNALLOCATED or bool(self.buffers)
+        is_oversized = self.capacity - count > MOST_UNUSED_COUNT and self.is_blank
+        return count <= self.capacity and (is_allocated or not is_oversized)
+
+    def copy(self) -> Memory:
+        """What has not been filled yet stays so."""
+        twin = Memory(self.capacity, self.dtype)
+        if self.current:
+            self.read(None)
+            twin.overwrite(None)
+            twin.host[...] = self.host
+        else:
+            twin.initial = self.initial
+        return twin
+
+    def __deepcopy__(self, memo: object) -> Memory:
+        return self.copy()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.is_blank:
+            return Memory, (self.capacity, self.dtype)
+        self.read(None)
+        return Memory, (self.capacity, self.dtype), self.host
+
+    def __setstate__(self, values: Array) -> None:
+        self.overwrite(None)
+        self.host[...] = values
 
     def allocate(self, place: Device | None) -> None:
         if place is None:
@@ -91,13 +131,13 @@ class Memory:
                 self.buffers[self.current[0]].download(self.host)
             elif self.initial is not None:
                 self.initial(self.host)
-                self.initial = None
         elif self.is_blank:
             self.buffers[place].clear()
         else:
             self.read(None)
             self.buffers[place].upload(self.host)
         self.current += (place,)
+        self.initial = None
 
     def modify(self, place: Device | None) -> None:
         """As `read`, and the other copies go out of date."""

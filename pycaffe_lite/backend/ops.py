@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import functools
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import IntEnum
-from math import inf, prod
-from typing import Any, Literal, NamedTuple
+from typing import Literal
 
 from pycaffe_lite.backend.formula import Formula
 from pycaffe_lite.backend.tensor import Shape, Tensor
+from pycaffe_lite.backend.windows import Windows
 
 Operand = Tensor | float | None
 
@@ -73,36 +72,6 @@ class MatMul(Op):
         return (self.output,)
 
 
-class Windows(NamedTuple):
-    """How a kernel slides over an image: one value for each spatial axis."""
-
-    image: Shape
-    kernel: Shape
-    pad: Shape
-    stride: Shape
-    dilation: Shape
-
-    @property
-    def grid(self) -> Shape:
-        return _grid_of(self)
-
-    @property
-    def taps(self) -> int:
-        return prod(self.kernel)
-
-    @property
-    def is_pointwise(self) -> bool:
-        return self.taps == 1 == prod(self.stride) and not any(self.pad)
-
-
-@functools.lru_cache(maxsize=1024)
-def _grid_of(windows: Windows) -> Shape:
-    return tuple(
-        (size + 2 * pad - dilation * (kernel - 1) - 1) // stride + 1
-        for size, kernel, pad, stride, dilation in zip(*windows, strict=True)
-    )
-
-
 class Direction(IntEnum):
     """Which of a convolution's three arrays is computed from the other two."""
 
@@ -116,6 +85,7 @@ class Convolve(Op):
     """image (N, C, *image), weights (M, C / groups, *kernel) and output (N, M, *grid), all dense.
 
     TO_WEIGHTS adds to the weights. The other directions overwrite their result, and add the bias.
+    If it `is_exact`, each result is a plain sum over its own window: no Winograd, and no FFT.
     """
 
     direction: Direction
@@ -126,7 +96,7 @@ class Convolve(Op):
     groups: int
     bias: Tensor | None = None
     force_nd: bool = False
-    allow_cudnn: bool = True
+    is_exact: bool = False
 
     @property
     def result(self) -> Tensor:
@@ -144,74 +114,14 @@ class Convolve(Op):
         return (self.result,)
 
 
-@dataclass(slots=True, eq=False)
-class Filters:
-    """A convolution's weights that will never change, and what follows its sums.
-
-    A result is clamp(leaky(sum + bias + residual), low, high). The backend keeps the weights in
-    `packed`, in whatever form suits the first image that it sees.
-    """
-
-    weights: Tensor
-    groups: int
-    bias: Tensor
-    slopes: Tensor | None = None
-    low: float = -inf
-    high: float = inf
-    packed: dict[object, Any] = field(default_factory=dict)
-
-
-@dataclass(slots=True)
-class ChannelsLast(Op):
-    """Work on (N, C, ...) tensors whose channels are adjacent and whose pixels are evenly spaced.
-
-    Only a backend that `takes_channels_last` is given these.
-    """
-
-    image: Tensor
-    output: Tensor
-
-    def reads(self) -> tuple[Operand, ...]:
-        return (self.image,)
-
-    def writes(self) -> tuple[Operand, ...]:
-        return (self.output,)
-
-
-@dataclass(slots=True)
-class PackedConvolve(ChannelsLast):
-    windows: Windows
-    filters: Filters
-    residual: Tensor | None = None
-
-    def reads(self) -> tuple[Operand, ...]:
-        return self.image, self.residual, self.filters.bias, self.filters.slopes
-
-
-@dataclass(slots=True)
-class PackedPool(ChannelsLast):
-    """As Pool. The output's shape says how many windows there are."""
-
-    windows: Windows
-    method: Literal["max", "average"]
-
-
-@dataclass(slots=True)
-class PackedLrn(ChannelsLast):
-    """x / (k + alpha * the mean of x * x over `size` channels) ** beta"""
-
-    size: int
-    settings: tuple[float, float, float]
-
-
 @dataclass(slots=True)
 class Normalize(Op):
     """y = relu(standardized * scale + shift), where standardized = (x - mean) * gain.
 
     x and y are dense (N, C, pixels), and may be the same. With `variance`, it and the mean and gain
     are first taken from x. With `diffs` (of x, y, the scale and the shift) the op runs backwards:
-    it adds to the last two, and leaves in y's the gradient of `standardized`. Only a backend that
-    `normalizes_in_one_pass` is given this.
+    it adds to the last two, and leaves in y's the gradient of `standardized`. This is optional: see
+    Backend.offers.
     """
 
     x: Tensor

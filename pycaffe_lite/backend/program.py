@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from pycaffe_lite.backend import ops
-from pycaffe_lite.backend.base import Backend, Step
-from pycaffe_lite.backend.formula import Function, identity, trace
+from pycaffe_lite.backend.exactness import math
+from pycaffe_lite.backend.formula import Formula, Function, identity, trace
 from pycaffe_lite.backend.memory import Memory
 from pycaffe_lite.backend.tensor import Tensor
+
+if TYPE_CHECKING:
+    from pycaffe_lite.backend.base import Backend, Call
 
 
 class Bound(NamedTuple):
     backend: Backend
-    run: Step
+    is_exact: bool
+    run: Call
     read: list[Memory]
     written: list[Memory]
 
@@ -40,9 +44,12 @@ class Program:
         self, output: Tensor | tuple[Tensor, ...], function: Function, *inputs: Tensor | float
     ) -> None:
         outputs = output if isinstance(output, tuple) else (output,)
-        formula = trace(function, len(inputs))
-        read = tuple([0.0 if i in formula.unused_inputs else x for i, x in enumerate(inputs)])
-        self.add(ops.Map(outputs, formula, read))
+        self.apply(outputs, trace(function, len(inputs)), *inputs)
+
+    def apply(self, outputs: tuple[Tensor, ...], formula: Formula, *inputs: Tensor | float) -> None:
+        if formula.unused_inputs:
+            inputs = tuple([0.0 if i in formula.unused_inputs else x for i, x in enumerate(inputs)])
+        self.add(ops.Map(outputs, formula, inputs))
 
     def copy(self, output: Tensor, source: Tensor | float) -> None:
         if source != output:
@@ -51,8 +58,13 @@ class Program:
     def sum(
         self, output: Tensor, function: Function, *inputs: Tensor | float, accumulate: bool = False
     ) -> None:
+        self.sum_formula(output, trace(function, len(inputs)), *inputs, accumulate=accumulate)
+
+    def sum_formula(
+        self, output: Tensor, formula: Formula, *inputs: Tensor | float, accumulate: bool = False
+    ) -> None:
         if not _any_empty(inputs):
-            self.add(ops.Reduce(output, "sum", trace(function, len(inputs)), inputs, accumulate))
+            self.add(ops.Reduce(output, "sum", formula, inputs, accumulate))
         elif not accumulate:
             self.copy(output, 0.0)
 
@@ -89,7 +101,7 @@ class Program:
         if not self.ops:
             return
         bound = self._bound
-        if bound is None or bound.backend is not backend:
+        if bound is None or bound.backend is not backend or bound.is_exact != math.is_exact:
             bound = self._bound = self._bind(backend)
         place = backend.device
         for memory in bound.read:
@@ -102,12 +114,13 @@ class Program:
         bound.run()
 
     def _bind(self, backend: Backend) -> Bound:
+        is_exact = math.is_exact
         read = self.needs()
         written = list(dict.fromkeys(m for op in self.ops for m in memories(op.writes())))
         for memory in read + written:
             memory.allocate(backend.device)
-        steps = [step for op in self.ops for step in backend.bind(op)]
-        return Bound(backend, backend.link(steps, self.is_whole_pass), read, written)
+        calls = [call for op in self.ops for call in backend.bind(op)]
+        return Bound(backend, is_exact, backend.link(calls, self.is_whole_pass), read, written)
 
 
 def _any_empty(operands: Iterable[Tensor | float]) -> bool:

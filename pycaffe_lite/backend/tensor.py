@@ -9,8 +9,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pycaffe_lite.backend.memory import Array, DType, Memory
+from pycaffe_lite.errors import InvalidInputError
 
 Shape = tuple[int, ...]
+MAX_AXES = 32
+MAX_COUNT = 2**31 - 1
+
+
+def require_within_limits(shape: Shape) -> None:
+    if len(shape) > MAX_AXES:
+        raise InvalidInputError(f"a blob has {MAX_AXES} axes at most, not {len(shape)}")
+    if (prod(shape) or prod(filter(None, shape))) > MAX_COUNT:
+        raise InvalidInputError(f"the shape {shape} is over the limit of {MAX_COUNT:,} elements")
 
 
 @functools.lru_cache(maxsize=4096)
@@ -51,12 +61,6 @@ class Tensor:
     @classmethod
     def empty(cls, shape: Shape, dtype: DType) -> Tensor:
         return cls(Memory(prod(shape), dtype), shape)
-
-    @classmethod
-    def channels_last(cls, shape: Shape, dtype: DType) -> Tensor:
-        """Of the shape (N, C, ...), laid out as (N, ..., C)."""
-        stored = cls.empty((shape[0], *shape[2:], shape[1]), dtype)
-        return stored.transpose(0, len(shape) - 1, *range(1, len(shape) - 1))
 
     @classmethod
     def holding(cls, values: ArrayLike, dtype: DType) -> Tensor:
@@ -150,6 +154,11 @@ class Tensor:
             return False, max(row_stride, columns)
         assert row_stride == 1 or rows == 1
         return True, max(column_stride, rows)
+
+    def to_numpy(self) -> Array:
+        """A view of the values on the host, to read."""
+        self.memory.read(None)
+        return self.host_view()
 
     def host_view(self) -> Array:
         """A NumPy view of the host copy, which the caller has brought up to date."""

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from pycaffe_lite import logs, permissions
 from pycaffe_lite.backend import mode
+from pycaffe_lite.backend.exactness import set_exact_math
 from pycaffe_lite.errors import require
 from pycaffe_lite.files import using
 from pycaffe_lite.net import Net
@@ -127,8 +128,6 @@ def apply_shared(options: Namespace) -> None:
     if getattr(options, "no_file_writes", False):
         permissions.allow_file_writes(False)
     if getattr(options, "exact", False):
-        from pycaffe_lite.backend.mode import set_exact_math
-
         set_exact_math(True)
 
 

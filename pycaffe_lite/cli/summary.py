@@ -65,7 +65,7 @@ def _operations(op: ops.Op) -> int:
             return op.pooled.size * prod(op.kernel)
         case ops.Map() | ops.Reduce():
             tensors = [x for x in (*op.reads(), *op.writes()) if isinstance(x, Tensor)]
-            steps = sum(bool(node.sources) for node in op.formula.nodes) + isinstance(
+            steps = sum(bool(term.sources) for term in op.formula.terms) + isinstance(
                 op, ops.Reduce
             )
             return steps * prod(loop.size for loop in broadcast_loops(tensors))

@@ -14,12 +14,14 @@ from pycaffe_lite.backend.tensor import Shape
 from pycaffe_lite.data.feeding import as_numbers
 from pycaffe_lite.dnn import custom
 from pycaffe_lite.errors import located, require
+from pycaffe_lite.graph import parameters
 from pycaffe_lite.graph.graph import Graph
+from pycaffe_lite.graph.node import Node
 from pycaffe_lite.graph.rules import choose_state, included_layers
 from pycaffe_lite.layer.base import Layer
-from pycaffe_lite.layer.builtin import BuiltinLayer
 from pycaffe_lite.layer.registry import PYTHON, instantiate, refuse_unknown
 from pycaffe_lite.proto import arrays
+from pycaffe_lite.proto.arrays import StoredBlob
 from pycaffe_lite.proto.caffe_pb2 import TEST, LayerParameter, NetParameter, NetState
 from pycaffe_lite.proto.fields import assign
 from pycaffe_lite.proto.weights import StoredLayer
@@ -32,28 +34,43 @@ def as_mat(array: Array) -> Array:
     return array if array.ndim >= 2 else array.reshape(-1, 1)
 
 
+class _Changes:
+    """Counts assignments. A layer that held its model would keep it alive in a cycle."""
+
+    count = 0
+
+
 class DnnLayer:
     """What getLayer returns. Assigning `blobs` takes effect at the next forward pass."""
 
-    def __init__(self, model: Model, message: LayerParameter) -> None:
-        self._model, self._message = model, message
+    def __init__(self, message: LayerParameter, changes: _Changes) -> None:
+        self._changes = changes
         self.name, self.type = message.name, message.type
-        self._arrays = [arrays.from_message(blob).values() for blob in message.blobs]
-        message.ClearField("blobs")
+        self._message = message
+        self._stored: dict[int, StoredBlob] = {}  # what the file has, to show
+        self._assigned: dict[int, StoredBlob] | None = None
+        if message.blobs:
+            self._assigned = dict(enumerate(map(arrays.from_message, message.blobs)))
+            message.ClearField("blobs")
 
     @property
     def blobs(self) -> tuple[Array, ...]:
-        return tuple(as_mat(array).astype(np.float32) for array in self._arrays)
+        held = self._stored if self._assigned is None else self._assigned
+        return tuple(as_mat(held[index].values()).astype(np.float32) for index in sorted(held))
 
     @blobs.setter
     def blobs(self, values: Iterable[ArrayLike]) -> None:
-        self._arrays = [as_numbers("a blob", each).astype(np.float32) for each in values]
-        self._model.version += 1
+        given = [as_numbers("a blob", each).astype(np.float32) for each in values]
+        self._assigned = {i: StoredBlob(each.shape, each.ravel()) for i, each in enumerate(given)}
+        self._changes.count += 1
 
 
 class Model:
     def __init__(self, net: NetParameter, stored: list[StoredLayer], file: str) -> None:
-        self.file, self.version, self._custom = file, 0, custom.registered()
+        self.file = file
+        self.allows_winograd = True
+        self._changes = _Changes()
+        self._custom = custom.registered()
         choose_state(net, TEST, None, [])
         messages = included_layers(net)
         refuse_unknown([message for message in messages if message.type not in self._custom])
@@ -64,14 +81,32 @@ class Model:
             shapes = shapes or [None]
             self.inputs |= {name: shapes[i % len(shapes)] for i, name in enumerate(message.top)}
         layers = [LayerParameter(name="_input"), *(m for m in messages if m.type != "Input")]
-        self.layers = [DnnLayer(self, message) for message in layers]
+        self.layers = [DnnLayer(message, self._changes) for message in layers]
+        self._stored = [each for each in stored if each.blobs]
+        self._show_stored()
+
+    def _show_stored(self) -> None:
+        """Lets `blobs` answer before any shape is known. The net itself loads as Net does."""
         waiting = defaultdict(list)
-        for each in (each for each in stored if each.blobs):
-            waiting[each.name].append([blob.values() for _, blob in sorted(each.blobs.items())])
-        matched = [layer for layer in self.layers if layer.name in waiting]
-        require(matched or not waiting, "the weights match no layer of the net")
-        for layer in matched:
-            layer._arrays = waiting[layer.name].pop(0) if waiting[layer.name] else []
+        for each in self._stored:
+            waiting[each.name].append(each.blobs)
+        require(
+            not waiting or any(layer.name in waiting for layer in self.layers),
+            "the weights match no layer of the net",
+        )
+        shared: dict[str, StoredBlob] = {}
+        for layer in (layer for layer in self.layers if waiting[layer.name]):
+            layer._stored = dict(waiting[layer.name].pop(0))
+            layer._assigned = None  # the file's weights replace the prototxt's
+            names = _param_names(layer)
+            shared |= {names[i]: blob for i, blob in layer._stored.items() if i in names}
+        for layer in self.layers:
+            layer._stored |= {i: shared[n] for i, n in _param_names(layer).items() if n in shared}
+
+    @property
+    def version(self) -> tuple[int, bool]:
+        """Changes whenever the net must be built again."""
+        return self._changes.count, self.allows_winograd
 
     def tops(self, layer: DnnLayer) -> list[str]:
         """OpenCV reads Silence as passing its bottoms on."""
@@ -91,10 +126,13 @@ class Model:
         owners = {}  # by identity: the graph is handed these very messages
         for message, layer in zip(net.layer, self.layers, strict=True):
             owners[id(message)] = message, layer
-            message.ClearField("param")  # sharing would hide assigned blobs
+            if message.HasField("convolution_param"):  # OpenCV ignores `engine`
+                param = message.convolution_param
+                param.engine = param.DEFAULT if self.allows_winograd else param.CAFFE
             if message.type in self._custom:
                 message.type = PYTHON
                 message.ClearField("unknown_field")
+                message.ClearField("param")
 
         def make_layer(message: LayerParameter) -> Layer:
             _, layer = owners.get(id(message), (None, None))
@@ -104,32 +142,30 @@ class Model:
             return custom.CustomLayer(self._custom[layer.type], settings, list(layer.blobs))
 
         graph = Graph(net, np.dtype(np.float32), self.file, make_layer)
-        for node in graph.nodes:
-            if id(node.message) in owners and not isinstance(node.layer, custom.CustomLayer):
-                with located(self.file, node.name):
-                    _load_loosely(node.layer, owners[id(node.message)][1])
+        layers = {n: owners[id(n.message)][1] for n in graph.nodes if id(n.message) in owners}
+        with located(self.file):
+            self._load(graph, layers)
         return graph
 
+    def _load(self, graph: Graph, layers: Mapping[Node, DnnLayer]) -> None:
+        """The file first, and then the blobs that were assigned, which no other layer shares."""
+        own = {n: layer for n, layer in layers.items() if layer.type not in self._custom}
+        assigned = {n: layer._assigned for n, layer in own.items() if layer._assigned is not None}
+        skipped = {layer.name for layer in layers.values()} - {
+            layer.name for n, layer in own.items() if n not in assigned or _param_names(layer)
+        }
+        stored = [each for each in self._stored if each.name not in skipped]
+        loaded = set(parameters.load(graph.nodes, stored, as_opencv=True))
+        for node, blobs in assigned.items():
+            for blob in node.layer.blobs:
+                blob._data = blob._data.copy()
+            loaded.update(parameters.load([node], [StoredLayer(node.name, blobs)], as_opencv=True))
+        for node in parameters.without_weights(graph.nodes, loaded):
+            logger.warning("Layer %r has no weights, so it keeps its fillers' values", node.name)
 
-def _load_loosely(layer: Layer, source: DnnLayer) -> None:
-    """Shapes may differ in their axes of length 1, and a flat array fits any shape."""
-    given = source._arrays
-    if isinstance(layer, BuiltinLayer):
-        layer.blobs.extend(layer.optional_blobs(len(given)))
-    if layer.blobs and not given:
-        logger.warning("Layer %r has no weights, so it keeps its fillers' values", source.name)
-    require(
-        len(given) <= len(layer.blobs), f"it takes {len(layer.blobs)} blob(s), not {len(given)}"
-    )
-    for blob, values in zip(layer.blobs, given, strict=False):
-        theirs, ours = (np.squeeze(values).shape, tuple(size for size in blob.shape if size != 1))
-        fits = theirs == ours or (
-            values.size == blob.count
-            and min(len(theirs), len(ours)) <= 2
-            and theirs[:1] in (ours[:1], (blob.count,))
-        )
-        require(fits, f"a blob of shape {values.shape} does not fit the shape {blob.shape}")
-        blob._load(values)
+
+def _param_names(layer: DnnLayer) -> dict[int, str]:
+    return {index: spec.name for index, spec in enumerate(layer._message.param) if spec.name}
 
 
 def _give_each_top_its_own_name(messages: list[LayerParameter]) -> None:

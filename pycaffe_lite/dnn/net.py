@@ -45,9 +45,14 @@ class Net:
         self._model = Model(NetParameter(), [], "")
         self._inputs: dict[str, Array] = {}
         self._engines: dict[tuple[str, ...], FrozenNet] = {}
-        self._version, self._wants_gpu = 0, False
+        self._version = self._model.version
+        self._wants_gpu = False
         self._ticks = 0
         self._last_engine: FrozenNet | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy builds its own frozen nets."""
+        return vars(self) | {"_engines": {}, "_last_engine": None}
 
     def empty(self) -> bool:
         return len(self._model.layers) == 1
@@ -89,6 +94,10 @@ class Net:
         except DeviceError as error:
             self._wants_gpu = False
             logger.warning("Running on the CPU, because %s", error)
+
+    def enableWinograd(self, useWinograd: bool) -> None:
+        """With False, this net's convolutions are plain sums of products."""
+        self._model.allows_winograd = bool(useWinograd)
 
     def getPerfProfile(self) -> tuple[int, Array]:
         """Nanoseconds of the last pass, and of each layer. A layer fused into another has 0."""
@@ -160,7 +169,7 @@ class Net:
                 name: shape if name not in self._inputs and shape else self._input(name).shape
                 for name, shape in self._model.inputs.items()
             }
-            self._engines[tops] = FrozenNet(self._model.build(shapes), tops)
+            self._engines[tops] = FrozenNet(self._model.build(shapes), tops, keeps_effects=False)
         return self._engines[tops]
 
 

@@ -3,57 +3,103 @@
 from __future__ import annotations
 
 import functools
+from math import inf
 
 import numpy as np
 
+from pycaffe_lite.backend import forms
+from pycaffe_lite.backend.formula import Formula, trace
 from pycaffe_lite.backend.memory import Array
-from pycaffe_lite.backend.tensor import Shape
+from pycaffe_lite.backend.tensor import Shape, Tensor
 from pycaffe_lite.errors import UnsupportedError
 from pycaffe_lite.export.builder import END, FLOAT, Builder, Wire, Wires, exports
 from pycaffe_lite.layer.compute import Shapes
-from pycaffe_lite.layer.elementwise import ElementwiseLayer
-from pycaffe_lite.layer.forks.normalization import BN, Normalize
+from pycaffe_lite.layer.forks.normalization import Normalize
 from pycaffe_lite.layer.forks.small import Axpy
-from pycaffe_lite.layer.stock import activations
+from pycaffe_lite.layer.stock.activations import elu
 from pycaffe_lite.layer.stock.dropout import Dropout
 from pycaffe_lite.layer.stock.eltwise import Eltwise
-from pycaffe_lite.layer.stock.inner_product import InnerProduct
-from pycaffe_lite.layer.stock.normalization import MVN, BatchNorm
-from pycaffe_lite.layer.stock.prelu import PReLU
+from pycaffe_lite.layer.stock.normalization import MVN
 from pycaffe_lite.layer.stock.reduction import ArgMax, Reduction
 from pycaffe_lite.layer.stock.scale import Bias, Broadcasting
 from pycaffe_lite.layer.stock.softmax import Softmax
+
+NOMINAL_EPS = 2.0**-16
 
 
 def _per_channel(values: Array, shape: Shape) -> Array:
     return values.reshape(-1, *[1] * (len(shape) - 2))
 
 
-@exports(ElementwiseLayer)
-def _elementwise(onnx: Builder, layer: ElementwiseLayer, x: Wires, shapes: Shapes) -> Wire:
-    settings, power = layer.rule.settings, layer.layer_param.power_param
-    match layer:
-        case activations.ReLU():
-            return onnx("LeakyRelu", x[0], alpha=settings[0]) if settings else onnx("Relu", x[0])
-        case activations.Sigmoid():
-            return onnx("Sigmoid", x[0])
-        case activations.ELU():
-            return onnx("Elu", x[0], alpha=settings[0])
-        case activations.Power() if not power.power * power.scale:
-            return onnx("Expand", onnx("Pow", *settings), x[0].sizes())
-    return onnx.formula(layer.rule.value, x[0], *settings)[0]
+@exports(forms.Elementwise)
+def _elementwise(onnx: Builder, form: forms.Elementwise, x: Wires, shapes: Shapes) -> Wires:
+    if form.formula is trace(elu, 2):  # runtimes have a kernel for it
+        return [onnx("Elu", x[0], alpha=form.constants[0])]
+    results = onnx.traced(form.formula, *x, *form.constants)
+    for index, read in enumerate(_inputs_of_results(form.formula)):
+        # A result takes its shape from every input, whether or not it reads it.
+        for position in sorted(set(range(len(x))) - read):
+            results[index] = onnx("Expand", results[index], x[position].sizes())
+    return results
+
+
+def _inputs_of_results(formula: Formula) -> list[set[int]]:
+    reached = [{position} for position in range(formula.arity)]
+    for term in formula.terms[formula.arity :]:
+        reached.append(set().union(*(reached[source] for source in term.sources)))
+    return [reached[index] for index in formula.results]
+
+
+@exports(forms.Sum)
+def _sum(onnx: Builder, form: forms.Sum, x: Wires, shapes: Shapes) -> Wire:
+    return x[0] + x[1]
+
+
+@exports(forms.Activation)
+def _activation(onnx: Builder, form: forms.Activation, x: Wires, shapes: Shapes) -> Wire:
+    if form.is_relu:
+        return onnx("Relu", x[0])
+    y = x[0]
+    if isinstance(form.slopes, Tensor):
+        y = onnx("PRelu", y, _per_channel(form.slopes.to_numpy(), shapes[0]))
+    elif form.slopes is not None:
+        y = onnx("LeakyRelu", y, alpha=float(form.slopes))
+    if form.low > -inf or form.high < inf:
+        y = onnx("Clip", y, *(float(b) if abs(b) < inf else None for b in (form.low, form.high)))
+    return y
+
+
+@exports(forms.ChannelAffine)
+def _channel_affine(onnx: Builder, form: forms.ChannelAffine, x: Wires, shapes: Shapes) -> Wire:
+    y = x[0]
+    for kind, constant, neutral in ("Mul", form.scale, 1), ("Add", form.shift, 0):
+        if isinstance(constant, Tensor) and constant.size > 1:
+            y = onnx(kind, y, _per_channel(constant.to_numpy(), shapes[0]))
+        elif constant != neutral:
+            y = onnx(kind, y, forms.values_of(constant).item())
+    return y
+
+
+@exports(forms.Standardization)
+def _standardization(onnx: Builder, form: forms.Standardization, x: Wires, shapes: Shapes) -> Wire:
+    if form.stored:
+        mean, gain = form.stored_mean_and_gain()
+        scale = gain * forms.values_of(form.scale)
+        shift = np.resize(forms.values_of(form.shift), len(mean))
+        if len(shapes[0]) < 2:
+            return (x[0] - mean) * scale + shift
+        # The gain holds eps already, and some runtimes replace an epsilon of 0.
+        variance = np.full(len(mean), 1 - NOMINAL_EPS)
+        return onnx("BatchNormalization", x[0], scale, shift, mean, variance, epsilon=NOMINAL_EPS)
+    axes = [axis for axis in range(len(shapes[0])) if axis != 1]
+    centred = x[0] - onnx("ReduceMean", x[0], axes=axes)
+    y = centred / onnx("Sqrt", onnx("ReduceMean", centred * centred, axes=axes) + form.eps)
+    return _channel_affine(onnx, forms.ChannelAffine(form.scale, form.shift), [y], shapes)
 
 
 @exports(Dropout)
 def _dropout(onnx: Builder, layer: Dropout, x: Wires, shapes: Shapes) -> Wire:
-    if layer.drops:
-        raise UnsupportedError("it drops at random: export a net in the TEST phase")
-    return x[0] if layer.gain == 1 else x[0] * layer.gain
-
-
-@exports(PReLU)
-def _prelu(onnx: Builder, layer: PReLU, x: Wires, shapes: Shapes) -> Wire:
-    return onnx("PRelu", x[0], _per_channel(layer.blobs[0].const_data, shapes[0]))
+    raise UnsupportedError("it drops at random: export a net in the TEST phase")
 
 
 @exports(Eltwise)
@@ -78,37 +124,6 @@ def _scale_or_bias(onnx: Builder, layer: Broadcasting, x: Wires, shapes: Shapes)
     for kind, operand in zip(["Mul", "Add"][isinstance(layer, Bias) :], operands, strict=False):
         y = onnx(kind, y, operand)
     return y
-
-
-def _standardized(onnx: Builder, x: Wire, axes: list[int], eps: float) -> Wire:
-    centred = x - onnx("ReduceMean", x, axes=axes)
-    return centred / onnx("Sqrt", onnx("ReduceMean", centred * centred, axes=axes) + eps)
-
-
-def _all_but_channels(shape: Shape) -> list[int]:
-    return [axis for axis in range(len(shape)) if axis != 1]
-
-
-@exports(BatchNorm)
-def _batch_norm(onnx: Builder, layer: BatchNorm, x: Wires, shapes: Shapes) -> Wire:
-    eps = layer.layer_param.batch_norm_param.eps
-    if not layer.uses_stored:
-        return _standardized(onnx, x[0], _all_but_channels(shapes[0]), eps)
-    means, variances, weight = (blob.const_data.ravel() for blob in layer.blobs)
-    factor, ones = 1 / weight[0] if weight[0] else 0.0, np.ones(len(means))
-    return onnx(
-        "BatchNormalization", x[0], ones, 0 * ones, means * factor, variances * factor, epsilon=eps
-    )
-
-
-@exports(BN)
-def _bn(onnx: Builder, layer: BN, x: Wires, shapes: Shapes) -> Wire:
-    y, arrays = x[0], [blob.const_data.ravel() for blob in layer.blobs]
-    if layer.uses_batch:
-        y = _standardized(onnx, y, _all_but_channels(shapes[0]), layer.eps)
-    elif layer.keeps_statistics:
-        return onnx("BatchNormalization", y, *arrays, epsilon=layer.eps)
-    return y * _per_channel(arrays[0], shapes[0]) + _per_channel(arrays[1], shapes[0])
 
 
 @exports(MVN)
@@ -140,11 +155,12 @@ def _softmax(onnx: Builder, layer: Softmax, x: Wires, shapes: Shapes) -> Wire:
     return onnx("Softmax", x[0], axis=layer.axis)
 
 
-@exports(InnerProduct)
-def _inner_product(onnx: Builder, layer: InnerProduct, x: Wires, shapes: Shapes) -> Wire:
-    rows, arrays = onnx("Flatten", x[0], axis=layer.axis), (pair.data for pair in layer.weights)
-    y = onnx("Gemm", rows, *arrays, transB=int(not layer.is_transposed))
-    return y if layer.axis == 1 else y.reshape(x[0].sizes(0, layer.axis), -1)
+@exports(forms.Dense)
+def _dense(onnx: Builder, form: forms.Dense, x: Wires, shapes: Shapes) -> Wire:
+    rows = onnx("Flatten", x[0], axis=form.axis)
+    arrays = filter(None, [form.weights, form.bias])
+    y = onnx("Gemm", rows, *arrays, transB=int(not form.is_transposed))
+    return y if form.axis == 1 else y.reshape(x[0].sizes(0, form.axis), -1)
 
 
 @exports(Reduction)

@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from pycaffe_lite.backend.formula import Function, trace
+from pycaffe_lite.backend.forms import Form
+from pycaffe_lite.backend.formula import Formula, Function, trace
 from pycaffe_lite.backend.tensor import Shape, Tensor
 from pycaffe_lite.layer.base import Layer
 
@@ -70,8 +71,7 @@ class Builder:
 
     def constant(self, value: object) -> Wire:
         if isinstance(value, Tensor):
-            value.memory.read(None)
-            value = value.host_view()
+            value = value.to_numpy()
         array, name = np.asarray(value), self.fresh_name("constant")
         kind = {"f": np.float32, "b": np.bool_}.get(array.dtype.kind, np.int64)
         self.constants.append(numpy_helper.from_array(array.astype(kind), name))
@@ -97,15 +97,14 @@ class Builder:
         return self("Range", 0, count.reshape(), 1)
 
     def formula(self, function: Function, *inputs: object) -> list[Wire]:
-        """The nodes of one of the layers' own element-wise formulas."""
-        formula, values = trace(function, len(inputs)), list[object]()
-        for node in formula.nodes:
-            operands = [values[source] for source in node.sources]
-            if node.op == "input":
-                given = inputs[len(values)]
-                values.append(float(given) if isinstance(given, int) else given)
-            else:
-                values.append(self._apply(node.op, operands) if operands else node.value)
+        """The nodes of one of the layers' own element-wise functions."""
+        return self.traced(trace(function, len(inputs)), *inputs)
+
+    def traced(self, formula: Formula, *inputs: object) -> list[Wire]:
+        values = [float(given) if isinstance(given, int) else given for given in inputs]
+        for term in formula.terms[formula.arity :]:
+            operands = [values[source] for source in term.sources]
+            values.append(self._apply(term.op, operands) if operands else term.value)
         results = [values[index] for index in formula.results]
         return [result if isinstance(result, Wire) else self.constant(result) for result in results]
 
@@ -122,16 +121,17 @@ class Builder:
         return self(op.title(), *operands)
 
 
-L = TypeVar("L", bound=Layer)
 Wires = Sequence[Wire]
-Exporter = Callable[[Builder, L, Wires, Sequence[Shape]], Wire | Wires]
-EXPORTERS: dict[type[Layer], Exporter[Any]] = {}
+Exporter = Callable[[Builder, Any, Wires, Sequence[Shape]], Wire | Wires]
+E = TypeVar("E", bound=Exporter)
+EXPORTERS: dict[type, Exporter] = {}
 
 
-def exports(cls: type[L]) -> Callable[[Exporter[L]], Exporter[L]]:
-    """Registers a function from a resolved layer, its bottoms and their shapes to its tops."""
+def exports(cls: type[Layer | Form]) -> Callable[[E], E]:
+    """Registers a function from a form or a resolved layer, its inputs and their shapes to its
+    results. A layer needs one only where it has no form."""
 
-    def register(exporter: Exporter[L]) -> Exporter[L]:
+    def register(exporter: E) -> E:
         EXPORTERS[cls] = exporter
         return exporter
 

@@ -1,121 +1,105 @@
-"""Walks a graph, and assembles what the layers' exporters write into a model."""
+"""Assembles what the exporters write for a flow's steps into a model."""
 
 from __future__ import annotations
 
-from typing import Any
-
 from onnx import helper
 
-from pycaffe_lite.blob import Blob
+from pycaffe_lite.backend.steps import Flow, Step, Value
 from pycaffe_lite.errors import UnsupportedError, located, require
 from pycaffe_lite.export import arithmetic, detection, movement, windows  # noqa: F401 (they register)
 from pycaffe_lite.export.builder import EXPORTERS, FLOAT, Builder, Exporter, Wire
-from pycaffe_lite.graph.graph import Graph
-from pycaffe_lite.graph.node import Node
+from pycaffe_lite.flow.layer_step import LayerStep
 from pycaffe_lite.layer.forks.region_pooling import RegionPooling
+from pycaffe_lite.layer.overrides import FORWARD, form_of, has_our, keeps
 from pycaffe_lite.proto.text import listing
 from pycaffe_lite.version import __version__
 
 OPSET, IR_VERSION = 17, 8
 
 
-def _exporter(node: Node) -> Exporter[Any] | None:
-    return next((EXPORTERS[cls] for cls in type(node.layer).__mro__ if cls in EXPORTERS), None)
+def _exporter(step: Step) -> tuple[Exporter, object] | None:
+    """The function, and the form or the layer that it takes."""
+    form = form_of(step.node.layer) if isinstance(step, LayerStep) else step.form
+    if type(form) in EXPORTERS:
+        return EXPORTERS[type(form)], form
+    assert isinstance(step, LayerStep)
+    layer = step.node.layer
+    cls = next((cls for cls in type(layer).__mro__ if cls in EXPORTERS), None)
+    if cls is None or not keeps(layer, cls, *FORWARD):
+        return None
+    return EXPORTERS[cls], layer
 
 
-def _needed(graph: Graph) -> list[Node]:
-    return [node for node in graph.nodes if node.message.type not in ("Input", "Silence")]
-
-
-def refuse_unsupported(graph: Graph) -> None:
-    refused = [node for node in _needed(graph) if not _exporter(node)]
-    if refused:
-        raise UnsupportedError(
-            listing(
-                [f"layer {n.name!r}: the type {n.message.type} cannot be exported" for n in refused]
-            )
-        )
-    require(
-        graph.outputs or any(n.message.type == "Silence" for n in graph.nodes),
-        "the net has no output",
-    )
+def _refuse_unsupported(flow: Flow) -> None:
+    complaints = []
+    for step in flow.steps:
+        if isinstance(step, LayerStep) and not _exporter(step):
+            complaint = f"layer {step.name!r}: the type {step.node.message.type} cannot be exported"
+            if not has_our(step.node.layer, *FORWARD):
+                complaint += ", since it runs code of its own (a FormulaLayer can be)"
+            complaints.append(complaint)
+    if complaints:
+        raise UnsupportedError(listing(complaints))
 
 
 class Translation:
-    def __init__(self, graph: Graph, dynamic_size: bool) -> None:
-        self._graph, self.dynamic_size = graph, dynamic_size
-        self._builder = builder = Builder(list(graph.blobs), dynamic_size)
-        wires = {blob: Wire(builder, graph.names[blob]) for blob in graph.inputs}
-        self.wiring: dict[Node, tuple[list[Wire], list[Wire]]] = {}
-        graph.reshape()
-        views: dict[object, list[Blob]] = {}
-        for node in _needed(graph):
-            exporter, builder.scope = _exporter(node), node.name
-            assert exporter
-            with located(layer=node.name):
-                bottom = [wires[blob] for blob in node.bottom]
-                made = exporter(builder, node.layer, bottom, [b._array_shape for b in node.bottom])
-            top = [made] if isinstance(made, Wire) else list(made)
-            self.wiring[node] = bottom, top
-            for blob, wire in zip(node.top, top, strict=True):
-                wires[blob] = wire
-                sharers = views.setdefault(blob._data, [])
-                if blob not in node.bottom:
-                    sharers += [
-                        b
-                        for b in (blob, *node.bottom)
-                        if b._data is blob._data and b not in sharers
-                    ]
-                    continue
-                for other in sharers:  # work in place also changes the blobs that share its memory
-                    if other is not blob:
-                        wires[other] = wire.reshape(wires[other].sizes())
-
-        silenced = [
-            b for node in graph.nodes if node.message.type == "Silence" for b in node.bottom
-        ]
-        self.outputs: dict[str, Blob] = {}
-        for blob in graph.outputs or silenced:
-            name = graph.names[blob]
-            if wires[blob].name == name:  # an input that nothing reads
+    def __init__(self, flow: Flow, name: str, dynamic_size: bool) -> None:
+        _refuse_unsupported(flow)
+        self.flow = flow
+        self.dynamic_size = dynamic_size
+        self._name = name
+        self._builder = builder = Builder([*flow.inputs, *flow.outputs], dynamic_size)
+        self.wires = {value: Wire(builder, name) for name, value in flow.inputs.items()}
+        for step in flow.steps:
+            self._translate(step)
+        self.outputs: dict[str, Value] = {}
+        for name, value in flow.outputs.items():
+            if flow.inputs.get(name) is value:  # an input that nothing reads
                 continue
-            if name in map(graph.names.get, graph.inputs):  # ONNX names cannot be used twice
+            if name in flow.inputs:  # ONNX names cannot be used twice
                 name = f"{name}_output"
-            builder.nodes.append(helper.make_node("Identity", [wires[blob].name], [name]))
-            self.outputs[name] = blob
+            builder.nodes.append(helper.make_node("Identity", [self.wires[value].name], [name]))
+            self.outputs[name] = value
         require(self.outputs, "the net computes nothing")
 
-    def input_axes(self, blob: Blob) -> list[int | str]:
-        """Inputs that agree with the first on a size share its name for it."""
-        name, first = self._graph.names[blob], self._graph.inputs[0].shape
-        is_regions = any(
-            isinstance(node.layer, RegionPooling) and bottom[1].name == name
-            for node, (bottom, _) in self.wiring.items()
+    def _translate(self, step: Step) -> None:
+        found = _exporter(step)
+        assert found
+        exporter, subject = found
+        self._builder.scope = step.name
+        inputs = [self.wires[value] for value in step.inputs]
+        with located(layer=step.name):
+            made = exporter(self._builder, subject, inputs, [value.shape for value in step.inputs])
+        self.wires.update(
+            zip(step.outputs, [made] if isinstance(made, Wire) else made, strict=True)
         )
-        axes: list[int | str] = list(blob.shape)
-        if blob.shape:
-            axes[0] = "batch" if blob.shape[:1] == first[:1] and not is_regions else f"{name}_batch"
+
+    def input_axes(self, name: str) -> list[int | str]:
+        """Inputs that agree with the first on a size share its name for it."""
+        value = self.flow.inputs[name]
+        first = next(iter(self.flow.inputs.values())).shape
+        is_regions = any(
+            isinstance(step.describer, RegionPooling) and step.inputs[1] is value
+            for step in self.flow.steps
+        )
+        axes: list[int | str] = list(value.shape)
+        if value.shape:
+            shares_batch = value.shape[:1] == first[:1] and not is_regions
+            axes[0] = "batch" if shares_batch else f"{name}_batch"
         if self.dynamic_size and len(axes) >= 4 and not is_regions:
-            prefix = "" if blob.shape[-2:] == first[-2:] else f"{name}_"
+            prefix = "" if value.shape[-2:] == first[-2:] else f"{name}_"
             axes[-2:] = f"{prefix}height", f"{prefix}width"
         return axes
 
-    def serialized(self, every_top: bool = False) -> bytes:
-        graph, builder = self._graph, self._builder
-        inputs = [
-            helper.make_tensor_value_info(graph.names[b], FLOAT, self.input_axes(b))
-            for b in graph.inputs
-        ]
-        outputs = [
-            helper.make_tensor_value_info(n, FLOAT, [None] * b.num_axes)
-            for n, b in self.outputs.items()
-        ]
-        if every_top:
-            names = {wire.name for sides in self.wiring.values() for side in sides for wire in side}
-            outputs = [helper.make_tensor_value_info(name, FLOAT, None) for name in names]
-        body = helper.make_graph(
-            builder.nodes, graph.name or "net", inputs, outputs, builder.constants
-        )
+    def serialized(self, every_value: bool = False) -> bytes:
+        declare = helper.make_tensor_value_info
+        inputs = [declare(name, FLOAT, self.input_axes(name)) for name in self.flow.inputs]
+        outputs = [declare(n, FLOAT, [None] * len(v.shape)) for n, v in self.outputs.items()]
+        if every_value:
+            names = {wire.name for wire in self.wires.values()}
+            outputs = [declare(name, FLOAT, None) for name in names]
+        builder = self._builder
+        body = helper.make_graph(builder.nodes, self._name, inputs, outputs, builder.constants)
         model = helper.make_model(
             body,
             opset_imports=[helper.make_opsetid("", OPSET)],

@@ -6,24 +6,25 @@ import itertools
 
 import numpy as np
 
+from pycaffe_lite.backend import forms
 from pycaffe_lite.export.builder import END, INT, Builder, Wire, Wires, exports
 from pycaffe_lite.layer.compute import Shapes
 from pycaffe_lite.layer.forks.resizing import Interp, Upsample
 from pycaffe_lite.layer.forks.small import CropCenter, Permute, ShuffleChannel
 from pycaffe_lite.layer.stock.reshape import Flatten, Reshape
-from pycaffe_lite.layer.stock.routing import Concat, Crop, Slice, Split, Tile
+from pycaffe_lite.layer.stock.routing import Crop, Slice, Tile
 from pycaffe_lite.layer.stock.selection import BatchReindex, Embed
 from pycaffe_lite.layer.stock.sources import Parameter
 
 
-@exports(Split)
-def _split(onnx: Builder, layer: Split, x: Wires, shapes: Shapes) -> Wires:
-    return [x[0]] * layer.top_count
+@exports(forms.ShapedLike)
+def _shaped_like(onnx: Builder, form: forms.ShapedLike, x: Wires, shapes: Shapes) -> Wire:
+    return x[0].reshape(x[1].sizes())
 
 
-@exports(Concat)
-def _concat(onnx: Builder, layer: Concat, x: Wires, shapes: Shapes) -> Wire:
-    return onnx("Concat", *x, axis=layer.axis)
+@exports(forms.Join)
+def _join(onnx: Builder, form: forms.Join, x: Wires, shapes: Shapes) -> Wire:
+    return onnx("Concat", *x, axis=form.axis)
 
 
 @exports(Slice)

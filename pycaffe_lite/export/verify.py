@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-from pycaffe_lite.backend.memory import Array
+from pycaffe_lite.backend.memory import Array, DType
+from pycaffe_lite.backend.steps import Flow, Step, Value
 from pycaffe_lite.errors import InvalidInputError, UnsupportedError, located
 from pycaffe_lite.export.model import Translation
-from pycaffe_lite.graph.graph import Graph
+from pycaffe_lite.flow.layer_step import LayerStep
+from pycaffe_lite.freeze.opaque import run_layer
 
 TOLERANCE = 1e-3  # of the largest magnitude
 GROWTH = 32, 64  # of height and width, for the trial at another size
@@ -34,7 +36,24 @@ def _agree(ours: Array, theirs: Array) -> bool:
     return ours.shape == theirs.shape and np.allclose(ours, theirs, 0, TOLERANCE * scale, True)
 
 
-def _trials(graph: Graph, translation: Translation) -> Iterator[dict[str, Array]]:
+def _run_step(step: Step, given: list[Array], dtype: DType) -> list[Array]:
+    """By the layer itself, so that the check does not rest on the form that was exported."""
+    if isinstance(step, LayerStep):
+        return run_layer(step.node, given, dtype)
+    return [given[0].reshape(given[1].shape)]  # ShapedLike
+
+
+def _run_flow(flow: Flow, feed: dict[str, Array], dtype: DType) -> dict[Value, Array]:
+    arrays = {value: feed[name] for name, value in flow.inputs.items()}
+    for step in flow.steps:
+        results = _run_step(step, [arrays[value] for value in step.inputs], dtype)
+        arrays.update(zip(step.outputs, results, strict=True))
+    return arrays
+
+
+def _trials(
+    translation: Translation, dtype: DType
+) -> Iterator[tuple[dict[str, Array], dict[Value, Array]]]:
     """The net's own shapes, and then others on the free axes if the net itself takes them."""
     random = np.random.default_rng(0)
 
@@ -42,15 +61,12 @@ def _trials(graph: Graph, translation: Translation) -> Iterator[dict[str, Array]
         kinds = {"batch": 1, "height": GROWTH[0], "width": GROWTH[1]}
         return size + kinds.get(str(axis).rpartition("_")[2], 0)
 
-    own = {blob: blob.shape for blob in graph.inputs}
-    other = {blob: tuple(map(grown, blob.shape, translation.input_axes(blob))) for blob in own}
+    own = {name: value.shape for name, value in translation.flow.inputs.items()}
+    other = {name: tuple(map(grown, own[name], translation.input_axes(name))) for name in own}
     for shapes in own, other:
-        feed = {graph.names[b]: random.random(shape, np.float32) for b, shape in shapes.items()}
+        feed = {name: random.random(shape, np.float32) for name, shape in shapes.items()}
         try:
-            for blob, values in zip(shapes, feed.values(), strict=True):
-                blob.reshape(values.shape)
-                blob._load(values)
-            graph.forward()
+            expected = _run_flow(translation.flow, feed, dtype)
         except InvalidInputError as error:
             if shapes is own:
                 raise
@@ -58,24 +74,20 @@ def _trials(graph: Graph, translation: Translation) -> Iterator[dict[str, Array]
                 with located(layer=error.layer):
                     raise UnsupportedError("its weights fix the height and width") from None
             return
-        yield feed
+        yield feed, expected
 
 
-def compare(graph: Graph, translation: Translation, model: bytes) -> None:
+def compare(translation: Translation, model: bytes, dtype: DType) -> None:
     """Where outputs differ, each layer is tried on the same inputs. That names a faulty one, and
     clears a net in which rounding only tipped a tie, as it can among detections."""
-    for feed in _trials(graph, translation):
+    for feed, expected in _trials(translation, dtype):
         found = _run(model, feed)
-        if all(_agree(blob.const_data, found[name]) for name, blob in translation.outputs.items()):
+        if all(_agree(expected[value], found[name]) for name, value in translation.outputs.items()):
             continue
-        found = _run(translation.serialized(every_top=True), feed)
-        for node, (bottom, top) in translation.wiring.items():
-            for blob, wire in zip(node.bottom, bottom, strict=True):
-                blob.reshape(found[wire.name].shape)
-                blob._load(found[wire.name])
-            node.forward()
-            if not all(
-                _agree(b.const_data, found[w.name]) for b, w in zip(node.top, top, strict=True)
-            ):
-                with located(layer=node.name):
+        by_name = _run(translation.serialized(every_value=True), feed)
+        theirs = {value: by_name[wire.name] for value, wire in translation.wires.items()}
+        for step in translation.flow.steps:
+            ours = _run_step(step, [theirs[value] for value in step.inputs], dtype)
+            if not all(map(_agree, ours, (theirs[value] for value in step.outputs))):
+                with located(layer=step.name):
                     raise UnsupportedError("its export gives other results in ONNX Runtime")

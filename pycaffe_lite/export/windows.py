@@ -2,36 +2,41 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 
 import numpy as np
 
+from pycaffe_lite.backend import forms
 from pycaffe_lite.errors import UnsupportedError
 from pycaffe_lite.export.builder import FLOAT, Builder, Wire, Wires, exports
 from pycaffe_lite.layer.compute import Shapes
 from pycaffe_lite.layer.pooler import Pooler
-from pycaffe_lite.layer.stock.convolution import Convolution
 from pycaffe_lite.layer.stock.lrn import LRN
 from pycaffe_lite.layer.stock.pooling import Pooling
 from pycaffe_lite.layer.stock.spp import SPP
-from pycaffe_lite.proto.caffe_pb2 import PoolingParameter
 
 
-@exports(Convolution)
-def _convolution(onnx: Builder, layer: Convolution, x: Wires, shapes: Shapes) -> Wires:
-    _, kernel, pad, stride, dilation = layer.windows
+@exports(forms.Convolution)
+def _convolution(onnx: Builder, form: forms.Convolution, x: Wires, shapes: Shapes) -> Wires:
+    kernel, axis = form.kernel, form.axis
     if not 1 <= len(kernel) <= 3:
         raise UnsupportedError(f"ONNX Runtime convolves one to three axes, not {len(kernel)}")
-    arrays, axis = [onnx.constant(pair.data) for pair in layer.weights], layer.axis
-    settings = {"kernel_shape": kernel, "pads": pad * 2, "strides": stride, "dilations": dilation}
+    arrays = [onnx.constant(tensor) for tensor in (form.weights, form.bias) if tensor]
+    settings = {
+        "kernel_shape": kernel,
+        "pads": form.pad * 2,
+        "strides": form.stride,
+        "dilations": form.dilation,
+    }
 
     def convolve(image: Wire) -> Wire:
         batch = image if axis == 1 else image.reshape(-1, image.sizes(axis))
         y = onnx(
-            "ConvTranspose" if layer.is_transposed else "Conv",
+            "ConvTranspose" if form.is_transposed else "Conv",
             batch,
             *arrays,
-            group=layer.groups,
+            group=form.groups,
             **settings,
         )
         return y if axis == 1 else y.reshape(image.sizes(0, axis), y.sizes(1))
@@ -45,15 +50,25 @@ def _padded(
     return onnx("Pad", x, [0, 0, *before, 0, 0, *after], value) if any(before + after) else x
 
 
-def _pool(onnx: Builder, pooler: Pooler, x: Wire, with_mask: bool = False) -> list[Wire]:
-    """Runtimes disagree on ceil_mode. Padding the far ends gives Caffe's windows at every size."""
-    kernel, stride, pad = pooler.kernel, pooler.stride, pooler.pad
-    if pooler.method == PoolingParameter.STOCHASTIC:
+def _form_of(pooler: Pooler) -> forms.Pool:
+    form = pooler.form()
+    if form is None:
         raise UnsupportedError("ONNX has no stochastic pooling")
-    ends = tuple(p + (s - 1) * pooler.rounds_up for p, s in zip(pad, stride, strict=True))
+    return form
+
+
+def _pool(onnx: Builder, form: forms.Pool, x: Wire, with_mask: bool = False) -> list[Wire]:
+    """Runtimes disagree on ceil_mode. Padding the far ends gives Caffe's windows at every size."""
+    kernel, stride, pad = form.kernel, form.stride, form.pad
+    if kernel is None:
+        results = [onnx("GlobalMaxPool" if form.method == "max" else "GlobalAveragePool", x)]
+        if with_mask:
+            results.append(onnx("ArgMax", x.reshape(0, 0, -1, 1), axis=2).cast(FLOAT))
+        return results
+    ends = tuple(p + (s - 1) * form.rounds_up for p, s in zip(pad, stride, strict=True))
     inside = tuple(min(end, k - 1) for end, k in zip(ends, kernel, strict=True))
     pool = functools.partial(onnx.several, kernel_shape=kernel, strides=stride)
-    if pooler.method == PoolingParameter.MAX:
+    if form.method == "max":
         results = pool("MaxPool", 1 + with_mask, x, pads=pad + inside)
         results[1:] = [
             onnx("Mod", mask, onnx("ReduceProd", x.sizes(2))).cast(FLOAT) for mask in results[1:]
@@ -71,30 +86,36 @@ def _pool(onnx: Builder, pooler: Pooler, x: Wire, with_mask: bool = False) -> li
     return [onnx("Pad", y, pads, empty) for y, empty in zip(results, (0.0, -1.0), strict=False)]
 
 
+@exports(forms.Pool)
+def _pool_form(onnx: Builder, form: forms.Pool, x: Wires, shapes: Shapes) -> Wires:
+    return _pool(onnx, form, x[0])
+
+
 @exports(Pooling)
-def _pooling(onnx: Builder, layer: Pooling, x: Wires, shapes: Shapes) -> Wires:
-    param = layer.layer_param.pooling_param
-    if not param.global_pooling or param.pool == param.STOCHASTIC:
-        return _pool(onnx, layer.pooler, x[0], layer.top_count == 2)
-    pooled = onnx("GlobalMaxPool" if param.pool == param.MAX else "GlobalAveragePool", x[0])
-    if layer.top_count == 1:
-        return [pooled]
-    return [pooled, onnx("ArgMax", x[0].reshape(0, 0, -1, 1), axis=2).cast(FLOAT)]
+def _pooling_with_mask(onnx: Builder, layer: Pooling, x: Wires, shapes: Shapes) -> Wires:
+    return _pool(onnx, _form_of(layer.pooler), x[0], with_mask=True)
 
 
 @exports(SPP)
 def _spp(onnx: Builder, layer: SPP, x: Wires, shapes: Shapes) -> Wire:
     if onnx.dynamic_size:
         raise UnsupportedError("its windows depend on the size, which therefore cannot be free")
-    levels = [_pool(onnx, pooler, x[0])[0] for pooler in layer.poolers]
+    levels = [_pool(onnx, _form_of(pooler), x[0])[0] for pooler in layer.poolers]
     return (
         onnx("Concat", *(onnx("Flatten", y) for y in levels), axis=1) if levels[1:] else levels[0]
     )
 
 
 @exports(LRN)
-def _lrn(onnx: Builder, layer: LRN, x: Wires, shapes: Shapes) -> Wire:
-    (k, alpha, beta), size, across = layer.settings, layer.size, layer.across_channels
+def _lrn_within_channel(onnx: Builder, layer: LRN, x: Wires, shapes: Shapes) -> Wire:
+    return _local_response(onnx, forms.LocalResponse(layer.size, *layer.settings), x, shapes, False)
+
+
+@exports(forms.LocalResponse)
+def _local_response(
+    onnx: Builder, form: forms.LocalResponse, x: Wires, shapes: Shapes, across: bool = True
+) -> Wire:
+    size, k, alpha, beta = dataclasses.astuple(form)
     if across and len(shapes[0]) == 4 and min(alpha, beta) > 0:
         return onnx("LRN", x[0], size=size, bias=k, alpha=alpha, beta=beta)
     squares, kernel = x[0] * x[0], [size, 1 if across else size]

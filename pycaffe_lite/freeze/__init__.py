@@ -1,6 +1,7 @@
-"""Turns a graph into a plan for inference, in small passes.
+"""Runs a flow for inference.
 
-Once:                 steps.py, prune.py, fold.py, fuse.py
-For each input shape: lower.py (algorithm and layout), arena.py (memory)
-frozen.py runs the plans.
+frozen.py       cuts the flow into segments and opaque steps, and runs them in order
+executable.py   a segment, lowered by a backend and bound to memory, for one set of shapes
+arena.py        where an executable's arrays lie
+opaque.py       runs a layer as it is
 """

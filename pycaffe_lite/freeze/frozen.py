@@ -1,4 +1,4 @@
-"""FrozenNet: runs the plans, and between them the layers that must run as they are."""
+"""FrozenNet: runs the segments, and between them the layers that must run as they are."""
 
 from __future__ import annotations
 
@@ -9,85 +9,111 @@ import time
 import weakref
 from collections import Counter
 from collections.abc import Iterable
-from typing import NamedTuple
+from contextlib import nullcontext
+from typing import NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from pycaffe_lite.backend.base import Backend
+from pycaffe_lite.backend.cpu._threads import release_scratch
 from pycaffe_lite.backend.cpu.machine import get_num_threads
+from pycaffe_lite.backend.exactness import math
 from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.backend.mode import active
-from pycaffe_lite.blob import checked_shape
+from pycaffe_lite.backend.steps import Flow, Segment, Value
+from pycaffe_lite.blob import Blob, checked_shape
 from pycaffe_lite.data import feeding
-from pycaffe_lite.errors import CaffeError, InvalidInputError, located
-from pycaffe_lite.freeze.fold import fold
-from pycaffe_lite.freeze.fuse import fuse
-from pycaffe_lite.freeze.lower import Lowering
-from pycaffe_lite.freeze.plan import Plan, Workspace
-from pycaffe_lite.freeze.prune import prune
-from pycaffe_lite.freeze.steps import Flow, Opaque, Step, Value, flow_of
+from pycaffe_lite.errors import CaffeError, InvalidInputError, InvalidTypeError, located
+from pycaffe_lite.flow.build import flow_of
+from pycaffe_lite.flow.fold import fold
+from pycaffe_lite.flow.fuse import fuse
+from pycaffe_lite.flow.layer_step import LayerStep
+from pycaffe_lite.freeze.executable import Executable, Workspace
+from pycaffe_lite.freeze.opaque import needs_its_blobs, run_layer
 from pycaffe_lite.graph.graph import Graph
 
-
-class _Segment(NamedTuple):
-    """Steps between two opaque ones. All their shapes follow from those of `inputs`."""
-
-    steps: list[Step]
-    inputs: list[Value]
-    outputs: list[Value]
+Stage = Segment | LayerStep
+Timing = Executable | tuple[str, int]
 
 
-def _stages(flow: Flow) -> list[_Segment | Opaque]:
-    stages: list[_Segment | Opaque] = []
+def _stages(flow: Flow) -> list[Stage]:
+    stages: list[Stage] = []
     uses = flow.uses()
-    for is_opaque, run in itertools.groupby(flow.steps, lambda step: isinstance(step, Opaque)):
+    for is_opaque, run in itertools.groupby(flow.steps, lambda step: step.is_opaque):
         steps = list(run)
         if is_opaque:
-            stages += [step for step in steps if isinstance(step, Opaque)]
+            stages += [step for step in steps if isinstance(step, LayerStep)]
             continue
         read = Counter(value for step in steps for value in step.inputs)
         made = dict.fromkeys(value for step in steps for value in step.outputs)
-        inputs, outputs = [v for v in read if v not in made], [v for v in made if uses[v] > read[v]]
-        stages.append(_Segment(steps, inputs, outputs))
+        inputs = [value for value in read if value not in made]
+        outputs = [value for value in made if uses[value] > read[value]]
+        stages.append(Segment(steps, inputs, outputs))
     return stages
 
 
 class FrozenNet:
     """What Net.freeze returns. It takes any batch or image size, and calls from several threads."""
 
-    def __init__(self, graph: Graph, outputs: Iterable[str]) -> None:
-        """The graph becomes this net's own."""
-        graph.reshape()
-        flow = flow_of(graph, outputs)
-        for improve in prune, fold, fuse:
-            improve(flow)
-        self.inputs, self.outputs = list(flow.inputs), list(flow.outputs)
-        self._flow, self._stages = flow, _stages(flow)
-        self._file, self._dtype = graph.file, graph.dtype
+    _release_scratch = staticmethod(release_scratch)  # still here when the interpreter exits
+
+    def __init__(self, graph: Graph, outputs: Iterable[str], keeps_effects: bool = True) -> None:
+        flow = flow_of(graph, outputs, keeps_effects)
+        fold(flow, graph.dtype)
+        fuse(flow)
+        self.inputs = list(flow.inputs)
+        self.outputs = list(flow.outputs)
+        self._flow = flow
+        self._stages = _stages(flow)
+        self._file = graph.file
+        self._dtype = graph.dtype
         uses = flow.uses()
         self._needed_inputs = [name for name, value in flow.inputs.items() if uses[value]]
+        on_blobs = [s for s in self._stages if isinstance(s, LayerStep) and needs_its_blobs(s.node)]
+        self._takes_turns = bool(on_blobs)
+        self._borrowed = {*flow.inputs.values(), *(v for step in on_blobs for v in step.outputs)}
+        # A value that only such a layer reads is computed straight into that layer's bottom.
+        self._targets: dict[Value, Blob] = {
+            value: blob
+            for step in on_blobs
+            for value, blob in zip(step.inputs, step.node.bottom, strict=True)
+            if uses[value] == 1
+        }
         self._idle: dict[Backend, list[Workspace]] = {}
-        self._last_run: list[Plan | Counter[str]] = []
-        self._lock = threading.RLock()  # around planning, and around opaque layers
+        self._last_run: list[Timing] = []
+        self._lock = threading.RLock()  # around lowering, and around a pass that takes turns
         _alive.add(self)
+
+    def __del__(self) -> None:
+        self._release_scratch()
+
+    def __copy__(self) -> FrozenNet:
+        return self  # nothing in it can be changed
+
+    def __reduce__(self) -> NoReturn:
+        raise InvalidTypeError(
+            "a frozen net cannot be deep-copied or pickled: threads may share one, and another "
+            "process can load the Net and call freeze()"
+        )
 
     def forward(self, /, **inputs: ArrayLike) -> dict[str, Array]:
         """The outputs for these inputs, as arrays that the caller owns."""
         backend = active.backend
         idle = self._idle.setdefault(backend, [])
         try:
-            workspace = idle.pop()
-        except IndexError:
-            workspace = Workspace(backend)
-        try:
-            with backend.whole_pass():
-                return self._run(self._checked(inputs), workspace)
+            with self._lock if self._takes_turns else nullcontext(), backend.whole_pass():
+                try:
+                    workspace = idle.pop()
+                except IndexError:
+                    workspace = Workspace(backend)
+                try:
+                    return self._run(self._checked(inputs), workspace)
+                finally:
+                    idle.append(workspace)
         except CaffeError as error:
             located(self._file).mark(error)
             raise
-        finally:
-            idle.append(workspace)
 
     def _checked(self, inputs: dict[str, ArrayLike]) -> dict[Value, Array]:
         known = self._flow.inputs
@@ -98,7 +124,8 @@ class FrozenNet:
             feeding.require_names(inputs, known, "inputs")
         arrays = {}
         for name, given in inputs.items():
-            array, declared = feeding.as_numbers(name, given), known[name].shape
+            array = feeding.as_numbers(name, given)
+            declared = known[name].shape
             if array.shape != declared:
                 hint = feeding.layout_hint(checked_shape((array.shape,)), declared)
                 if hint or array.ndim != len(declared):
@@ -107,48 +134,52 @@ class FrozenNet:
         return arrays
 
     def _run(self, arrays: dict[Value, Array], workspace: Workspace) -> dict[str, Array]:
-        borrowed, record = set(arrays), list[Plan | Counter[str]]()
-        for number, stage in enumerate(self._stages):
+        timings: list[Timing] = []
+        for stage in self._stages:
             given = [arrays[value] for value in stage.inputs]
-            if isinstance(stage, Opaque):
+            if isinstance(stage, Segment):
+                executable = self._executable(stage, given, workspace)
+                results = executable(given, self._targets_of(stage, executable))
+                timings.append(executable)
+            else:
                 started = time.perf_counter_ns()
-                arrays.update(zip(stage.outputs, self._run_opaque(stage, given), strict=True))
-                record.append(Counter({stage.name: time.perf_counter_ns() - started}))
-                continue
-            key = number, get_num_threads(), *[array.shape for array in given]
-            plan = workspace.plans.get(key) or self._plan(stage, given, key, workspace)
-            arrays.update(zip(stage.outputs, plan(given), strict=True))
-            record.append(plan)
-        self._last_run, results = record, {}
+                results = run_layer(stage.node, given, self._dtype)
+                timings.append((stage.name, time.perf_counter_ns() - started))
+            arrays.update(zip(stage.outputs, results, strict=True))
+        self._last_run = timings
+        owned = {}
+        handed_out = set()
         for name, value in self._flow.outputs.items():
-            results[name] = (
-                np.array(arrays[value], self._dtype) if value in borrowed else arrays[value]
-            )
-            borrowed.add(value)
-        return results
+            needs_copy = value in self._borrowed or value in handed_out
+            owned[name] = np.array(arrays[value], self._dtype) if needs_copy else arrays[value]
+            handed_out.add(value)
+        return owned
 
-    def _plan(
-        self, segment: _Segment, given: list[Array], key: object, workspace: Workspace
-    ) -> Plan:
-        shapes = {value: array.shape for value, array in zip(segment.inputs, given, strict=True)}
+    def _targets_of(self, segment: Segment, executable: Executable) -> list[Array | None]:
+        targets: list[Array | None] = [None] * len(segment.outputs)
+        for position, value in enumerate(segment.outputs if self._targets else ()):
+            if blob := self._targets.get(value):
+                blob.reshape(executable.outputs[position].shape)
+                blob._data.overwrite(None)
+                targets[position] = blob.data
+        return targets
+
+    def _executable(self, segment: Segment, given: list[Array], workspace: Workspace) -> Executable:
+        shapes = [array.shape for array in given]
+        key = segment, get_num_threads(), math.is_exact, *shapes
+        if executable := workspace.executables.get(key):
+            return executable
         with self._lock:
-            return workspace.add(
-                key,
-                Lowering(segment.steps, shapes, segment.outputs, self._dtype, workspace.backend),
-            )
-
-    def _run_opaque(self, step: Opaque, given: list[Array]) -> list[Array]:
-        with self._lock, located(layer=step.name):
-            for blob, array in zip(step.node.bottom, given, strict=True):
-                blob.reshape(array.shape)
-                blob._load(array)
-            step.node.forward()
-            return [blob.const_data.copy() for blob in step.node.top]
+            lowering = workspace.backend.lowering(segment, shapes, self._dtype)
+            lowering.run()
+            return workspace.add(key, lowering, len(self._stages))
 
     def _layer_ticks(self) -> Counter[str]:
-        return sum(
-            (p.layer_ticks() if isinstance(p, Plan) else p for p in self._last_run), Counter()
-        )
+        ticks = Counter[str]()
+        for timing in self._last_run:
+            for name, spent in [timing] if isinstance(timing, tuple) else timing.layer_ticks():
+                ticks[name] += spent
+        return ticks
 
 
 def _fitted_to_rank(name: str, array: Array, declared: tuple[int, ...], hint: str) -> Array:

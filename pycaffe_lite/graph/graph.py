@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Literal
 
 from pycaffe_lite.backend import eager
+from pycaffe_lite.backend.cpu._threads import release_scratch
 from pycaffe_lite.backend.formula import identity
 from pycaffe_lite.backend.memory import DType
 from pycaffe_lite.backend.mode import active
@@ -23,7 +24,6 @@ from pycaffe_lite.layer.base import Layer
 from pycaffe_lite.layer.builtin import BuiltinLayer
 from pycaffe_lite.layer.registry import instantiate, refuse_unknown
 from pycaffe_lite.proto.caffe_pb2 import LayerParameter, NetParameter
-from pycaffe_lite.proto.fields import assign
 
 AUTOMATIC_TOP = "(automatic)"
 Callback = Callable[[int], object]
@@ -34,6 +34,8 @@ logger = logging.getLogger(__name__)
 
 class Graph:
     """`net` must be the caller's own, upgraded message; `file` is named in errors."""
+
+    _release_scratch = staticmethod(release_scratch)  # still here when the interpreter exits
 
     def __init__(
         self,
@@ -54,7 +56,6 @@ class Graph:
         with located(file):
             messages = included_layers(net)
             refuse_unknown(messages)
-            self._source = _without_weights(net, messages)
             for message in insert_splits(messages):
                 with located(layer=message.name):
                     if not message.HasField("phase"):
@@ -63,8 +64,15 @@ class Graph:
             self.learnables = parameters.share_by_name(self.nodes)
         gradients.plan_backward(self.nodes, net.force_backward)
         self._merged = find_merged(self.nodes)
+        for node in self.nodes:
+            if isinstance(node.layer, BuiltinLayer):
+                node.layer.blobs._is_settled = True
+                node.layer.blobs._place = located(file, node.name)
         self.outputs = sorted(self._unused, key=self.names.__getitem__)
         self.logs_layers = net.debug_info
+
+    def __del__(self) -> None:
+        self._release_scratch()
 
     def _add(self, message: LayerParameter, layer: Layer) -> None:
         flags, names = len(message.propagate_down), list(message.bottom)
@@ -93,31 +101,6 @@ class Graph:
         blob = self.blobs[name] = Blob(dtype=self.dtype)
         self.names[blob] = name
         return blob
-
-    def snapshot(self) -> Graph:
-        """A graph of its own, at the inputs' present shapes and with copies of the weights."""
-        net, originals = NetParameter.FromString(self._source), iter(self.nodes)
-        shapes = (blob._array_shape for blob in self.inputs)
-        for message in (message for message in net.layer if message.type == "Input"):
-            message.input_param.ClearField("shape")
-            assign(message.input_param, "shape", [next(shapes) for _ in message.top])
-
-        def make_layer(message: LayerParameter) -> Layer:
-            layer, original = instantiate(message), next(originals)
-            if original.is_builtin:
-                layer.blobs[:] = [
-                    _copy_of(blob, Blob(dtype=self.dtype)) for blob in original.layer.blobs
-                ]
-            return layer
-
-        twin = Graph(net, self.dtype, self.file, make_layer)
-        for node, original in zip(twin.nodes, self.nodes, strict=True):
-            if isinstance(node.layer, BuiltinLayer):
-                node.layer.continue_from(original.layer)
-            else:  # these make their blobs themselves
-                for blob, source in zip(node.layer.blobs, original.layer.blobs, strict=False):
-                    _copy_of(source, blob)
-        return twin
 
     def add_callback(self, moment: Moment, callback: Callback) -> None:
         self.callbacks.setdefault(moment, []).append(callback)
@@ -208,28 +191,15 @@ class Graph:
         blobs = [each.blob for each in self.learnables if not each.blob._diff.is_blank]
         layouts = [blob._layout for blob in blobs]
         if layouts != self._clearing[0]:
-            self._clearing = layouts, Program(is_whole_pass=True)
+            program = Program(is_whole_pass=True)
             for blob in blobs:
-                self._clearing[1].copy(blob._tensor(diff=True), 0.0)
+                program.copy(blob._tensor(diff=True), 0.0)
+            self._clearing = layouts, program
         self._clearing[1].run(active.backend)
 
     def loss(self, first: int = 0, last: int | None = None) -> float:
         nodes = self.nodes[first : None if last is None else last + 1]
         return sum((weight * _total(blob) for n in nodes for blob, weight in n.losses), 0.0)
-
-
-def _without_weights(net: NetParameter, messages: list[LayerParameter]) -> bytes:
-    bare = NetParameter(name=net.name, state=net.state, layer=messages)
-    for message in bare.layer:
-        message.ClearField("blobs")
-        message.ClearField("param")  # so that each layer of a snapshot has weights of its own
-    return bare.SerializePartialToString()
-
-
-def _copy_of(source: Blob, blob: Blob) -> Blob:
-    blob.reshape_like(source)
-    blob._load(source.const_data)
-    return blob
 
 
 def _total(blob: Blob) -> float:

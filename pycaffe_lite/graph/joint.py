@@ -9,7 +9,7 @@ from pycaffe_lite.backend.program import Program
 from pycaffe_lite.graph.merged import MergedNorm
 from pycaffe_lite.graph.node import Node
 from pycaffe_lite.layer.builtin import SourceLayer
-from pycaffe_lite.layer.compute import ComputeLayer
+from pycaffe_lite.layer.overrides import BOTH_WAYS, faithful_computer
 
 
 class JointPass:
@@ -20,6 +20,7 @@ class JointPass:
         self._blobs = list(dict.fromkeys(b for n in nodes for b in (*n.top, *n.layer.blobs)))
         self._layouts = [blob._layout for blob in self._blobs]
         self._backend, self._merged = active.backend, list[MergedNorm]()
+        self._formulas: list[tuple[Node, Program]] = []  # a user may change their constants
         self.program = Program(is_whole_pass=True)
 
     @classmethod
@@ -29,14 +30,16 @@ class JointPass:
         for unit in (unit for unit in units if unit not in joint.sources):
             if isinstance(unit, MergedNorm):
                 joint._merged.append(unit)
-                joint.program.ops += unit._forward.ops
-                backward.append(unit._backward)
+                joint.program.ops += unit.forward_program.ops
+                backward.append(unit.backward_program)
                 continue
-            layer = unit.layer
-            if not isinstance(layer, ComputeLayer) or layer.shape_depends_on_data:
+            layer = faithful_computer(unit.layer, BOTH_WAYS)
+            if layer is None or layer.shape_depends_on_data or unit.alias_diffs:
                 return None
             if not layer._forward:
                 return None
+            if layer is not unit.layer:
+                joint._formulas.append((unit, layer._forward))
             joint.program.ops += layer._forward.ops
             if unit.needs_backward:
                 backward.append(layer._backward[tuple(unit.propagate_down)])
@@ -45,7 +48,13 @@ class JointPass:
 
     def is_current(self) -> bool:
         layouts = [blob._layout for blob in self._blobs]
-        return active.backend is self._backend and layouts == self._layouts
+        if active.backend is not self._backend or layouts != self._layouts:
+            return False
+        for node, program in self._formulas:
+            node.reshape()
+            if node.computer is None or node.computer._forward is not program:
+                return False
+        return True
 
     def run(self) -> None:
         self.program.run(self._backend)

@@ -1,4 +1,4 @@
-"""BatchNorm, Scale and ReLU on one blob, run as one operation where the backend has it.
+"""A standardization, a learned scale and a ReLU on one blob, as one operation of the backend.
 
 Blobs and diffs end up as if each layer had run. Whenever only some of the three are to run, or
 something watches between them, they do run one by one.
@@ -10,116 +10,149 @@ import dataclasses
 import itertools
 from math import prod
 
-from pycaffe_lite.backend import ops
+from pycaffe_lite.backend import forms, ops
 from pycaffe_lite.backend.mode import active
 from pycaffe_lite.backend.program import Program
+from pycaffe_lite.backend.tensor import Tensor
+from pycaffe_lite.blob import Blob
 from pycaffe_lite.graph.node import Node
-from pycaffe_lite.layer.stock.activations import ReLU
-from pycaffe_lite.layer.stock.normalization import BatchNorm
-from pycaffe_lite.layer.stock.scale import Scale
+from pycaffe_lite.layer.overrides import BOTH_WAYS, form_of
 
-FEWEST_PIXELS = 16  # the kernel's vectors run along them
+STANDARDIZED = 1  # the first layer's stand-in for its top
+UNSCALED = 0  # the second layer's stand-in for its bottom
 
 
 class MergedNorm:
-    def __init__(self, first: int, nodes: list[Node], norm: BatchNorm, scale: Scale) -> None:
-        self.positions, self.name = range(first, first + len(nodes)), nodes[0].name
+    def __init__(self, first: int, nodes: list[Node]) -> None:
+        self.positions = range(first, first + len(nodes))
+        self.name = nodes[0].name
+        self.needs_backward = nodes[0].needs_backward
         self.ran_last = False
         """Whether the last forward pass was ours, so that the layers lack what they would keep."""
-        self.needs_backward = nodes[0].needs_backward
-        self._nodes, self._norm, self._scale = nodes, norm, scale
+        self.forward_program = Program()
+        self.backward_program = Program()
+        self._nodes = nodes
         self._layouts: object = None
-        self._forward, self._backward = Program(), Program()
+        self._op: ops.Normalize | None = None
 
     def is_usable(self) -> bool:
-        shape = self._nodes[0].bottom[0]._array_shape
-        is_large = prod(shape[2:]) >= FEWEST_PIXELS and all(shape)
-        return is_large and active.backend.normalizes_in_one_pass(self._norm.blobs.dtype)
+        self._keep_current()
+        if not all(vars(node.layer).keys().isdisjoint(BOTH_WAYS) for node in self._nodes):
+            return False  # a method was patched
+        return self._op is not None and active.backend.offers(self._op)
 
     def forward(self) -> None:
-        self._keep_current()
-        self._forward.run(active.backend)
+        self.forward_program.run(active.backend)
         self.ran_last = True
 
     def backward(self) -> None:
-        self._keep_current()
-        self._backward.run(active.backend)
+        self.backward_program.run(active.backend)
 
     def hand_over(self) -> None:
         """Give the layers what they would have kept, so that each can run on its own."""
         if self.ran_last and self.needs_backward:
-            program, (norm, scale, *_) = Program(), self._nodes
-            kept = self._norm._stashes(norm.bottom, norm.top)[1]
-            program.copy(self._scale._stashes(scale.bottom, scale.top)[0], kept)
+            norm, scale = self._nodes[:2]
+            program = Program()
+            program.copy(_stash(scale, UNSCALED), _stash(norm, STANDARDIZED))
             program.run(active.backend)
         self.ran_last = False
 
+    def _blobs(self) -> list[Blob]:
+        norm, scale = self._nodes[:2]
+        return [*norm.bottom, *norm.top, *norm.layer.blobs, *scale.layer.blobs]
+
     def _keep_current(self) -> None:
-        node = self._nodes[0]
-        blobs = *node.bottom, *node.top, *self._norm.blobs, *self._scale.blobs
-        if [blob._layout for blob in blobs] != self._layouts:
-            for each in self._nodes:
-                each.reshape()
+        if [blob._layout for blob in self._blobs()] != self._layouts:
+            for node in self._nodes:
+                node.reshape()
             self._describe()
-            self._layouts = [blob._layout for blob in blobs]
+            self._layouts = [blob._layout for blob in self._blobs()]
 
     def _describe(self) -> None:
-        norm, node = self._norm, self._nodes[0]
-        x, dx, y, dy = (
-            blob._tensor(diff=diff).reshape(*norm.view)
-            for blob in (*node.bottom, *node.top)
-            for diff in (False, True)
-        )
-        scale, shift, *_ = *self._scale.weights, None
-        assert scale
-        op = ops.Normalize(
+        norm, scale = self._nodes[:2]
+        assert norm.computer and scale.computer
+        form = norm.computer.form()
+        assert isinstance(form, forms.Standardization)
+        shape = norm.top[0]._array_shape
+        view = shape[0], shape[1], prod(shape[2:])
+        x, y = (blob._tensor().reshape(*view) for blob in (*norm.bottom, *norm.top))
+        dx, dy = (blob._tensor(diff=True).reshape(*view) for blob in (*norm.bottom, *norm.top))
+        factors, *shifts = scale.computer.weights
+        self._op = op = ops.Normalize(
             x=x,
             y=y,
-            standardized=norm._stashes(node.bottom, node.top)[1] if self.needs_backward else None,
-            mean=norm.stat("mean"),
-            variance=None if norm.uses_stored else norm.stat("variance"),
-            gain=norm.stat("gain"),
-            eps=norm.layer_param.batch_norm_param.eps,
-            scale=scale.data,
-            shift=shift.data if shift else None,
+            standardized=_stash(norm, STANDARDIZED) if self.needs_backward else None,
+            mean=form.mean,
+            variance=None if form.stored else form.variance,
+            gain=form.gain,
+            eps=form.eps,
+            scale=factors.data,
+            shift=shifts[0].data if shifts else None,
             rectifies=len(self._nodes) == 3,
         )
-        self._forward, self._backward = Program(), Program()
-        if norm.uses_stored:
-            norm.describe_stored_statistics(self._forward)
-        self._forward.add(op)
-        if not norm.uses_stored:
-            norm.describe_running_sums(self._forward)
+        self.forward_program = Program()
+        self.forward_program.ops += [form.stored, op] if form.stored else [op, *form.updates]
+        self.backward_program = Program()
         if self.needs_backward:
-            learned = (pair.diff if pair and pair.wanted else None for pair in (scale, shift))
-            self._backward.add(dataclasses.replace(op, diffs=(dx, dy, *learned)))
+            factors_diff = factors.diff if factors.wanted else None
+            shift_diff = shifts[0].diff if shifts and shifts[0].wanted else None
+            diffs = dx, dy, factors_diff, shift_diff
+            self.backward_program.add(dataclasses.replace(op, diffs=diffs))
+
+
+def _stash(node: Node, position: int) -> Tensor:
+    assert node.computer
+    return node.computer._stashes(node.bottom, node.top)[position]
 
 
 def _continues(node: Node, first: Node) -> bool:
     return (
         node.bottom == node.top == first.top
         and not node.losses
+        and not node.aliases
         and node.needs_backward == node.propagate_down[0] == first.needs_backward
     )
 
 
-def _is_plain_relu(node: Node) -> bool:
-    layer = node.layer
-    return type(layer) is ReLU and not layer.rule.settings and not layer.overwritten_later
+def _starts(node: Node) -> bool:
+    form = form_of(node.layer, BOTH_WAYS)
+    return (
+        isinstance(form, forms.Standardization)
+        and (form.scale, form.shift) == (1, 0)
+        and node.top[0].num_axes >= 2
+        and not node.losses
+        and not node.aliases
+        and node.needs_backward == node.propagate_down[0]
+    )
+
+
+def _is_learned_scale(node: Node) -> bool:
+    """Its weights must be a factor for each channel, and then perhaps a shift."""
+    form = form_of(node.layer, BOTH_WAYS)
+    if not (node.computer and isinstance(form, forms.ChannelAffine)):
+        return False
+    operands = [form.scale] if form.shift == 0 else [form.scale, form.shift]
+    weights = [pair.data for pair in node.computer.weights]
+    return operands == weights and weights[0].shape == node.top[0].shape[1:2]
+
+
+def _is_relu(node: Node) -> bool:
+    form = form_of(node.layer, BOTH_WAYS)
+    if not (isinstance(form, forms.Activation) and form.is_relu):
+        return False
+    # A user's formula may change from one pass to the next.
+    return node.computer is node.layer and not node.computer.overwritten_later
 
 
 def find_merged(nodes: list[Node]) -> dict[int, MergedNorm]:
     """By the position of each layer that takes part."""
     found: dict[int, MergedNorm] = {}
     for position, (first, second) in enumerate(itertools.pairwise(nodes)):
-        norm, scale = first.layer, second.layer
-        if type(norm) is not BatchNorm or type(scale) is not Scale or scale.cuts != (1, 2):
+        if not (first.top and _continues(second, first)):
             continue
-        if first.losses or first.needs_backward != first.propagate_down[0]:
-            continue
-        if _continues(second, first):
-            third = nodes[position + 2 : position + 3]
-            relu = [node for node in third if _is_plain_relu(node) and _continues(node, first)]
-            merged = MergedNorm(position, [first, second, *relu], norm, scale)
+        if _is_learned_scale(second) and _starts(first):
+            following = nodes[position + 2 : position + 3]
+            relu = [node for node in following if _continues(node, first) and _is_relu(node)]
+            merged = MergedNorm(position, [first, second, *relu])
             found |= dict.fromkeys(merged.positions, merged)
     return found

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from pycaffe_lite.blob import Blob
+from pycaffe_lite.containers import BlobList
+from pycaffe_lite.graph.alias_diffs import AliasDiffs
 from pycaffe_lite.layer.base import Layer
 from pycaffe_lite.layer.builtin import BuiltinLayer, loss_weights
+from pycaffe_lite.layer.overrides import FORWARD, computer_of, has_our
 from pycaffe_lite.proto.caffe_pb2 import LayerParameter, ParamSpec
 
 
@@ -15,8 +18,14 @@ class Node:
         self, message: LayerParameter, layer: Layer, bottom: list[Blob], top: list[Blob]
     ) -> None:
         self.name, self.message, self.layer = message.name, message, layer
-        self.bottom, self.top = bottom, top
+        self.bottom: list[Blob] = BlobList(bottom)
+        self.top: list[Blob] = BlobList(top)
         self.is_builtin = isinstance(layer, BuiltinLayer)
+        self.computer = computer_of(layer)
+        self.aliases: dict[Blob, Blob] = {}
+        """Views that are still to be read and that it changes, each with the top that does so."""
+        self.alias_diffs: AliasDiffs | None = None
+        self._reshapes_itself = self.is_builtin and has_our(layer, *FORWARD)
         self.loss_weights = loss_weights(layer, len(top))
         self.losses = [
             (b, weight) for b, weight in zip(top, self.loss_weights, strict=True) if weight
@@ -37,7 +46,7 @@ class Node:
 
     def setup(self) -> None:
         self.layer.setup(self.bottom, self.top)
-        if not self.is_builtin:
+        if not self._reshapes_itself:
             self.layer.reshape(self.bottom, self.top)
         self._weigh_losses()
 
@@ -46,7 +55,7 @@ class Node:
         self._weigh_losses()
 
     def forward(self) -> None:
-        if not self.is_builtin:
+        if not self._reshapes_itself:
             self.layer.reshape(self.bottom, self.top)
         self.layer.forward(self.bottom, self.top)
         if self.losses:
@@ -54,12 +63,14 @@ class Node:
 
     def backward(self) -> None:
         if self.needs_backward:
+            if self.alias_diffs:
+                self.alias_diffs.gather()
             self.layer.backward(self.top, self.propagate_down, self.bottom)
 
     def _weigh_losses(self) -> None:
         """A loss's diff holds its weight, from which the backward pass starts."""
         layouts = [blob._layout for blob, _ in self.losses]
         if layouts != self._weighted_layouts:
-            self._weighted_layouts = layouts
             for blob, weight in self.losses:
                 blob.diff[...] = weight
+            self._weighted_layouts = layouts

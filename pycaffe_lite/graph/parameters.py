@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
+from math import prod
 from typing import TypeVar
 
 from pycaffe_lite.backend.memory import Array
+from pycaffe_lite.backend.tensor import Shape
 from pycaffe_lite.blob import Blob
 from pycaffe_lite.errors import located, require
 from pycaffe_lite.graph.node import Node
+from pycaffe_lite.graph.refit import refitted
 from pycaffe_lite.layer.builtin import BuiltinLayer
+from pycaffe_lite.proto.arrays import StoredBlob
 from pycaffe_lite.proto.caffe_pb2 import LayerParameter, ParamSpec
 from pycaffe_lite.proto.weights import LayerWeights, StoredLayer
 
@@ -75,44 +79,86 @@ def _namesakes(
             yield waiting[name].popleft(), other
 
 
-def load(nodes: list[Node], stored: list[StoredLayer]) -> list[Node]:
-    """Everything is checked before anything is written. Returns the layers that got weights."""
+def _fits_strictly(source: StoredBlob, shape: Shape) -> bool:
+    # Forks and versions of Caffe disagree on whether a scalar has an axis.
+    return source.fits(shape) or {source.shape, shape} == {(), (1,)}
+
+
+def _fits_loosely(source: StoredBlob, shape: Shape) -> bool:
+    """Shapes may differ in their axes of length 1, and a flat array fits any shape."""
+    theirs, ours = ([size for size in sizes if size != 1] for sizes in (source.shape, shape))
+    is_flattened = min(len(theirs), len(ours)) <= 2 and theirs[:1] in (ours[:1], [prod(shape)])
+    return theirs == ours or (is_flattened and prod(source.shape) == prod(shape))
+
+
+def _stored_for(
+    nodes: list[Node], stored: list[StoredLayer]
+) -> Iterator[tuple[Node, dict[int, StoredBlob]]]:
+    return _namesakes(nodes, ((each.name, bool(each.blobs), each.blobs) for each in stored))
+
+
+def first_shapes(nodes: list[Node], stored: list[StoredLayer]) -> dict[Node, Shape]:
+    return {node: found[0].shape for node, found in _stored_for(nodes, stored) if 0 in found}
+
+
+def load(nodes: list[Node], stored: list[StoredLayer], as_opencv: bool = False) -> list[Node]:
+    """Everything is checked before anything is written. Returns the layers that got weights.
+
+    OpenCV also takes shapes that only nearly fit, and fewer blobs than a layer has.
+    """
     copies: list[tuple[Blob, Array]] = []
     loaded: dict[Node, list[Blob]] = {}
-    for node, found in _namesakes(nodes, ((s.name, bool(s.blobs), s.blobs) for s in stored)):
-        added = (
-            node.layer.optional_blobs(len(found)) if isinstance(node.layer, BuiltinLayer) else []
+    with refitted(nodes, first_shapes(nodes, stored)):
+        for node, found in _stored_for(nodes, stored):
+            layer = node.layer
+            added = layer.optional_blobs(len(found)) if isinstance(layer, BuiltinLayer) else []
+            with located(layer=node.name):
+                copies += _checked_copies(node, [*layer.blobs, *added], found, as_opencv)
+            if found:
+                loaded[node] = added
+        wanting = [node.name for node in nodes if node.layer.blobs]
+        offered = [layer.name for layer in stored if layer.blobs]
+        require(
+            loaded or not wanting or as_opencv,
+            f"these weights match no layer of the net: the file has {_some(offered)}, "
+            f"and the net has {_some(wanting)}",
         )
-        blobs = [*node.layer.blobs, *added]
-        needed = set(range(len(blobs)))
-        with located(layer=node.name):
-            require(
-                needed.difference(node.borrowed) <= found.keys() <= needed,
-                f"the file has {len(found)} blob(s) for it, and the net has {len(blobs)}",
-            )
-            for index, source in found.items():
-                shape = blobs[index].shape
-                # Forks and versions of Caffe disagree on whether a scalar has an axis.
-                require(
-                    source.fits(shape) or {source.shape, shape} == {(), (1,)},
-                    f"blob {index} has the shape {source.shape} in the file and {shape} in the "
-                    "net; to learn it afresh, rename the layer",
-                )
-                copies.append((blobs[index], source.values()))
-        if found:
-            loaded[node] = added
-    wanting = [node.name for node in nodes if node.layer.blobs]
-    offered = [layer.name for layer in stored if layer.blobs]
-    require(
-        loaded or not wanting,
-        f"these weights match no layer of the net: the file has {_some(offered)}, "
-        f"and the net has {_some(wanting)}",
-    )
     for blob, values in copies:
         blob._load(values)
     for node, added in loaded.items():
-        node.layer.blobs.extend(added)
+        if added:
+            node.layer.blobs._grow(added)
     return list(loaded)
+
+
+def _checked_copies(
+    node: Node, blobs: list[Blob], found: dict[int, StoredBlob], as_opencv: bool
+) -> Iterator[tuple[Blob, Array]]:
+    allowed = set(range(len(blobs)))
+    needed = set() if as_opencv else allowed.difference(node.borrowed)
+    require(
+        needed <= found.keys() <= allowed,
+        f"the file has {len(found)} blob(s) for it, and the net has {len(blobs)}",
+    )
+    fits = _fits_loosely if as_opencv else _fits_strictly
+    for index, source in found.items():
+        shape = blobs[index].shape
+        require(
+            fits(source, shape),
+            f"blob {index} has the shape {source.shape} in the file and {shape} in the "
+            "net; to learn it afresh, rename the layer",
+        )
+        yield blobs[index], source.values()
+
+
+def without_weights(nodes: list[Node], loaded: Collection[Node]) -> list[Node]:
+    """The layers that keep some of their fillers' values, after these were loaded."""
+    filled = {blob._data for node in loaded for blob in node.layer.blobs}
+    return [
+        node
+        for node in nodes
+        if node not in loaded and any(blob._data not in filled for blob in node.layer.blobs)
+    ]
 
 
 def _some(names: list[str]) -> str:
@@ -120,19 +166,18 @@ def _some(names: list[str]) -> str:
 
 
 def share(nodes: list[Node], sources: list[Node]) -> None:
-    pairs: list[tuple[Blob, Blob]] = []
-    for node, theirs in _namesakes(
-        nodes, ((s.name, bool(s.layer.blobs), s.layer.blobs) for s in sources)
-    ):
-        ours = node.layer.blobs
-        with located(layer=node.name):
-            require(
-                [(b.shape, b.dtype) for b in ours] == [(b.shape, b.dtype) for b in theirs],
-                f"it has the blobs {list(ours)}, and the other net has {list(theirs)}",
-            )
-        pairs += zip(ours, theirs, strict=True)
-    for blob, source in pairs:
-        blob.share_data(source)
+    pairs = list(_namesakes(nodes, ((s.name, bool(s.layer.blobs), s.layer.blobs) for s in sources)))
+    with refitted(nodes, {node: theirs[0].shape for node, theirs in pairs if theirs}):
+        for node, theirs in pairs:
+            ours = node.layer.blobs
+            with located(layer=node.name):
+                require(
+                    [(b.shape, b.dtype) for b in ours] == [(b.shape, b.dtype) for b in theirs],
+                    f"it has the blobs {list(ours)}, and the other net has {list(theirs)}",
+                )
+    for node, theirs in pairs:
+        for blob, source in zip(node.layer.blobs, theirs, strict=True):
+            blob.share_data(source)
 
 
 def for_saving(nodes: list[Node], with_diffs: bool) -> Iterator[LayerWeights]:

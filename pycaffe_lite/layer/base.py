@@ -7,7 +7,8 @@ import json
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from pycaffe_lite.blob import Blob, BlobList
+from pycaffe_lite.blob import Blob
+from pycaffe_lite.containers import BlobList
 from pycaffe_lite.errors import UnsupportedError
 from pycaffe_lite.proto.caffe_pb2 import TRAIN, LayerParameter
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from pycaffe_lite.backend.memory import DType
 from pycaffe_lite.backend.tensor import Shape
 from pycaffe_lite.blob import Blob
+from pycaffe_lite.containers import BlobList
 from pycaffe_lite.errors import InvalidInputError, InvalidTypeError, located, require
 from pycaffe_lite.layer.base import Blobs, Layer
 
@@ -32,12 +32,6 @@ def canonical_axis(axis: int, shape: Shape, name: str = "axis") -> int:
     return axis % len(shape)
 
 
-def require_same(shapes: Sequence[Shape]) -> None:
-    for shape in shapes:
-        if shape != shapes[0]:
-            raise InvalidInputError(f"the bottoms' shapes differ: {shapes[0]} and {shape}")
-
-
 def _check_count(kind: str, what: str, allowed: range, count: int) -> None:
     if count not in allowed:
         most = " or more" if allowed.stop == MANY else f" to {allowed[-1]}" * (len(allowed) > 1)
@@ -55,6 +49,17 @@ class BuiltinLayer(Layer):
     shape_depends_on_data: ClassVar[bool] = False
     statistics: ClassVar[tuple[int, ...]] = ()
     """The blobs that the layer updates itself, and no solver may."""
+
+    @property
+    def blobs(self) -> BlobList:
+        if "blobs" not in vars(self):
+            vars(self)["blobs"] = BlobList()
+        blobs: BlobList = vars(self)["blobs"]
+        return blobs
+
+    @blobs.setter
+    def blobs(self, blobs: Blobs) -> None:
+        self.blobs[:] = blobs
 
     @functools.cached_property
     def name(self) -> str:
@@ -80,6 +85,10 @@ class BuiltinLayer(Layer):
     def optional_blobs(self, stored: int) -> list[Blob]:
         """The blobs to add, if a file has this many for a layer whose settings leave it open."""
         return []
+
+    def may_take(self, stored: Shape) -> bool:
+        """Whether a first blob of this other shape is right too, for tops of other shapes."""
+        return False
 
     def save_state(self) -> Any:
         """What a resumed run needs besides the blobs, as JSON values; None if nothing."""

@@ -7,23 +7,23 @@ A subclass turns shapes into shapes (`resolve`) and tensors into programs (`desc
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from math import prod
-from typing import ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from pycaffe_lite.backend.forms import Form
 from pycaffe_lite.backend.memory import DType, Memory
 from pycaffe_lite.backend.mode import active
 from pycaffe_lite.backend.program import Program
 from pycaffe_lite.backend.tensor import Shape, Tensor
-from pycaffe_lite.blob import Blob, checked_shape
+from pycaffe_lite.blob import Blob
 from pycaffe_lite.errors import InvalidInputError, UnsupportedError, located, require
 from pycaffe_lite.filler import fill_on_first_use
 from pycaffe_lite.layer.base import Blobs
 from pycaffe_lite.layer.builtin import BuiltinLayer, require_dtype
+from pycaffe_lite.layer.scratch import Scratch
 from pycaffe_lite.proto.caffe_pb2 import FillerParameter, LayerParameter
 
-Self = TypeVar("Self", bound="ComputeLayer")
 Shapes = Sequence[Shape]
 Tensors = Sequence[Tensor]
 WeightSpec = tuple[Shape, FillerParameter]
@@ -62,6 +62,8 @@ class ComputeLayer(BuiltinLayer):
     shares_diff = False
     has_memory = False
     """Whether a forward pass leaves something behind for the next."""
+    may_remake_weights = False
+    """Whether weights that no longer fit are made afresh, and not refused."""
 
     def __init__(self, layer_param: LayerParameter | None = None) -> None:
         super().__init__(layer_param)
@@ -76,7 +78,7 @@ class ComputeLayer(BuiltinLayer):
         self.top_count = 0
         self.weights: list[Pair] = []
         self._weight_shapes: list[Shape] = []
-        self._scratch: dict[str, Memory] = {}
+        self._scratch = Scratch()
         self._layouts: list[object] | None = None
         self._forward: Program | None = None
         self._backward: dict[tuple[bool, ...], Program] = {}
@@ -91,6 +93,10 @@ class ComputeLayer(BuiltinLayer):
     def describe_backward(self, program: Program, top: Pairs, bottom: Pairs) -> None:
         """Write the wanted diffs of the differentiable bottoms, and add to those of the weights."""
 
+    def form(self) -> Form | None:
+        """What the resolved layer is, if a form says it. It then folds, fuses and exports."""
+        return None
+
     def passes_gradient_on(self, index: int) -> bool:
         """Whether this bottom's diff is a plain copy of the top's."""
         return False
@@ -104,8 +110,13 @@ class ComputeLayer(BuiltinLayer):
             self.blobs.extend(made)
         held = len(self.blobs)
         require(held == len(specs), f"the layer needs {len(specs)} weight blob(s) and has {held}")
-        for blob, (shape, _) in zip(self.blobs, specs, strict=True):
-            if _without_ones(blob._array_shape) != _without_ones(shape):
+        for blob, (shape, filler) in zip(self.blobs, specs, strict=True):
+            if _without_ones(blob._array_shape) == _without_ones(shape):
+                continue
+            if self.may_remake_weights:
+                blob._remake(shape)
+                fill_on_first_use(blob, filler)
+            else:
                 raise InvalidInputError(
                     f"the input no longer fits the weights: it needs the shape {shape}, "
                     f"and they have {blob.shape}"
@@ -114,11 +125,7 @@ class ComputeLayer(BuiltinLayer):
 
     def scratch(self, name: str, shape: Shape, dtype: DType | None = None) -> Tensor:
         """Memory of the layer's own. The same name gives the same memory in both directions."""
-        dtype = self.blobs.dtype if dtype is None else dtype
-        memory, count = self._scratch.get(name), prod(checked_shape((shape,)))
-        if memory is None or memory.capacity < count or memory.dtype != dtype:
-            memory = self._scratch[name] = Memory(count, dtype)
-        return Tensor(memory, shape)
+        return self._scratch.tensor(name, shape, self.blobs.dtype if dtype is None else dtype)
 
     def positions(self, name: str, shape: Shape) -> Tensor:
         return self.scratch(name, shape, np.dtype(np.int32))
@@ -126,15 +133,20 @@ class ComputeLayer(BuiltinLayer):
     def counting(self, count: int) -> Tensor:
         return Tensor.counting(count, self.blobs.dtype)
 
-    def with_own_scratch(self: Self) -> Self:
-        """A copy that shares the weights, to resolve and describe for other shapes."""
+    def resolved_for(self, bottom: Shapes) -> tuple[ComputeLayer, Shapes]:
+        """A copy for inference at these shapes, which shares the weights; and its tops' shapes."""
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self), _scratch={})
-        return twin
+        vars(twin).update(vars(self), _scratch=Scratch(), expects_backward=False)
+        return twin, twin.resolve(bottom)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy leaves the programs behind, since they point into this layer's memory."""
+        return vars(self) | {"_layouts": None, "_forward": None, "_backward": {}, "weights": []}
 
     def brief(self, expects_backward: bool, fixed: Collection[int], lost: Collection[int]) -> None:
         self.expects_backward, self.fixed_weights = expects_backward, fixed
-        self.overwritten_later, self._forward, self._backward = lost, None, {}
+        self.overwritten_later = lost
+        self._forward, self._backward = None, {}
         self.weights = [Pair(*pair[:2], i not in fixed) for i, pair in enumerate(self.weights)]
 
     def invalidate(self) -> None:

@@ -4,17 +4,22 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from pycaffe_lite.backend.formula import Function
+from pycaffe_lite.backend import forms
+from pycaffe_lite.backend.formula import Function, trace
 from pycaffe_lite.backend.program import Program
 from pycaffe_lite.layer.compute import ComputeLayer, Pairs, Shapes, Tensors
 
 
 class Rule(NamedTuple):
-    """y = value(x, *settings) and dx = gradient(x, y, dy, *settings)."""
+    """y = value(x, *settings) and dx = gradient(x, y, dy, *settings).
+
+    With a `form`, the layer can become a part of the convolution before it.
+    """
 
     value: Function
     gradient: Function
     settings: tuple[float, ...] = ()
+    form: forms.ChannelAffine | forms.Activation | None = None
 
 
 class ElementwiseLayer(ComputeLayer):
@@ -26,6 +31,10 @@ class ElementwiseLayer(ComputeLayer):
     def resolve(self, bottom: Shapes) -> Shapes:
         self.rule = self.choose_rule()
         return bottom
+
+    def form(self) -> forms.Form:
+        value, _, settings, form = self.rule
+        return form or forms.Elementwise(trace(value, 1 + len(settings)), settings)
 
     def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:
         program.map(top[0], self.rule.value, bottom[0], *self.rule.settings)

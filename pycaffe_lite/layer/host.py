@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 
 import numpy as np
@@ -28,6 +29,13 @@ class HostLayer(BuiltinLayer):
     def compute(self, *bottom: Array) -> Sequence[Array]:
         raise NotImplementedError
 
+    def results(self, *bottom: Array) -> Sequence[Array]:
+        """The tops' values. This leaves the layer as it is, so threads may call it at once."""
+        twin = copy.copy(self)
+        with located(layer=self.name), np.errstate(all="ignore"):
+            twin.resolve([array.shape for array in bottom])
+            return twin.compute(*bottom)
+
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         with located(layer=self.name):
             require(not set(bottom) & set(top), f"{self.type} cannot work in place")
@@ -37,13 +45,10 @@ class HostLayer(BuiltinLayer):
                 blob.reshape(shape)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
-        with located(layer=self.name), np.errstate(all="ignore"):
-            self.resolve([blob._array_shape for blob in bottom])
-            for blob, values in zip(
-                top, self.compute(*(b.const_data for b in bottom)), strict=False
-            ):
-                blob.reshape(values.shape)
-                blob._load(values)
+        results = self.results(*(blob.const_data for blob in bottom))
+        for blob, values in zip(top, results, strict=False):
+            blob.reshape(values.shape)
+            blob._load(values)
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         for blob, is_wanted in zip(bottom, propagate_down, strict=True):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from math import inf, prod
 
 from pycaffe_lite.backend import ops
-from pycaffe_lite.backend.formula import Value, floor, maximum, sign, where
+from pycaffe_lite.backend.formula import Symbol, floor, maximum, sign, where
 from pycaffe_lite.backend.program import Program
 from pycaffe_lite.backend.tensor import Shape, Tensor
 from pycaffe_lite.errors import require
@@ -16,12 +16,12 @@ from pycaffe_lite.proto import caffe_pb2
 NO_LABEL = float("nan")  # equals nothing
 
 
-def whole(label: Value) -> Value:
+def whole(label: Symbol) -> Symbol:
     """Rounded towards zero, as Caffe's casts do."""
     return sign(label) * floor(abs(label))
 
 
-def counts(label: Value, ignored: Value) -> Value:
+def counts(label: Symbol, ignored: Symbol) -> Symbol:
     return whole(label) != ignored
 
 
@@ -29,7 +29,7 @@ def ignored_label(param: caffe_pb2.LossParameter | caffe_pb2.AccuracyParameter) 
     return param.ignore_label if param.HasField("ignore_label") else NO_LABEL
 
 
-def _offence(label: Value, limit: Value, ignored: Value) -> Value:
+def _offence(label: Symbol, limit: Symbol, ignored: Symbol) -> Symbol:
     is_fine = (label > -1) * (label < limit) + (whole(label) == ignored)
     return where(is_fine, -inf, where(label == label, maximum(label, -3e38), inf))
 

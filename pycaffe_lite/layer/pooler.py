@@ -6,10 +6,11 @@ from math import inf
 
 import numpy as np
 
-from pycaffe_lite.backend import ops
-from pycaffe_lite.backend.formula import Value, identity, log, maximum, square, where
+from pycaffe_lite.backend import forms, ops
+from pycaffe_lite.backend.formula import Symbol, identity, log, maximum, square, where
 from pycaffe_lite.backend.program import Program
 from pycaffe_lite.backend.tensor import Shape, Tensor
+from pycaffe_lite.backend.windows import Windows, pooling_grid
 from pycaffe_lite.errors import require
 from pycaffe_lite.layer.compute import ComputeLayer, Pair
 from pycaffe_lite.proto import caffe_pb2
@@ -20,6 +21,8 @@ FLOAT32_TINY = float(np.finfo(np.float32).tiny)
 
 class Pooler:
     """One pooling over (planes, height, width), with its scratch kept under `name` in a layer."""
+
+    is_global = False
 
     def __init__(
         self,
@@ -40,24 +43,27 @@ class Pooler:
         require(all(map(int.__lt__, pad, kernel)), f"pad {pad} must be under the kernel {kernel}")
         is_stochastic = method == PoolingParameter.STOCHASTIC
         require(not (is_stochastic and any(pad)), "STOCHASTIC pooling takes no pad")
-        self.layer, self.name, self.method = layer, name, method
+        self._memory = layer._scratch  # and not the layer, which would then outlive its net
+        self._dtype = layer.blobs.dtype
+        self.name, self.method = name, method
         self.image, self.kernel, self.stride, self.pad = image, kernel, stride, pad
         self.rounds_up = rounds_up
         self.samples = is_stochastic and layer.phase == caffe_pb2.TRAIN
+        self.grid = pooling_grid(Windows(image, kernel, pad, stride, (1, 1)), rounds_up)
 
-        def count(size: int, kernel: int, stride: int, margin: int) -> int:
-            windows = (size + 2 * margin - kernel + (stride - 1) * rounds_up) // stride + 1
-            starts_past_the_image = (windows - 1) * stride >= size + margin
-            return windows - (any(pad) and starts_past_the_image)
-
-        self.grid = tuple(map(count, image, kernel, stride, pad))
-        require(min(self.grid) > 0, f"the kernel {kernel} is larger than the input {image}")
+    def form(self) -> forms.Pool | None:
+        if self.method == PoolingParameter.STOCHASTIC:
+            return None
+        kernel = None if self.is_global else self.kernel
+        if self.method == PoolingParameter.MAX:
+            return forms.Pool("max", kernel, self.stride, self.pad, self.rounds_up)
+        return forms.Pool("average", kernel, self.stride, self.pad, self.rounds_up)
 
     def _scratch(self, what: str, shape: Shape) -> Tensor:
-        return self.layer.scratch(f"{self.name} {what}", shape)
+        return self._memory.tensor(f"{self.name} {what}", shape, self._dtype)
 
     def winners(self, y: Tensor) -> Tensor:
-        return self.layer.positions(f"{self.name} winners", y.shape)
+        return self._memory.tensor(f"{self.name} winners", y.shape, np.dtype(np.int32))
 
     def _pool(
         self, x: Tensor, y: Tensor, winners: Tensor | None = None, to_image: bool = False
@@ -91,7 +97,7 @@ class Pooler:
         """im2col of the image, extended with zeros so that every window is whole."""
         sizes = zip(self.image, self.grid, self.stride, self.kernel, strict=True)
         extended = tuple(max(size, (n - 1) * stride + k) for size, n, stride, k in sizes)
-        windows = ops.Windows(extended, self.kernel, (0, 0), self.stride, (1, 1))
+        windows = Windows(extended, self.kernel, (0, 0), self.stride, (1, 1))
         columns = self._scratch("columns", (planes, windows.taps, *self.grid))
         return ops.Columns(
             self._scratch("extended", (planes, *extended)), columns, windows, to_image
@@ -101,7 +107,7 @@ class Pooler:
         """The largest of x / (an exponential draw) picks each x in proportion to its size."""
         op, y = self._columns(x.shape[0], to_image=False), y[:, None]
         keys, chosen = self._scratch("keys", op.columns.shape), self._scratch("chosen", y.shape)
-        tap = self.layer.counting(op.windows.taps)[:, None, None]
+        tap = Tensor.counting(op.windows.taps, self._dtype)[:, None, None]
         program.copy(op.image, 0.0)
         program.copy(op.image[:, : self.image[0], : self.image[1]], x)
         program.add(op)
@@ -114,7 +120,7 @@ class Pooler:
     def _describe_sampling_backward(self, program: Program, dx: Tensor, dy: Tensor) -> None:
         op, dy = self._columns(dx.shape[0], to_image=True), dy[:, None]
         tap, chosen = (
-            self.layer.counting(op.windows.taps)[:, None, None],
+            Tensor.counting(op.windows.taps, self._dtype)[:, None, None],
             self._scratch("chosen", dy.shape),
         )
         program.map(
@@ -128,7 +134,9 @@ class Pooler:
         spread, means = self._scratch("squares", x.data.shape), self._scratch("means", dy.shape)
         share, weighted = self._scratch("share", dy.shape), self._scratch("weighted", dy.shape)
 
-        def shares(dy: Value, mean_square: Value, mean: Value, tiny: Value) -> tuple[Value, Value]:
+        def shares(
+            dy: Symbol, mean_square: Symbol, mean: Symbol, tiny: Symbol
+        ) -> tuple[Symbol, Symbol]:
             share = where(mean == 0, 0, dy / (mean + tiny))
             return share, share * (mean_square / (mean + tiny))
 

@@ -74,6 +74,7 @@ def upgrade_net(net: NetParameter) -> None:
         "the old `layers` and the new `layer` are mixed: write every block as `layer`",
     )
     _fold_v0_padding(net)
+    is_old = bool(net.layers)
     for old in net.layers:
         with located(layer=old.name or old.layer.name):
             if old.HasField("layer"):
@@ -81,7 +82,7 @@ def upgrade_net(net: NetParameter) -> None:
             _copy_v1(old, net.layer.add())
     net.ClearField("layers")
     for layer in net.layer:
-        _move_transform_fields(layer)
+        _move_transform_fields(layer, is_old)
         if layer.type == "BatchNorm" and len(layer.param) == 3:
             for spec in layer.param:
                 spec.lr_mult = spec.decay_mult = 0
@@ -160,11 +161,19 @@ def _copy_v1(old: V1LayerParameter, layer: LayerParameter) -> None:
             assign(layer, field.name, value if isinstance(value, (str, Message)) else list(value))
 
 
-def _move_transform_fields(layer: LayerParameter) -> None:
-    for block in (getattr(layer, name) for name in DATA_BLOCKS if layer.HasField(name)):  # type: ignore[arg-type]
+def _move_transform_fields(layer: LayerParameter, is_old: bool) -> None:
+    """Caffe moves them for `layers` only. In a `layer`, none but WindowData reads them."""
+    for block_name in (name for name in DATA_BLOCKS if layer.HasField(name)):  # type: ignore[arg-type]
+        block = getattr(layer, block_name)
         for name in filter(block.HasField, TRANSFORM_FIELDS):
-            setattr(layer.transform_param, name, getattr(block, name))
-            block.ClearField(name)
+            if is_old or block_name == "window_data_param":
+                setattr(layer.transform_param, name, getattr(block, name))
+                block.ClearField(name)
+            else:
+                logger.warning(
+                    "Layer %r: as in Caffe, %s's %s has no effect. It belongs in transform_param",
+                    *(layer.name, block_name, name),
+                )
 
 
 def _declare_inputs(net: NetParameter) -> None:

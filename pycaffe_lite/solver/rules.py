@@ -5,50 +5,50 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from pycaffe_lite.backend.formula import Value, sqrt
+from pycaffe_lite.backend.formula import Symbol, sqrt
 from pycaffe_lite.errors import require
 from pycaffe_lite.proto.caffe_pb2 import SolverParameter
 
 
 class Settings(NamedTuple):
-    rate: Value
-    momentum: Value
-    momentum2: Value
-    rms_decay: Value
-    delta: Value
+    rate: Symbol
+    momentum: Symbol
+    momentum2: Symbol
+    rms_decay: Symbol
+    delta: Symbol
 
 
-def _blend(old: Value, new: Value, keep: Value) -> Value:
+def _blend(old: Symbol, new: Symbol, keep: Symbol) -> Symbol:
     return keep * old + (1 - keep) * new
 
 
-def _sgd(s: Settings, gradient: Value, velocity: Value) -> tuple[Value, ...]:
+def _sgd(s: Settings, gradient: Symbol, velocity: Symbol) -> tuple[Symbol, ...]:
     velocity = s.momentum * velocity + s.rate * gradient
     return velocity, velocity
 
 
-def _nesterov(s: Settings, gradient: Value, before: Value) -> tuple[Value, ...]:
+def _nesterov(s: Settings, gradient: Symbol, before: Symbol) -> tuple[Symbol, ...]:
     velocity = s.momentum * before + s.rate * gradient
     return (1 + s.momentum) * velocity - s.momentum * before, velocity
 
 
-def _adagrad(s: Settings, gradient: Value, squares: Value) -> tuple[Value, ...]:
+def _adagrad(s: Settings, gradient: Symbol, squares: Symbol) -> tuple[Symbol, ...]:
     squares = squares + gradient * gradient
     return s.rate * gradient / (sqrt(squares) + s.delta), squares
 
 
-def _rmsprop(s: Settings, gradient: Value, squares: Value) -> tuple[Value, ...]:
+def _rmsprop(s: Settings, gradient: Symbol, squares: Symbol) -> tuple[Symbol, ...]:
     squares = _blend(squares, gradient * gradient, s.rms_decay)
     return s.rate * gradient / (sqrt(squares) + s.delta), squares
 
 
-def _adadelta(s: Settings, gradient: Value, squares: Value, steps: Value) -> tuple[Value, ...]:
+def _adadelta(s: Settings, gradient: Symbol, squares: Symbol, steps: Symbol) -> tuple[Symbol, ...]:
     squares = _blend(squares, gradient * gradient, s.momentum)
     step = gradient * sqrt((steps + s.delta) / (squares + s.delta))
     return s.rate * step, squares, _blend(steps, step * step, s.momentum)
 
 
-def _adam(s: Settings, gradient: Value, mean: Value, squares: Value) -> tuple[Value, ...]:
+def _adam(s: Settings, gradient: Symbol, mean: Symbol, squares: Symbol) -> tuple[Symbol, ...]:
     """The rate already holds the correction for the averages' start at 0."""
     mean, squares = (
         _blend(mean, gradient, s.momentum),
@@ -58,7 +58,7 @@ def _adam(s: Settings, gradient: Value, mean: Value, squares: Value) -> tuple[Va
 
 
 class Rule(NamedTuple):
-    step: Callable[..., tuple[Value, ...]]
+    step: Callable[..., tuple[Symbol, ...]]
     histories: int
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,8 @@ import numpy as np
 from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.errors import InvalidInputError, require
 from pycaffe_lite.files import FilePath, using
+from pycaffe_lite.graph import parameters
+from pycaffe_lite.graph.refit import refitted
 from pycaffe_lite.names import as_path
 from pycaffe_lite.net import Net
 from pycaffe_lite.proto import arrays, hdf5, reading, states, weights, wire
@@ -88,14 +90,18 @@ def read(path: FilePath, expected_values: int = 0) -> tuple[State, list[arrays.S
     return State(header.iter, header.current_step, weights_file, resume), history
 
 
-def load_weights(net: Net, path: str) -> None:
-    """As `copy_from`, but a layer that is left out is an error: it would go on from its filler."""
+def load_weights(net: Net, path: str, check: Callable[[], None]) -> None:
+    """As `copy_from`, but a layer that is left out is an error: it would go on from its filler.
+
+    `check` runs just before anything is loaded, when the weights have their final shapes.
+    """
     owners = [node for node in net._graph.nodes if len(node.layer.blobs) > len(node.borrowed)]
     if not path:
         require(
             net._given_weights.issuperset(owners),
             "it names no weights: load them first, with solver.net.copy_from",
         )
+        check()
         return
     with using(path):
         room = sum(blob.count for node in net._graph.nodes for blob in node.layer.blobs)
@@ -107,4 +113,8 @@ def load_weights(net: Net, path: str) -> None:
             f"it has no weights for {', '.join(map(repr, missing))}, and a resume needs all: "
             "it is cut short, or another net's. To start from a part, give it as weights",
         )
-        net._load(stored, path)
+    nodes = net._graph.nodes
+    with refitted(nodes, parameters.first_shapes(nodes, stored)):
+        check()
+        with using(path):
+            net._load(stored, path)

@@ -29,6 +29,7 @@ from pycaffe_lite.errors import (
 from pycaffe_lite.files import FilePath
 from pycaffe_lite.layer.builtin import BuiltinLayer
 from pycaffe_lite.net import Net
+from pycaffe_lite.proto.arrays import StoredBlob
 from pycaffe_lite.proto.caffe_pb2 import SolverParameter
 from pycaffe_lite.proto.reading import read_solver
 from pycaffe_lite.solver import nets, objective, rehearsal, report, rules, schedule, snapshots
@@ -327,22 +328,27 @@ class Solver:
         state, stored = snapshots.read(
             state_file, sum(blob.count for blob in self._updater.history)
         )
-        history, before = self._updater.history, self._resume_state()
-        with located(os.fsdecode(state_file)):
+        history = self._updater.history
+        before = self._resume_state()
+
+        def require_fitting_history() -> None:
+            shapes = self._updater.history_shapes()
             require(
-                len(stored) == len(history)
-                and all(s.fits(b.shape) for s, b in zip(stored, history, strict=True)),
-                f"its {len(stored)} history blobs do not fit the {len(history)} "
+                len(stored) == len(shapes) and all(map(StoredBlob.fits, stored, shapes)),
+                f"its {len(stored)} history blobs do not fit the {len(shapes)} "
                 "of this net and solver type",
             )
+
+        with located(os.fsdecode(state_file)):
             values = [blob.values() for blob in stored]
             try:
                 self._load_resume_state(state.resume)
-                snapshots.load_weights(self.net, state.weights_file)
+                snapshots.load_weights(self.net, state.weights_file, require_fitting_history)
             except BaseException:
                 self._load_resume_state(before)
                 raise
-        for blob, array in zip(history, values, strict=True):
+        for blob, array, shape in zip(history, values, self._updater.history_shapes(), strict=True):
+            blob.reshape(shape)
             blob._load(array)
         self.iter, self._steps = state.iteration, state.steps
         self._last_display = self.iter, time.perf_counter()

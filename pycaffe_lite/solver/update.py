@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import functools
 
-from pycaffe_lite.backend.formula import Function, Value, sign, sqrt, square, where
+from pycaffe_lite.backend.formula import Function, Symbol, sign, sqrt, square, where
 from pycaffe_lite.backend.memory import DType
 from pycaffe_lite.backend.mode import active
 from pycaffe_lite.backend.program import Program
-from pycaffe_lite.backend.tensor import Tensor
+from pycaffe_lite.backend.tensor import Shape, Tensor
 from pycaffe_lite.blob import Blob
 from pycaffe_lite.errors import require
 from pycaffe_lite.graph.parameters import Learnable
@@ -19,18 +19,18 @@ from pycaffe_lite.solver.rules import Rule, Settings
 @functools.cache
 def _formula(rule: Rule, is_l1: bool) -> Function:
     def update(
-        rate: Value,
-        shrink: Value,
-        rate_mult: Value,
-        decay: Value,
-        momentum: Value,
-        momentum2: Value,
-        rms_decay: Value,
-        delta: Value,
-        weight: Value,
-        diff: Value,
-        *history: Value,
-    ) -> tuple[Value, ...]:
+        rate: Symbol,
+        shrink: Symbol,
+        rate_mult: Symbol,
+        decay: Symbol,
+        momentum: Symbol,
+        momentum2: Symbol,
+        rms_decay: Symbol,
+        delta: Symbol,
+        weight: Symbol,
+        diff: Symbol,
+        *history: Symbol,
+    ) -> tuple[Symbol, ...]:
         settings = Settings(rate * rate_mult, momentum, momentum2, rms_decay, delta)
         gradient = diff * shrink + decay * (sign(weight) if is_l1 else weight)
         step, *after = rule.step(settings, gradient, *history)
@@ -39,7 +39,7 @@ def _formula(rule: Rule, is_l1: bool) -> Function:
     return update
 
 
-def _clipped(squares: Value, limit: Value, share: Value) -> Value:
+def _clipped(squares: Symbol, limit: Symbol, share: Symbol) -> Symbol:
     return where(sqrt(squares) > limit, limit / sqrt(squares), 1) * share
 
 
@@ -48,11 +48,14 @@ class Updater:
 
     def __init__(self, rule: Rule, learnables: list[Learnable], dtype: DType) -> None:
         self._rule, self._learnables = rule, learnables
-        blobs = [each.blob for each in learnables] * rule.histories
-        self.history = [Blob(blob._array_shape, dtype=dtype) for blob in blobs]  # in Caffe's order
+        self.history = [Blob(shape, dtype=dtype) for shape in self.history_shapes()]
         self._rate, self._shrink = Tensor.empty((), dtype), Tensor.empty((), dtype)
         self._described: object = None
         self._program, self._last_rate = Program(), float("nan")
+
+    def history_shapes(self) -> list[Shape]:
+        """In Caffe's order."""
+        return [each.blob._array_shape for each in self._learnables] * self._rule.histories
 
     def apply(self, param: SolverParameter, rate: float) -> None:
         """Afterwards each diff holds the step that was subtracted, as in Caffe."""
@@ -82,6 +85,9 @@ class Updater:
         formula = _formula(self._rule, param.regularization_type == "L1")
         for index, each in enumerate(self._learnables):
             history = self.history[index :: len(self._learnables)]
+            for blob in history:
+                if blob._data.is_blank:  # loading weights may have given it another shape
+                    blob.reshape_like(each.blob)
             require(
                 history[0].count == each.blob.count,
                 f"a blob of {each.owner!r} has changed its size",

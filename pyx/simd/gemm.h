@@ -2,7 +2,7 @@
 #ifndef PYCAFFE_LITE_GEMM_H
 #define PYCAFFE_LITE_GEMM_H
 
-#include "packed/direct.h"
+#include "channels_last/direct.h"
 #include "transpose.h"
 
 typedef struct {

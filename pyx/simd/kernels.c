@@ -6,9 +6,9 @@
 #include "dots.h"
 #include "gemm.h"
 #include "normalize.h"
-#include "packed/neighbours.h"
-#include "packed/planar.h"
-#include "packed/winograd_gradient.h"
+#include "channels_last/neighbours.h"
+#include "channels_last/planar.h"
+#include "channels_last/winograd_gradient.h"
 #include "pooling.h"
 #include "vector_math.h"
 #include "weight_gradient.h"
@@ -24,6 +24,6 @@
 #include "sweep.h"
 
 const Kernels JOIN(kernels, VARIANT) = {
-    QUOTE(VARIANT), LANES, TILE_VECTORS, sweep_float, sweep_double, correlate, weight_gradient, dots, pool_planes,
-    transpose, pack_weights, convolve_packed, convolve_planar, visit_neighbours, normalize, gemm, winograd_gradient,
+    QUOTE(VARIANT), LANES, TILE_ROWS, TILE_VECTORS, sweep_float, sweep_double, correlate, weight_gradient, dots, pool_planes,
+    transpose, pack_weights, convolve_channels_last, convolve_planar, visit_neighbours, normalize, gemm, winograd_gradient,
 };

@@ -7,11 +7,11 @@
 
 #include "../pool.h"
 
-enum { MAX_LOOPS = 40, MAX_OPERANDS = 24, MAX_REGISTERS = 96 };
+enum { MAX_LOOPS = 40, MAX_OPERANDS = 24, MAX_REGISTERS = 256 };
 
 /* In the order of OPCODES in backend/cpu/bytecode.py. */
 enum {
-    OP_COPY, OP_NEG, OP_ABS, OP_SQRT, OP_EXP, OP_LOG, OP_LOG1P, OP_TANH, OP_FLOOR,
+    OP_COPY, OP_NEG, OP_ABS, OP_SQRT, OP_EXP, OP_LOG, OP_LOG1P, OP_TANH, OP_FLOOR, OP_SIGMOID, OP_SOFTPLUS,
     OP_ADD, OP_SUB, OP_MUL, OP_DIV, OP_POW, OP_MAX, OP_MIN, OP_LT, OP_LE, OP_EQ, OP_NE,
     OP_WHERE, OP_MULADD
 };
@@ -116,10 +116,10 @@ typedef struct {
     float *dx, *dy, *scale_diff, *shift_diff;
 } Normalization;
 
-/* In the order of KINDS in backend/cpu/packed.py. */
+/* In the order of KINDS in backend/cpu/channels_last/kernels.py. */
 enum { WINDOW_WEIGHTED, WINDOW_MAXIMUM, WINDOW_AVERAGE, WINDOW_LRN, WINDOW_STRIPS };
 
-/* Work on channels-last images, for the kernels in packed/. Axes are depth, height and width. */
+/* Work on channels-last images, for the kernels in channels_last/. Axes are depth, height and width. */
 typedef struct {
     int64_t images, groups, channels, filters; /* the last two are per group */
     int64_t input[3], output[3], kernel[3], stride[3], pad[3], dilation[3];
@@ -129,17 +129,17 @@ typedef struct {
     int64_t is_pointwise, shares_transform, transposed, kind;
     float low, high; /* results are clamped to these */
     float lrn[3];    /* k, alpha and beta */
-} PackedPlan;
+} WindowPlan;
 
 typedef struct {
-    PackedPlan plan;
+    WindowPlan plan;
     float *input, *weights, *bias, *slopes, *residual, *output;
-} Packed;
+} WindowJob;
 
 /* Each function returns 0, or -1 when memory ran out. */
 typedef struct {
     const char *name;
-    int lanes, tile_vectors;
+    int lanes, tile_rows, tile_vectors;
     int (*sweep_float)(const Pool *, const Sweep *);
     int (*sweep_double)(const Pool *, const Sweep *);
     int (*correlate)(const Pool *, const Correlation *);
@@ -147,13 +147,13 @@ typedef struct {
     int (*dots)(const Pool *, const Dots *);
     int (*pool)(const Pool *, const Pooling *);
     int (*transpose)(const Pool *, const Transposition *);
-    int (*pack_weights)(const Pool *, const PackedPlan *, const float *source, float *packed);
-    int (*convolve_packed)(const Pool *, const Packed *);
-    int (*convolve_planar)(const Pool *, const Packed *);
-    int (*visit_neighbours)(const Pool *, const Packed *);
+    int (*pack_weights)(const Pool *, const WindowPlan *, const float *source, float *packed);
+    int (*convolve_channels_last)(const Pool *, const WindowJob *);
+    int (*convolve_planar)(const Pool *, const WindowJob *);
+    int (*visit_neighbours)(const Pool *, const WindowJob *);
     int (*normalize)(const Pool *, const Normalization *);
     int (*gemm)(const Pool *, const Gemm *);
-    int (*winograd_gradient)(const Pool *, const Packed *);
+    int (*winograd_gradient)(const Pool *, const WindowJob *);
 } Kernels;
 
 /* The variants that this processor can run, fastest first; NULL after the last. */

@@ -5,7 +5,7 @@
 
 #include "vector.h"
 
-enum { TILE_ROWS = 6, MOST_VECTORS = 8 };
+enum { MOST_VECTORS = 8 };
 
 typedef struct {
     const float *weights;

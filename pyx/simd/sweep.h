@@ -21,6 +21,12 @@ INLINE Vector TYPED(pick)(Mask mask, Vector yes, Vector no) {
     return (Vector)((mask & (Mask)yes) | (~mask & (Mask)no));
 }
 
+INLINE Vector TYPED(softplus)(Vector x) {
+    const Mask is_negative = (Mask)(x < 0);
+    const Vector excess = TYPED(log1p)(TYPED(exp)(TYPED(pick)(is_negative, x, -x)));
+    return TYPED(pick)(is_negative, excess, x + excess);
+}
+
 static void TYPED(execute)(int opcode, Vector *out, int64_t count, Register first, Register second,
                            Register third) {
     const Vector zero = {0}, one = 1 - zero;
@@ -42,6 +48,8 @@ static void TYPED(execute)(int opcode, Vector *out, int64_t count, Register firs
         CASE(OP_LOG1P, TYPED(log1p)(a))
         CASE(OP_TANH, TYPED(tanh)(a))
         CASE(OP_FLOOR, TYPED(floor)(a))
+        CASE(OP_SIGMOID, one / (one + TYPED(exp)(-a)))
+        CASE(OP_SOFTPLUS, TYPED(softplus)(a))
         CASE(OP_ADD, a + b)
         CASE(OP_SUB, a - b)
         CASE(OP_MUL, a * b)

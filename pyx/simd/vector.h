@@ -15,6 +15,8 @@
 #define QUOTE(a) QUOTE_(a)
 
 #define LANES (VECTOR_BYTES / 4)
+/* A register tile is TILE_ROWS x TILE_VECTORS sums. The planners read both from the kernels. */
+enum { TILE_ROWS = 6 };
 
 typedef float Floats __attribute__((vector_size(VECTOR_BYTES)));
 typedef int32_t Ints __attribute__((vector_size(VECTOR_BYTES)));

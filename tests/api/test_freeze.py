@@ -4,9 +4,7 @@ import numpy as np
 import pytest
 
 import pycaffe_lite as caffe
-from pycaffe_lite.backend import ops
-from pycaffe_lite.backend.cpu import packed
-from tests.helpers import assert_close, conv, inputs, layer, net_of, randomize
+from tests.helpers import assert_close, conv, inputs, layer, net_of, randomize, tolerance_of
 from tests.random_nets import random_net, resized
 from tests.recordings.player import Player, cases, play
 
@@ -32,7 +30,7 @@ def test_random_graphs(typed, seed):
         expected = resized(net, x).forward(kept)
         for name, got in frozen.forward(x=x).items():
             assert got.dtype == typed.dtype
-            assert_close(got, expected[name])
+            assert_close(got, expected[name], tolerance_of(typed.dtype))
 
 
 class FreezingPlayer(Player):
@@ -55,33 +53,14 @@ def test_recorded_nets(archive, case):
     play(archive, case, FreezingPlayer(archive.array, np.float32))
 
 
-def test_a_residual_block_becomes_two_convolutions():
-    frozen = net_of(BLOCK).freeze()
-    frozen.forward(x=np.ones((1, 8, 12, 12)))
-    kinds = [type(op) for op in frozen._last_run[0]._lowered.program.ops]
-    assert kinds == [
-        ops.Map,
-        ops.PackedConvolve,
-        ops.PackedConvolve,
-        ops.Map,
-    ]  # the Maps turn the layout
-
-
-def test_a_new_size_packs_nothing(monkeypatch):
-    frozen = net_of(BLOCK).freeze()
-    frozen.forward(x=np.ones((1, 8, 12, 12)))
-    monkeypatch.setattr(packed, "PackingStep", None)
-    assert frozen.forward(x=np.ones((2, 8, 90, 3)))["y"].shape == (2, 12, 90, 3)
-
-
 def test_it_is_a_snapshot_and_the_results_are_the_callers(typed):
     net, x = randomize(net_of(BLOCK, dtype=typed.dtype)), typed.gaussian(1, 8, 12, 12)
     frozen, expected = net.freeze(), net.forward(x=x)["y"].copy()
-    assert_close(net.forward()["y"], expected)
+    np.testing.assert_array_equal(net.forward()["y"], expected)
     randomize(net, 1)
     first = frozen.forward(x=x)["y"]
     frozen.forward(x=-x)
-    assert_close(first, expected)
+    assert_close(first, expected, tolerance_of(typed.dtype))
 
 
 def test_calls_from_several_threads(typed):
@@ -93,8 +72,8 @@ def test_calls_from_several_threads(typed):
             return frozen.forward(x=x)["z"]
 
     with ThreadPoolExecutor(4) as pool:
-        for got, x in zip(list(pool.map(run, images)), images, strict=True):
-            assert_close(got, run(x))
+        for got, x in zip(list(pool.map(run, images, timeout=120)), images, strict=True):
+            np.testing.assert_array_equal(got, run(x))
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from google.protobuf import text_format
 
 import pycaffe_lite as caffe
 from pycaffe_lite.proto import caffe_pb2, reading
-from tests.helpers import conv, inputs, layer, net_of
+from tests.helpers import conv, inputs, layer, net_of, written
 from tests.recordings.player import cases
 
 NET = inputs(x=(1, 2, 5, 5)) + "# a comment\n" + conv("y", "x", 3)
@@ -116,3 +116,17 @@ def test_a_very_deep_net():
         == net.freeze().forward(b0=np.arange(2))["b3000"].tolist()
         == [3000, 3001]
     )
+
+
+@pytest.mark.parametrize(
+    ("head", "scale"), [('layer { type: "ImageData"', 1), ("layers { type: IMAGE_DATA", 0.5)]
+)
+def test_a_data_blocks_own_scale_counts_only_in_old_files(head, scale, caplog):
+    """As in Caffe 1.0."""
+    from PIL import Image
+
+    Image.new("L", (2, 2), 10).save("p.png")
+    settings = f'source: "{written("list", "p.png 0")}" batch_size: 1 scale: 0.5'
+    net = net_of(f'{head} name: "d" top: "d" top: "l" image_data_param {{ {settings} }} }}')
+    assert net.forward()["d"].max() == 10 * scale
+    assert ("belongs in transform_param" in caplog.text) == (scale == 1)

@@ -13,6 +13,7 @@ import pytest
 from pycaffe_lite.backend import ops
 from pycaffe_lite.backend.cuda import cublas, cudnn, libraries
 from pycaffe_lite.backend.tensor import Tensor
+from pycaffe_lite.backend.windows import Windows
 from tests.conftest import DRIVER
 
 FOLDERS = [
@@ -90,7 +91,7 @@ def test_the_real_cudnn_takes_our_descriptors(axes, dtype):
         (DRIVER.real_cublas if DRIVER else libraries.find_cublas)(), cublas.SIGNATURES
     )
     library = (DRIVER.real_cudnn if DRIVER else libraries.find_cudnn)()
-    windows = ops.Windows(
+    windows = Windows(
         *(sizes[:axes] for sizes in ((9, 8, 7), (3, 2, 1), (1, 0, 2), (2, 1, 3), (1, 2, 1)))
     )
     shapes = (2, 6, *windows.image), (4, 3, *windows.kernel), (2, 4, *windows.grid)

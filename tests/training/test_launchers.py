@@ -58,7 +58,11 @@ def test_a_lone_process_needs_no_mpi(train, variables):
     assert train(variables, None) == (0, True)
 
 
-@pytest.mark.parametrize("variables", [*WITH_OTHERS.values(), *PERHAPS_WITH_OTHERS])
+@pytest.mark.parametrize(
+    "variables",
+    [*WITH_OTHERS.values(), *PERHAPS_WITH_OTHERS],
+    ids=[*WITH_OTHERS, *PERHAPS_WITH_OTHERS],
+)
 def test_a_rank_without_mpi4py_fails(train, variables, capsys):
     assert train(variables, None) == (1, False)
     assert "pycaffe-lite[mpi]" in capsys.readouterr().err

@@ -1,8 +1,8 @@
-from pycaffe_lite.backend.cpu._threads import Step
+from pycaffe_lite.backend.cpu._threads import Call
 from pycaffe_lite.backend.memory import Array
-from pycaffe_lite.backend.ops import Windows
+from pycaffe_lite.backend.windows import Windows
 
-class ColumnsStep(Step):
+class ColumnsCall(Call):
     def __init__(
         self,
         windows: Windows,

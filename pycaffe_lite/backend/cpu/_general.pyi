@@ -1,10 +1,10 @@
 from collections.abc import Mapping
 
-from pycaffe_lite.backend.cpu._threads import Step
+from pycaffe_lite.backend.cpu._threads import Call
 from pycaffe_lite.backend.memory import Array
-from pycaffe_lite.backend.ops import Windows
+from pycaffe_lite.backend.windows import Windows
 
-class ConvolutionStep(Step):
+class ConvolutionCall(Call):
     def __init__(
         self,
         tiling: Mapping[str, object],
@@ -16,5 +16,5 @@ class ConvolutionStep(Step):
         output: Array,
     ) -> None: ...
 
-class ProductStep(Step):
+class ProductCall(Call):
     def __init__(self, shape: Mapping[str, object], a: Array, b: Array, c: Array) -> None: ...

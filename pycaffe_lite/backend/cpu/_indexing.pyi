@@ -1,13 +1,13 @@
-from pycaffe_lite.backend.cpu._threads import Step
+from pycaffe_lite.backend.cpu._threads import Call
 from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.backend.tensor import Shape
 
-class RowsStep(Step):
+class RowsCall(Call):
     def __init__(
         self, action: str, sizes: Shape, table: Array, indices: Array, rows: Array
     ) -> None: ...
 
-class BoxPoolStep(Step):
+class BoxPoolCall(Call):
     def __init__(
         self, shape: Shape, pooled_shape: Shape, backward: bool, *arrays: Array | None
     ) -> None: ...

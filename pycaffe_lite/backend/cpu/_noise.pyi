@@ -1,6 +1,6 @@
-from pycaffe_lite.backend.cpu._threads import Step
+from pycaffe_lite.backend.cpu._threads import Call
 from pycaffe_lite.backend.memory import Array
 
-class NoiseStep(Step):
+class NoiseCall(Call):
     def __init__(self, out: Array, count: int) -> None: ...
     def rekey(self, key: int) -> None: ...

@@ -1,9 +1,9 @@
 from collections.abc import Mapping
 
-from pycaffe_lite.backend.cpu._threads import Step
+from pycaffe_lite.backend.cpu._threads import Call
 from pycaffe_lite.backend.memory import Array
 
-class PoolingStep(Step):
+class PoolingCall(Call):
     def __init__(
         self,
         plan: Mapping[str, object],

@@ -10,7 +10,14 @@ cdef extern from "pool.h" nogil:
 cdef const Pool* shared_pool() noexcept nogil
 
 
-cdef class Step:
+cdef enum:
+    MOST_FIELDS = 24
+
+
+cdef class Call:
     cdef list held
+    cdef void** fields[MOST_FIELDS]
+    cdef int field_count
+    cdef int aim(self, void* field, object array) except -1
     cdef void* hold(self, object array) except? NULL
     cdef int run(self) noexcept nogil

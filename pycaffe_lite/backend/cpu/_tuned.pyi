@@ -1,18 +1,19 @@
 from collections.abc import Mapping
 
-from pycaffe_lite.backend.cpu._threads import Step
-from pycaffe_lite.backend.cpu.correlation import Layout
+from pycaffe_lite.backend.cpu._threads import Call
+from pycaffe_lite.backend.cpu.correlation import Tables
 from pycaffe_lite.backend.memory import Array
 
 class Variant:
     name: str
     lanes: int
+    tile_rows: int
     tile_vectors: int
     def __init__(self, address: int) -> None: ...
 
 def supported_variants() -> list[Variant]: ...
 
-class SweepStep(Step):
+class SweepCall(Call):
     def __init__(
         self,
         variant: Variant,
@@ -24,11 +25,11 @@ class SweepStep(Step):
         operands: list[Array],
     ) -> None: ...
 
-class CorrelationStep(Step):
+class CorrelationCall(Call):
     def __init__(
         self,
         variant: Variant,
-        layout: Layout,
+        tables: Tables,
         input: Array,
         weights: Array,
         bias: Array | None,
@@ -36,7 +37,7 @@ class CorrelationStep(Step):
         to_weights: bool,
     ) -> None: ...
 
-class DotsStep(Step):
+class DotsCall(Call):
     def __init__(
         self,
         variant: Variant,
@@ -47,7 +48,7 @@ class DotsStep(Step):
         c: Array,
     ) -> None: ...
 
-class PoolingStep(Step):
+class PoolingCall(Call):
     def __init__(
         self,
         variant: Variant,
@@ -59,27 +60,27 @@ class PoolingStep(Step):
         winners: Array | None,
     ) -> None: ...
 
-class TranspositionStep(Step):
+class TranspositionCall(Call):
     def __init__(
         self, variant: Variant, plan: Mapping[str, object], input: Array, output: Array
     ) -> None: ...
 
-class NormalizationStep(Step):
+class NormalizationCall(Call):
     def __init__(
         self, variant: Variant, plan: Mapping[str, object], *arrays: Array | None
     ) -> None: ...
 
-class GemmStep(Step):
+class GemmCall(Call):
     def __init__(
         self, variant: Variant, plan: Mapping[str, object], *arrays: Array | None
     ) -> None: ...
 
-class PackingStep(Step):
+class PackingCall(Call):
     def __init__(
         self, variant: Variant, plan: Mapping[str, object], source: Array, packed: Array
     ) -> None: ...
 
-class PackedStep(Step):
+class WindowCall(Call):
     def __init__(
         self, variant: Variant, kernel: str, plan: Mapping[str, object], *arrays: Array | None
     ) -> None: ...

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from pycaffe_lite.backend.memory import Array
-from pycaffe_lite.backend.ops import Windows
 from pycaffe_lite.backend.tensor import Shape
+from pycaffe_lite.backend.windows import Windows
 from pycaffe_lite.errors import InvalidTypeError, require
 
 Sizes = int | Sequence[int]

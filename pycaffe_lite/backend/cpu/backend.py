@@ -8,89 +8,102 @@ from contextlib import AbstractContextManager
 import numpy as np
 
 from pycaffe_lite.backend import ops, rng
-from pycaffe_lite.backend.base import Backend, Step
+from pycaffe_lite.backend.base import Backend, Call
 from pycaffe_lite.backend.cpu import (
     blas_threads,
     convolution,
     matmul,
     normalization,
-    packed,
     pooling,
     sweep,
 )
-from pycaffe_lite.backend.cpu._columns import ColumnsStep
-from pycaffe_lite.backend.cpu._indexing import BoxPoolStep, RowsStep
-from pycaffe_lite.backend.cpu._noise import NoiseStep
+from pycaffe_lite.backend.cpu._columns import ColumnsCall
+from pycaffe_lite.backend.cpu._indexing import BoxPoolCall, RowsCall
+from pycaffe_lite.backend.cpu._noise import NoiseCall
 from pycaffe_lite.backend.cpu._threads import Chain
-from pycaffe_lite.backend.cpu.machine import Choices, address_of
+from pycaffe_lite.backend.cpu.channels_last import kernels
+from pycaffe_lite.backend.cpu.channels_last.ops import WindowOp
+from pycaffe_lite.backend.cpu.lowering import CpuLowering
+from pycaffe_lite.backend.cpu.machine import Machine, address_of, machine_for
+from pycaffe_lite.backend.cpu.ports import port_for
+from pycaffe_lite.backend.lowering import Lowering
 from pycaffe_lite.backend.memory import DType
+from pycaffe_lite.backend.ports import Port
+from pycaffe_lite.backend.steps import Segment
+from pycaffe_lite.backend.tensor import Shape, Tensor
 from pycaffe_lite.errors import InvalidInputError, located
 
 
 class CpuBackend(Backend):
     device = None
 
-    def __init__(self, choices: Choices) -> None:
-        self.choices = choices
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
 
     def whole_pass(self) -> AbstractContextManager[object]:
         return blas_threads.whole_pass
 
-    def link(self, steps: Sequence[Step], is_whole_pass: bool = False) -> Step:
-        return Chain(steps)
+    def link(self, calls: Sequence[Call], is_whole_pass: bool = False) -> Call:
+        return Chain(calls)
 
-    def takes_channels_last(self, dtype: DType) -> bool:
-        return dtype == np.float32 and self.choices.algorithm != "general"
+    def offers(self, op: ops.Normalize) -> bool:
+        return self.machine.is_tuned and normalization.has_kernel(op)
 
-    normalizes_in_one_pass = takes_channels_last  # both are tuned float32 kernels
+    def lowering(self, segment: Segment, shapes: Sequence[Shape], dtype: DType) -> Lowering:
+        if dtype == np.float32 and self.machine.is_tuned:
+            return CpuLowering(segment, shapes, dtype, self.machine)
+        return super().lowering(segment, shapes, dtype)
 
-    def bind(self, op: ops.Op) -> list[Step]:
+    def port(self, tensor: Tensor, calls: Sequence[Call]) -> Port:
+        return port_for(tensor, calls)
+
+    def bind(self, op: ops.Op) -> list[Call]:
         match op:
             case ops.Map() | ops.Reduce():
-                return [sweep.bind(op, self.choices.variant)]
+                return [sweep.bind(op, self.machine)]
             case ops.Convolve():
-                return convolution.bind(op, self.choices)
-            case ops.ChannelsLast():
-                return [packed.bind(op, self.choices)]
+                return convolution.bind(op, self.machine)
+            case WindowOp():
+                return [kernels.bind(op, self.machine)]
             case ops.MatMul():
-                return matmul.bind(op, self.choices)
+                return matmul.bind(op, self.machine)
             case ops.Normalize():
-                return [normalization.bind(op, self.choices.variant)]
+                return [normalization.bind(op, self.machine.variant)]
             case ops.Pool():
-                return [pooling.bind(op, self.choices)]
+                return [pooling.bind(op, self.machine)]
             case ops.Columns():
                 pair, planes = (address_of(op.image), address_of(op.columns)), op.image.shape[0]
-                return [ColumnsStep(op.windows, op.force_nd, planes, *pair, op.to_image)]
+                return [ColumnsCall(op.windows, op.force_nd, planes, *pair, op.to_image)]
             case ops.Convert():
                 return [lambda: np.copyto(op.output.host_view(), op.integers.host_view())]
             case ops.Rows():
                 arrays = address_of(op.table), address_of(op.indices), address_of(op.rows)
                 sizes = *op.table.shape, op.rows.shape[1], len(op.indices.shape) == 1
-                return [RowsStep(op.action, sizes, *arrays)] if op.rows.size else []
+                return [RowsCall(op.action, sizes, *arrays)] if op.rows.size else []
             case ops.BoxPool():
                 tensors = op.image, op.samples, op.rows, op.columns, op.pooled, op.winners
                 return [
-                    BoxPoolStep(
+                    BoxPoolCall(
                         op.image.shape, op.pooled.shape, op.to_image, *map(address_of, tensors)
                     )
                 ]
             case ops.Noise():
-                noise = NoiseStep(address_of(op.output), op.output.size)
+                noise = NoiseCall(address_of(op.output), op.output.size)
                 return [lambda: noise.rekey(rng.next_key()), noise]
             case ops.Check():
                 return [_bind_check(op)]
         raise NotImplementedError(op)
 
 
-def _bind_check(op: ops.Check) -> Step:
+def _bind_check(op: ops.Check) -> Call:
     offender = op.offender.host_view()
 
-    def step() -> None:
+    def call() -> None:
         if offender.item() != -np.inf:
             with located(layer=op.layer):
                 raise InvalidInputError(op.complaint % offender.item())
 
-    return step
+    return call
 
 
-CPU = CpuBackend(Choices())
+CPU = CpuBackend(machine_for())

@@ -1,6 +1,6 @@
 """Holds BLAS to one thread while our pool calls it, and then gives it back as it was.
 
-The limit is process-wide and slow to set. So it is counted across threads, taken by the first step
+The limit is process-wide and slow to set. So it is counted across threads, taken by the first call
 that needs it, and kept until that thread's pass ends.
 """
 
@@ -12,7 +12,7 @@ import threading
 import time
 from typing import Any
 
-from pycaffe_lite.backend.base import Step
+from pycaffe_lite.backend.base import Call
 
 
 @functools.cache
@@ -42,11 +42,11 @@ class _Limit:
                 self.limiter.restore_original_limits()
                 self.limiter = None
 
-    def run(self, step: Step) -> None:
+    def run(self, call: Call) -> None:
         with self.lock:
             self.running.add(threading.get_ident())
         try:
-            step()
+            call()
         finally:
             self.running.discard(threading.get_ident())
 
@@ -82,12 +82,12 @@ os.register_at_fork(
 )
 
 
-def single_threaded(step: Step) -> Step:
+def single_threaded(call: Call) -> Call:
     def limited() -> None:
         with whole_pass:
             if not whole_pass.holding:
                 _limit.take()
                 whole_pass.holding = True
-            _limit.run(step)
+            _limit.run(call)
 
     return limited

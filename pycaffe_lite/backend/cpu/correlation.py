@@ -13,33 +13,51 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pycaffe_lite.backend.cpu.machine import ceil_div, even_block, round_up
+from pycaffe_lite.backend import ops
+from pycaffe_lite.backend.base import Call
+from pycaffe_lite.backend.cpu._tuned import CorrelationCall
+from pycaffe_lite.backend.cpu.channels_last.algorithms import beyond_l2
+from pycaffe_lite.backend.cpu.costs import Work
+from pycaffe_lite.backend.cpu.machine import (
+    Machine,
+    address_of,
+    ceil_div,
+    even_block,
+    get_num_threads,
+    round_up,
+)
+from pycaffe_lite.backend.cpu.problem import Problem
 from pycaffe_lite.backend.cpu.taps import Axis, Lanes, three_axes
 from pycaffe_lite.backend.memory import Array
-from pycaffe_lite.backend.ops import Direction, Windows
+from pycaffe_lite.backend.ops import Direction
+from pycaffe_lite.backend.windows import Windows
 
-TILE_ROWS = 6  # filters in a register tile
+# Beyond these the tables and the scratch would outgrow their use.
+MOST_TAPS = 16384
+MOST_PHASES = 4096
+
 LINE = 16  # floats in a cache line
 DEPTH = 256  # products summed between two visits to the sums
-STAGED_FLOATS = 40_000  # these two share L2
-SUMS_FLOATS = 48_000
+STAGED_SHARE = 0.3  # of the second cache
+SUMS_SHARE = 0.37
+# Rough cycles, which only rank one problem's tiles against each other.
 TASK_CYCLES = 600
 ROW_CYCLES = 8
 CYCLES_PER_TASK = 30_000  # small groups are batched up to this
 
 
-class Problem(NamedTuple):
+class Correlation(NamedTuple):
     direction: Direction
     windows: Windows
     images: int
     groups: int
     channels: int  # read, per group
     filters: int  # written, per group
-    vector: int
+    machine: Machine
     threads: int
 
 
-class Layout(NamedTuple):
+class Tables(NamedTuple):
     """The fields of `Correlation` in pyx/simd/kernels.h."""
 
     plan: dict[str, object]
@@ -84,13 +102,15 @@ class Blocks(NamedTuple):
     parts: int
 
 
-def _tiles(problem: Problem, axes: list[Axis]) -> Iterator[Tile]:
+def _tiles(problem: Correlation, axes: list[Axis]) -> Iterator[Tile]:
     depth, height, width = axes
+    machine = problem.machine
+    sums_floats = int(SUMS_SHARE * machine.caches.l2)
     phases = prod(len(axis.phases) for axis in axes)
     longest = 2048 if problem.channels * problem.filters < 16 else 400
     if problem.direction is Direction.TO_WEIGHTS:
         longest = max(longest, 1024)
-    longest = max(min(longest, SUMS_FLOATS // (phases * 4 * TILE_ROWS)), LINE)
+    longest = max(min(longest, sums_floats // (phases * 4 * machine.tile_rows)), LINE)
     # Sums over the gaps that a shared column lane leaves would spoil a weight gradient.
     sharing = [False] if problem.direction is Direction.TO_WEIGHTS else [False, True]
     column_lanes = {lanes.halo: lanes for lanes in map(width.lanes, sharing)}.values()
@@ -111,22 +131,27 @@ def _tiles(problem: Problem, axes: list[Axis]) -> Iterator[Tile]:
                 yield Tile(images, rows, columns, all_lanes)
 
 
-def _blockings(problem: Problem, axes: list[Axis], tile: Tile) -> Iterator[Blocks]:
-    direction, windows, images, groups, channels, filters, vector, threads = problem
+def _blockings(problem: Correlation, axes: list[Axis], tile: Tile) -> Iterator[Blocks]:
+    direction, windows, images, groups, channels, filters, machine, threads = problem
+    vector = machine.lanes
+    staged_floats = int(STAGED_SHARE * machine.caches.l2)
+    sums_floats = int(SUMS_SHARE * machine.caches.l2)
     phases = prod(len(axis.phases) for axis in axes)
     tiles = ceil_div(images, tile.images) * axes[0].grid
     tiles *= ceil_div(axes[1].grid, tile.rows) * ceil_div(axes[2].grid, tile.columns)
     vectors, row_cycles = ceil_div(tile.run, vector), tile.pitch / vector * 2 + ROW_CYCLES
     staging = tile.planes * (tile.rows + tile.lanes[1].halo) * tile.images * row_cycles
     staging *= 1 if axes[2].step <= 2 else 3
-    fitting = min(DEPTH * phases // windows.taps, STAGED_FLOATS // (tile.planes * tile.plane))
+    fitting = min(DEPTH * phases // windows.taps, staged_floats // (tile.planes * tile.plane))
     channel_block = even_block(channels, fitting)
     channel_blocks = ceil_div(channels, channel_block)
-    most_filters = max(SUMS_FLOATS // (phases * vectors * vector), TILE_ROWS)
+    most_filters = max(sums_floats // (phases * vectors * vector), machine.tile_rows)
     if channel_blocks == 1 and direction is not Direction.TO_WEIGHTS:
         most_filters = filters
     for split in sorted({1, threads, 2 * threads}):
-        filter_block = even_block(filters, min(most_filters, ceil_div(filters, split)), TILE_ROWS)
+        filter_block = even_block(
+            filters, min(most_filters, ceil_div(filters, split)), machine.tile_rows
+        )
         tasks, parts = ceil_div(filters, filter_block), 1
         per_channel = staging + filter_block * windows.taps * (vectors / 2 + 0.5)
         writing = filter_block * tile.rows * tile.images * phases * row_cycles
@@ -177,7 +202,7 @@ def _tap_tables(axes: list[Axis], tile: Tile, channel_block: int) -> tuple[Array
 
 
 @functools.lru_cache(maxsize=2048)
-def lay_out(problem: Problem) -> Layout:
+def lay_out(problem: Correlation) -> Tables:
     transposed = problem.direction is Direction.TO_IMAGE
     axes = three_axes(problem.windows, transposed)
     options = (b for tile in _tiles(problem, axes) for b in _blockings(problem, axes, tile))
@@ -209,4 +234,68 @@ def lay_out(problem: Problem) -> Layout:
         "transposed": transposed,
     }
     origins = np.array([origin for lanes in tile.lanes for origin in lanes.origins], np.int64)
-    return Layout(plan, origins, *_tap_tables(axes, tile, best.channels))
+    return Tables(plan, origins, *_tap_tables(axes, tile, best.channels))
+
+
+def _read_and_written(problem: Problem) -> tuple[int, int]:
+    if problem.direction is Direction.TO_IMAGE:
+        return problem.filters, problem.channels
+    return problem.channels, problem.filters
+
+
+def work(problem: Problem, machine: Machine) -> Work | None:
+    """Without laying out the tiles, which takes far longer."""
+    windows = problem.windows
+    if windows.taps > MOST_TAPS or prod(windows.stride) > MOST_PHASES:
+        return None
+    is_transposed = problem.direction is Direction.TO_IMAGE
+    read, written = _read_and_written(problem)
+    grid = tuple(map(ceil_div, windows.image, windows.stride)) if is_transposed else windows.grid
+    if windows.is_pointwise:
+        grid = (prod(grid),)
+    phases = prod(windows.stride) if is_transposed else 1
+    rows = problem.groups * problem.images * prod(grid[:-1])
+    slices = prod(grid[:-2])
+    # Each copy of the input serves some taps, at the price of a halo that the products cross too.
+    lanes = [
+        ceil_div(k, s) if is_transposed else k
+        for k, s in zip(windows.kernel, windows.stride, strict=True)
+    ]
+    steps = (1,) * len(lanes) if is_transposed else windows.stride
+    halo = (lanes[-1] - 1) * windows.dilation[-1] // steps[-1]
+    copies = prod(lanes[:-2]) * prod(map(min, lanes[-2:-1], steps[-2:-1]))
+    width = grid[-1]
+    if (
+        problem.direction is not Direction.TO_WEIGHTS
+        and halo * written <= 4 * width
+        and halo <= width
+    ):
+        width += halo
+        copies *= min(lanes[-1], steps[-1])
+    else:
+        copies *= lanes[-1]
+    run = (
+        problem.groups * slices * ceil_div(rows * width // (problem.groups * slices), machine.lanes)
+    )
+    staged_rows = rows * read * copies
+    written_rows = rows * written * phases
+    products = run * read * written * windows.taps
+    loads = products / written * ceil_div(written, machine.tile_rows)
+    return Work(
+        products=max(products, 2 * loads),
+        vectors=(staged_rows + written_rows) * ceil_div(width, machine.lanes),
+        scalars=width
+        * (staged_rows * (steps[-1] > 2) + written_rows * (phases > 1 and windows.stride[-1] > 2)),
+        loops=staged_rows + written_rows,
+        weights=problem.weight_floats * slices,
+        streamed=beyond_l2(problem.image_floats + problem.output_floats, machine),
+    )
+
+
+def bind(op: ops.Convolve, machine: Machine) -> list[Call]:
+    problem = Problem.of(op)
+    sizes = problem.images, problem.groups, *_read_and_written(problem)
+    tables = lay_out(Correlation(op.direction, op.windows, *sizes, machine, get_num_threads()))
+    other = op.image if op.direction is Direction.TO_IMAGE else op.output
+    arrays = address_of(op.source), address_of(op.weights), address_of(op.bias), address_of(other)
+    return [CorrelationCall(machine.variant, tables, *arrays, op.direction is Direction.TO_WEIGHTS)]

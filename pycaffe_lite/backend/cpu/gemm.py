@@ -2,76 +2,128 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+from math import prod
+
 from pycaffe_lite.backend import ops
-from pycaffe_lite.backend.base import Step
-from pycaffe_lite.backend.cpu._tuned import GemmStep, Variant
-from pycaffe_lite.backend.cpu.machine import address_of, ceil_div, even_block, get_num_threads
+from pycaffe_lite.backend.base import Call
+from pycaffe_lite.backend.cpu._tuned import GemmCall
+from pycaffe_lite.backend.cpu.channels_last.algorithms import beyond_l2
+from pycaffe_lite.backend.cpu.costs import Work
+from pycaffe_lite.backend.cpu.machine import (
+    Machine,
+    address_of,
+    ceil_div,
+    even_block,
+    get_num_threads,
+)
+from pycaffe_lite.backend.cpu.problem import Problem
 from pycaffe_lite.backend.ops import Direction
 from pycaffe_lite.backend.tensor import Tensor
 
-TILE_ROWS = 6
-ROW_BLOCK = 48
-DEPTH = 256
-PACKED_FLOATS = 50_000  # of b, in L2
+ROW_TILES = 8  # register tiles down a block of a
+DEPTH = 256  # products between two visits to c
+PACKED_SHARE = 0.4  # of the second cache, for the packed block of b
+PARTIAL_SHARE = 0.3  # of it, at most, for each thread's own copy of c
 MULTIPLICATIONS_PER_TASK = 200_000
-MOST_PARTIAL_FLOATS = 40_000
 
 
-def bind_pointwise(op: ops.Convolve, variant: Variant) -> Step:
-    image, weights, output = op.image.grouped(1, 2), op.weights.grouped(1), op.output.grouped(1, 2)
+@dataclass
+class GemmPlan:
+    """The structure of this name in pyx/simd/kernels.h."""
+
+    batch: int
+    m: int
+    n: int
+    k: int
+    a_transposed: bool
+    a_pitch: int
+    a_stride: int
+    b_transposed: bool
+    b_pitch: int
+    b_stride: int
+    sums_batch: bool
+    accumulate: bool
+    m_block: int = 1
+    row_block: int = 1
+    k_block: int = 1
+    column_pieces: int = 1
+    parts: int = 1
+
+
+def pointwise_work(problem: Problem, machine: Machine) -> Work | None:
+    if not problem.windows.is_pointwise or problem.groups > 1:
+        return None
+    pixels = prod(problem.windows.image)
+    streamed = beyond_l2(problem.image_floats + problem.output_floats, machine)
+    if problem.direction is Direction.TO_WEIGHTS:
+        m, n, k, batch = problem.filters, problem.channels, problem.positions, 1
+    elif problem.direction is Direction.TO_OUTPUT:
+        m, n, k, batch = problem.filters, pixels, problem.channels, problem.images
+    else:
+        m, n, k, batch = problem.channels, pixels, problem.filters, problem.images
+    columns = batch * ceil_div(n, machine.lanes)
+    panels = batch * ceil_div(n, machine.panel)
+    return Work(
+        products=max(m, 3) * k * max(columns, 1.25 * panels),
+        vectors=columns * m * ceil_div(k, DEPTH) + panels * machine.tile_vectors * k,
+        scalars=problem.image_floats,
+        loops=ceil_div(m, machine.tile_rows) * panels * ceil_div(k, DEPTH),
+        weights=problem.weight_floats,
+        streamed=streamed,
+    )
+
+
+def bind_pointwise(op: ops.Convolve, machine: Machine) -> list[Call]:
+    image, output = op.image.grouped(1, 2), op.output.grouped(1, 2)
+    weights = op.weights.grouped(1)
     if op.direction is Direction.TO_OUTPUT:
-        return bind(variant, output, weights[None], image, op.bias)
+        return [bind(machine, output, weights[None], image, op.bias)]
     if op.direction is Direction.TO_IMAGE:
-        return bind(variant, image, weights.T[None], output, op.bias)
-    return bind(variant, weights[None], output, image.transpose(0, 2, 1), accumulate=True)
+        return [bind(machine, image, weights.T[None], output, op.bias)]
+    return [bind(machine, weights[None], output, image.transpose(0, 2, 1), accumulate=True)]
 
 
 def bind(
-    variant: Variant,
+    machine: Machine,
     c: Tensor,
     a: Tensor,
     b: Tensor,
     row_bias: Tensor | None = None,
     accumulate: bool = False,
-) -> Step:
+) -> Call:
     """Batches of matrices: c[i] = a[0] @ b[i], or c[0] = the sum of a[i] @ b[i]. c is dense."""
-    (_, m, k), (batch, _, n), threads = a.shape, b.shape, get_num_threads()
-    (a_transposed, a_pitch), (b_transposed, b_pitch) = a[0].as_matrix(), b[0].as_matrix()
-    sums_batch, width = a.shape[0] > 1, variant.lanes * variant.tile_vectors
-    depth, panels = k * a.shape[0], ceil_div(n, width) * c.shape[0]
-    k_block = even_block(depth, DEPTH, 4)
-    wanted = min(4 * threads, ceil_div(batch * m * n * k, MULTIPLICATIONS_PER_TASK))
-    wanted = wanted if threads > 1 else 1
-    pieces = ceil_div(panels, max(PACKED_FLOATS // (max(k_block, 128) * width), 1))
-    parts = 1
-    if c.shape[0] == 1 and m * n <= MOST_PARTIAL_FLOATS:
-        parts = min(ceil_div(wanted, pieces), ceil_div(depth, k_block))
+    _, m, k = a.shape
+    batch, _, n = b.shape
+    layouts = *a[0].as_matrix(), a.strides[0], *b[0].as_matrix(), b.strides[0]
+    plan = GemmPlan(batch, m, n, k, *layouts, sums_batch=a.shape[0] > 1, accumulate=accumulate)
+    _cut_into_tasks(plan, machine)
+    return GemmCall(machine.variant, vars(plan), *map(address_of, (a, b, row_bias, c)))
+
+
+def _cut_into_tasks(plan: GemmPlan, machine: Machine) -> None:
+    threads = get_num_threads()
+    results = 1 if plan.sums_batch else plan.batch
+    depth = plan.k * plan.batch // results
+    panels = ceil_div(plan.n, machine.panel) * results
+    plan.row_block = ROW_TILES * machine.tile_rows
+    plan.k_block = even_block(depth, DEPTH, 4)
+    worthwhile = ceil_div(plan.batch * plan.m * plan.n * plan.k, MULTIPLICATIONS_PER_TASK)
+    wanted = min(4 * threads, worthwhile) if threads > 1 else 1
+    panel_floats = max(plan.k_block, DEPTH // 2) * machine.panel
+    pieces = ceil_div(panels, max(int(PACKED_SHARE * machine.caches.l2) // panel_floats, 1))
+    if results == 1 and plan.m * plan.n <= PARTIAL_SHARE * machine.caches.l2:
+        plan.parts = min(ceil_div(wanted, pieces), ceil_div(depth, plan.k_block))
     # A cut across the rows packs b once more, and one across the columns reads a once more.
     bands = 1
-    while (tasks := parts * pieces * bands) < wanted and (tasks % threads or tasks < wanted // 2):
-        if pieces < panels and panels * width // pieces > m // bands:
+    while (tasks := plan.parts * pieces * bands) < wanted:
+        if tasks % threads == 0 and tasks >= wanted // 2:
+            break
+        if pieces < panels and panels * machine.panel // pieces > plan.m // bands:
             pieces += 1
-        elif bands * TILE_ROWS < m:
+        elif bands * machine.tile_rows < plan.m:
             bands += 1
         else:
             break
-    plan = {
-        "batch": batch,
-        "m": m,
-        "n": n,
-        "k": k,
-        "a_pitch": a_pitch,
-        "b_pitch": b_pitch,
-        "a_stride": a.strides[0],
-        "b_stride": b.strides[0],
-        "a_transposed": a_transposed,
-        "b_transposed": b_transposed,
-        "sums_batch": sums_batch,
-        "accumulate": accumulate,
-        "m_block": even_block(m, ceil_div(m, bands), TILE_ROWS),
-        "row_block": ROW_BLOCK,
-        "k_block": k_block,
-        "column_pieces": pieces,
-        "parts": parts,
-    }
-    return GemmStep(variant, plan, *map(address_of, (a, b, row_bias, c)))
+    plan.column_pieces = pieces
+    plan.m_block = even_block(plan.m, ceil_div(plan.m, bands), machine.tile_rows)

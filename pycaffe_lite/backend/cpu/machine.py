@@ -1,26 +1,76 @@
-"""What the planners know about this machine: its kernels and its threads."""
+"""What the planners know about this machine: its kernels, caches, costs and threads."""
 
 from __future__ import annotations
 
-import math
 import operator
 import os
-from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, NamedTuple, overload
+from typing import NamedTuple, overload
 
 from pycaffe_lite.backend.cpu import _threads
 from pycaffe_lite.backend.cpu._tuned import Variant, supported_variants
+from pycaffe_lite.backend.cpu.cores import usable_cores
+from pycaffe_lite.backend.cpu.costs import Work, costs_for
 from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.backend.tensor import Tensor
 from pycaffe_lite.errors import require
 
+FLOAT_BYTES = 4
 
-class Choices(NamedTuple):
-    """Tests pin these; users always get the defaults."""
 
-    variant: Variant = supported_variants()[0]
-    algorithm: Literal["best", "general", "direct", "winograd4", "winograd6"] = "best"
+class Caches(NamedTuple):
+    """In floats. The defaults, for a system that does not say, are small among today's."""
+
+    l1: int = 32 * 1024 // FLOAT_BYTES
+    l2: int = 512 * 1024 // FLOAT_BYTES
+    l3: int = 16 * 1024 * 1024 // FLOAT_BYTES
+
+
+def read_caches(folder: Path = Path("/sys/devices/system/cpu/cpu0/cache")) -> Caches:
+    sizes = {}
+    for cache in folder.glob("index*"):
+        try:
+            kind, level, size = ((cache / n).read_text().strip() for n in ("type", "level", "size"))
+            floats = int(size.removesuffix("K")) * 1024 // FLOAT_BYTES
+        except (OSError, ValueError):
+            continue
+        if kind != "Instruction" and f"l{level}" in Caches._fields and floats > 0:
+            sizes[f"l{level}"] = floats
+    return Caches(**sizes)
+
+
+@dataclass(frozen=True, eq=False)
+class Machine:
+    """All that the planners know of the processor."""
+
+    variant: Variant
+    lanes: int
+    """Floats in a vector."""
+    tile_rows: int
+    tile_vectors: int
+    """A register tile holds tile_rows x tile_vectors sums."""
+    caches: Caches
+    costs: dict[str, Work]
+    """For each algorithm, the nanoseconds of a unit of each kind of work."""
+    pinned: str | None = None
+    """An algorithm to take wherever it applies. Only tests and benchmarks set this."""
+
+    @property
+    def panel(self) -> int:
+        """The filters across a register tile."""
+        return self.lanes * self.tile_vectors
+
+    @property
+    def is_tuned(self) -> bool:
+        return self.pinned != "general"
+
+
+def machine_for(variant: Variant | None = None, pinned: str | None = None) -> Machine:
+    """By default, with the fastest kernels that this processor runs."""
+    variant = variant or supported_variants()[0]
+    tile = variant.tile_rows, variant.tile_vectors
+    return Machine(variant, variant.lanes, *tile, read_caches(), costs_for(variant.lanes), pinned)
 
 
 @overload
@@ -28,7 +78,7 @@ def address_of(tensor: Tensor) -> Array: ...
 @overload
 def address_of(tensor: Tensor | None) -> Array | None: ...
 def address_of(tensor: Tensor | None) -> Array | None:
-    """A flat array that starts at the tensor's first element, which is what a step takes."""
+    """A flat array that starts at the tensor's first element, which is what a call takes."""
     return None if tensor is None else tensor.memory.host[tensor.offset :]
 
 
@@ -54,17 +104,6 @@ def set_num_threads(count: int) -> None:
 def get_num_threads() -> int:
     """How many threads the CPU kernels use."""
     return _threads.threads()
-
-
-def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
-    """The cores that affinity and a container's quota allow."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    for files in ["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]:
-        with suppress(OSError, ValueError):  # no such file, or a quota of "max"
-            quota, period = map(int, " ".join((cgroup / f).read_text() for f in files).split())
-            if quota > 0:
-                return min(cores or 1, math.ceil(quota / period))
-    return cores or 1
 
 
 _requested = os.environ.get("OMP_NUM_THREADS", "")

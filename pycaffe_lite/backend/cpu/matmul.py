@@ -5,12 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from pycaffe_lite.backend import ops
-from pycaffe_lite.backend.base import Step
+from pycaffe_lite.backend.base import Call
 from pycaffe_lite.backend.cpu import gemm, sweep
-from pycaffe_lite.backend.cpu._tuned import DotsStep, Variant
+from pycaffe_lite.backend.cpu._tuned import DotsCall, Variant
 from pycaffe_lite.backend.cpu.blas_threads import single_threaded
 from pycaffe_lite.backend.cpu.machine import (
-    Choices,
+    Machine,
     address_of,
     ceil_div,
     even_block,
@@ -22,22 +22,22 @@ from pycaffe_lite.backend.formula import trace
 MULTIPLICATIONS_PER_TASK = 50_000
 
 
-def bind(op: ops.MatMul, choices: Choices) -> list[Step]:
-    tuned = op.output.dtype == np.float32 and choices.algorithm != "general"
+def bind(op: ops.MatMul, machine: Machine) -> list[Call]:
+    tuned = op.output.dtype == np.float32 and machine.is_tuned
     if tuned and op.a.is_dense and op.b.T.is_dense:
-        return [_dots(op, choices.variant)]
+        return [_dots(op, machine.variant)]
     if tuned and op.output.is_dense:
         batches = op.output[None], op.a[None], op.b[None]
-        steps = [gemm.bind(choices.variant, *batches, accumulate=op.accumulate)]
+        calls = [gemm.bind(machine, *batches, accumulate=op.accumulate)]
     else:
-        steps = [_blas(op)]
+        calls = [_blas(op)]
     if op.bias is not None:
         add_bias = ops.Map((op.output,), trace(lambda y, b: y + b, 2), (op.output, op.bias))
-        steps.append(sweep.bind(add_bias, choices.variant))
-    return steps
+        calls.append(sweep.bind(add_bias, machine))
+    return calls
 
 
-def _dots(op: ops.MatMul, variant: Variant) -> Step:
+def _dots(op: ops.MatMul, variant: Variant) -> Call:
     (m, k), n = op.a.shape, op.b.shape[1]
     m_block = even_block(m, 48, 3)
     few_rows = m <= 3  # then b is read once, and long runs suit the prefetcher
@@ -57,11 +57,11 @@ def _dots(op: ops.MatMul, variant: Variant) -> Step:
         "accumulate": op.accumulate,
     }
     arrays = address_of(op.a), address_of(op.b), address_of(op.bias), address_of(op.output)
-    return DotsStep(variant, plan, *arrays)
+    return DotsCall(variant, plan, *arrays)
 
 
-def _blas(op: ops.MatMul) -> Step:
-    from pycaffe_lite.backend.cpu._general import ProductStep  # importing BLAS is slow
+def _blas(op: ops.MatMul) -> Call:
+    from pycaffe_lite.backend.cpu._general import ProductCall  # importing BLAS is slow
 
     (m, k), n = op.a.shape, op.b.shape[1]
     (trans_a, a_pitch), (trans_b, b_pitch) = op.a.as_matrix(), op.b.as_matrix()
@@ -80,4 +80,4 @@ def _blas(op: ops.MatMul) -> Step:
         "accumulate": op.accumulate,
     }
     arrays = address_of(op.a), address_of(op.b), address_of(op.output)
-    return single_threaded(ProductStep(shape, *arrays))
+    return single_threaded(ProductCall(shape, *arrays))

@@ -5,21 +5,21 @@ from __future__ import annotations
 import numpy as np
 
 from pycaffe_lite.backend import ops
-from pycaffe_lite.backend.base import Step
+from pycaffe_lite.backend.base import Call
 from pycaffe_lite.backend.cpu import _pooling, _tuned, sweep
-from pycaffe_lite.backend.cpu.machine import Choices, address_of, ceil_div, even_block
+from pycaffe_lite.backend.cpu.machine import Machine, address_of, ceil_div, even_block
 from pycaffe_lite.backend.formula import trace
 from pycaffe_lite.backend.memory import Array, host_zeros
 
-BAND_FLOATS = 6000  # a staged band stays in L1
+BAND_SHARE = 0.75  # of the first cache, in which a staged band stays
 PIXELS_PER_TASK = 4096
 
 
-def bind(op: ops.Pool, choices: Choices) -> Step:
+def bind(op: ops.Pool, machine: Machine) -> Call:
     planes, height, width = op.image.shape
-    tuned = choices.algorithm != "general"
+    tuned = machine.is_tuned
     if tuned and op.method == "average" and op.kernel == (height, width) and not any(op.pad):
-        return sweep.bind(_whole_plane_average(op), choices.variant)
+        return sweep.bind(_whole_plane_average(op), machine)
     plan: dict[str, object] = {
         "planes": planes,
         "plane_block": ceil_div(PIXELS_PER_TASK, height * width),
@@ -33,11 +33,11 @@ def bind(op: ops.Pool, choices: Choices) -> Step:
     image, pooled, winners = address_of(op.image), address_of(op.pooled), address_of(op.winners)
     mostly_padding = max(op.kernel[1], op.stride[1]) > 2 * width + 16
     if not tuned or op.to_image or op.image.dtype != np.float32 or mostly_padding:
-        return _pooling.PoolingStep(plan, image, pooled, winners, op.to_image)
-    rows = max(BAND_FLOATS // width, 4 * op.kernel[0]) // op.stride[0]
+        return _pooling.PoolingCall(plan, image, pooled, winners, op.to_image)
+    rows = max(int(BAND_SHARE * machine.caches.l1) // width, 4 * op.kernel[0]) // op.stride[0]
     plan["band_rows"] = even_block(op.pooled.shape[1], rows)
     sizes = _window_sizes(op, 0), _window_sizes(op, 1)
-    return _tuned.PoolingStep(choices.variant, plan, *sizes, image, pooled, winners)
+    return _tuned.PoolingCall(machine.variant, plan, *sizes, image, pooled, winners)
 
 
 def _whole_plane_average(op: ops.Pool) -> ops.Map | ops.Reduce:

@@ -8,16 +8,16 @@ from math import prod
 import numpy as np
 
 from pycaffe_lite.backend import ops
-from pycaffe_lite.backend.base import Step
-from pycaffe_lite.backend.cpu._tuned import SweepStep, TranspositionStep, Variant
+from pycaffe_lite.backend.base import Call
+from pycaffe_lite.backend.cpu._tuned import SweepCall, TranspositionCall
 from pycaffe_lite.backend.cpu.bytecode import Bytecode, compile_formula
-from pycaffe_lite.backend.cpu.machine import address_of, ceil_div, even_block
+from pycaffe_lite.backend.cpu.costs import Work
+from pycaffe_lite.backend.cpu.machine import FLOAT_BYTES, Machine, address_of, ceil_div, even_block
 from pycaffe_lite.backend.formula import Formula, identity, trace
 from pycaffe_lite.backend.loops import Geometry, Loop, broadcast_loops
 from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.backend.tensor import Tensor
 
-BLOCK_BYTES = 16384  # for all registers together
 WORK_PER_TASK = 32768  # elements times instructions
 FEW_RESULTS = 16
 WIDEST_VECTOR = 16
@@ -68,7 +68,11 @@ def _transposition(operands: tuple[Geometry, ...]) -> dict[str, int] | None:
     }
 
 
-def bind(op: ops.Map | ops.Reduce, variant: Variant) -> Step:
+def transposition_work(floats: int, machine: Machine) -> Work:
+    return Work(scalars=floats, streamed=max(2 * floats - machine.caches.l2, 0))
+
+
+def bind(op: ops.Map | ops.Reduce, machine: Machine) -> Call:
     inputs = [operand for operand in op.inputs if isinstance(operand, Tensor)]
     scalars = [operand for operand in op.inputs if not isinstance(operand, Tensor)]
     operands = [*inputs, *(op.outputs if isinstance(op, ops.Map) else [op.output])]
@@ -77,11 +81,12 @@ def bind(op: ops.Map | ops.Reduce, variant: Variant) -> Step:
     addresses, itemsize = list(map(address_of, operands)), operands[0].dtype.itemsize
     is_float_copy = not fold and len(inputs) == 1 and op.formula == COPY and itemsize == 4
     if is_float_copy and (transposition := _transposition(geometry)):
-        return TranspositionStep(variant, transposition, *addresses)
+        return TranspositionCall(machine.variant, transposition, *addresses)
     is_tensor = tuple([isinstance(operand, Tensor) for operand in op.inputs])
-    plan, bytecode, *loops = _lay_out(op.formula, is_tensor, geometry, itemsize, fold, accumulate)
+    room = machine.caches.l1 // 2 * FLOAT_BYTES // itemsize  # for all registers together
+    plan, bytecode, *loops = _lay_out(op.formula, is_tensor, geometry, room, fold, accumulate)
     constants = np.array(scalars + bytecode.literals, np.float64)
-    return SweepStep(variant, plan, bytecode.code, constants, loops[0], loops[1], addresses)
+    return SweepCall(machine.variant, plan, bytecode.code, constants, loops[0], loops[1], addresses)
 
 
 @functools.lru_cache(maxsize=2048)
@@ -89,7 +94,7 @@ def _lay_out(
     formula: Formula,
     is_tensor: tuple[bool, ...],
     operands: tuple[Geometry, ...],
-    itemsize: int,
+    room: int,
     fold: int,
     accumulate: bool,
 ) -> tuple[dict[str, int], Bytecode, Array, Array]:
@@ -104,7 +109,7 @@ def _lay_out(
     columns = blocked.pop() if blocked else single
     rows = blocked.pop() if blocked else single
     buffers = max(bytecode.registers - constants, 1)
-    limit = min(max(BLOCK_BYTES // (buffers * itemsize), 256), 2048)
+    limit = min(max(room // buffers, 256), 2048)
     block_rows, block_columns = _block_shape(rows, columns, limit)
     row_loop = len(kept) + (len(folded) if within else 0)
     blocked += [_blocks_of(rows, block_rows), _blocks_of(columns, block_columns)]

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Sequence
 
 from pycaffe_lite.backend import ops
-from pycaffe_lite.backend.base import Backend, Step
+from pycaffe_lite.backend.base import Backend, Call
 from pycaffe_lite.backend.cuda import (
     compiler,
     convolution,
@@ -21,6 +21,7 @@ from pycaffe_lite.backend.cuda.cudnn import Cudnn
 from pycaffe_lite.backend.cuda.device import Gpu
 from pycaffe_lite.backend.cuda.kernels import declared
 from pycaffe_lite.backend.cuda.replay import Eager, Rekey, Replay
+from pycaffe_lite.backend.exactness import math
 from pycaffe_lite.backend.formula import trace
 from pycaffe_lite.backend.tensor import Tensor
 
@@ -43,10 +44,10 @@ class CudaBackend(Backend):
         library = libraries.find_cudnn()
         return library and Cudnn(self.device, library, self.tf32, self.deterministic)
 
-    def link(self, steps: Sequence[Step], is_whole_pass: bool = False) -> Step:
-        return (Replay if is_whole_pass and self.replays else Eager)(self.device, steps)
+    def link(self, calls: Sequence[Call], is_whole_pass: bool = False) -> Call:
+        return (Replay if is_whole_pass and self.replays else Eager)(self.device, calls)
 
-    def bind(self, op: ops.Op) -> list[Step]:
+    def bind(self, op: ops.Op) -> list[Call]:
         gpu = self.device
         with gpu:
             match op:
@@ -83,12 +84,12 @@ class CudaBackend(Backend):
                     ]
         raise NotImplementedError(op)
 
-    def _add_bias(self, output: Tensor, bias: Tensor | None) -> list[Step]:
+    def _add_bias(self, output: Tensor, bias: Tensor | None) -> list[Call]:
         if bias is None:
             return []
         return self.bind(ops.Map((output,), trace(lambda y, b: y + b, 2), (output, bias)))
 
-    def _matmul(self, op: ops.MatMul) -> Step:
+    def _matmul(self, op: ops.MatMul) -> Call:
         def matrices(tensor: Tensor) -> Matrices:
             transposed, pitch = tensor.as_matrix()
             return Matrices(self.device.address_of(tensor), pitch, 0, transposed)
@@ -97,10 +98,11 @@ class CudaBackend(Backend):
         a, b, c = map(matrices, (op.a, op.b, op.output))
         return self.blas.gemm(op.output.dtype, (m, n, k), a, b, c, op.accumulate)
 
-    def _convolve(self, op: ops.Convolve) -> list[Step]:
-        def own_kernels() -> list[Step]:
+    def _convolve(self, op: ops.Convolve) -> list[Call]:
+        def own_kernels() -> list[Call]:
             return convolution.bind(self.device, self.blas, op)
 
-        if op.allow_cudnn and 1 <= len(op.windows.image) <= 3 and self.cudnn:
+        is_exact = op.is_exact or math.is_exact  # cuDNN may choose Winograd or FFT
+        if not is_exact and 1 <= len(op.windows.image) <= 3 and self.cudnn:
             return self.cudnn.bind(op, own_kernels)
         return own_kernels()

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from math import prod
 
 from pycaffe_lite.backend import ops
-from pycaffe_lite.backend.base import Step
+from pycaffe_lite.backend.base import Call
 from pycaffe_lite.backend.cuda import kernels, windows
 from pycaffe_lite.backend.cuda.cublas import Cublas, Matrices
 from pycaffe_lite.backend.cuda.device import Buffer, Gpu
@@ -15,14 +15,14 @@ from pycaffe_lite.backend.ops import Direction
 COLUMN_BYTES = 2**28  # several images share a column buffer of up to this size
 
 
-def bind(gpu: Gpu, blas: Cublas, op: ops.Convolve) -> list[Step]:
+def bind(gpu: Gpu, blas: Cublas, op: ops.Convolve) -> list[Call]:
     """The convolution without its bias."""
     if op.groups == op.image.shape[1] > 1 and len(op.windows.image) == 2:
         return [_depthwise(gpu, op)]
     return [_ThroughColumns(gpu, blas, op)]
 
 
-def _depthwise(gpu: Gpu, op: ops.Convolve) -> Step:
+def _depthwise(gpu: Gpu, op: ops.Convolve) -> Call:
     kernel = kernels.declared(f"depthwise_{op.direction.name.lower()}", op.image.dtype)
     filters = op.output.shape[1]
     arrays = map(gpu.address_of, (op.image, op.weights, op.output))
@@ -47,13 +47,13 @@ class _ThroughColumns:
             chunk = max(min(images, COLUMN_BYTES // image_bytes), 1)
             self.workspace = gpu.workspace(chunk * image_bytes)
         chunks = [(first, min(chunk, images - first)) for first in range(0, images, chunk)]
-        self.steps = [step for chunk in chunks for step in self._steps(self.workspace, *chunk)]
+        self.calls = [call for chunk in chunks for call in self._calls(self.workspace, *chunk)]
 
     def __call__(self) -> None:
-        for step in self.steps:
-            step()
+        for call in self.calls:
+            call()
 
-    def _steps(self, workspace: Buffer | None, first: int, images: int) -> list[Step]:
+    def _calls(self, workspace: Buffer | None, first: int, images: int) -> list[Call]:
         op, to_image = self.op, self.op.direction is Direction.TO_IMAGE
         image, output = self.gpu.address_of(op.image[first]), self.gpu.address_of(op.output[first])
         if workspace is None:
@@ -65,7 +65,7 @@ class _ThroughColumns:
         products = self._products(workspace.address, output, images)
         return [*products, move] if to_image else [move, *products]
 
-    def _products(self, columns: int, output: int, images: int) -> Iterator[Step]:
+    def _products(self, columns: int, output: int, images: int) -> Iterator[Call]:
         """One product for each image and group. A batch runs along one, and a loop the other."""
         op, (m, n, k) = self.op, (self.filters, self.positions, self.depth)
         over_images = images > op.groups and op.direction is not Direction.TO_WEIGHTS

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pycaffe_lite.backend.base import Step
+from pycaffe_lite.backend.base import Call
 from pycaffe_lite.backend.cuda import libraries
 from pycaffe_lite.backend.cuda.device import Gpu
 from pycaffe_lite.backend.memory import DType
@@ -86,7 +86,7 @@ class Cublas:
         c: Matrices,
         accumulate: bool = False,
         batch: int = 1,
-    ) -> Step:
+    ) -> Call:
         """c (m x n) = a (m x k) @ b (k x n). cuBLAS is column-major, so it computes c' = b' a'."""
         m, n, k = sizes
         fields = 2 if batch == 1 else 3

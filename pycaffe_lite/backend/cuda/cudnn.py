@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from pycaffe_lite.backend import ops
-from pycaffe_lite.backend.base import Step
+from pycaffe_lite.backend.base import Call
 from pycaffe_lite.backend.cuda import libraries
 from pycaffe_lite.backend.cuda.device import Gpu
 from pycaffe_lite.backend.ops import Direction
@@ -162,24 +162,25 @@ class Cudnn:
     def version(self) -> int:
         return int(self._api.functions["cudnnGetVersion"]())
 
-    def bind(self, op: ops.Convolve, fallback: Callable[[], list[Step]]) -> list[Step]:
+    def bind(self, op: ops.Convolve, fallback: Callable[[], list[Call]]) -> list[Call]:
         """The convolution without its bias. cuDNN can decline a case as late as its first run."""
         try:
-            steps = [self._step(op)]
+            calls = [self._call(op)]
         except Declined:
             return fallback()
 
         def run() -> None:
             try:
-                for step in steps:
-                    step()
+                for call in calls:
+                    call()
             except Declined:
-                steps[:] = fallback()
-                run()
+                calls[:] = fallback()
+                for call in calls:
+                    call()
 
         return [run]
 
-    def _step(self, op: ops.Convolve) -> Step:
+    def _call(self, op: ops.Convolve) -> Call:
         described, gpu = Descriptors(self._api, op, self._tf32), self._gpu
         a, b, c = _in_call_order(op.direction, described.image, described.weights, described.output)
         addresses = _in_call_order(

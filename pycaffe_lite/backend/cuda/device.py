@@ -135,7 +135,7 @@ class Gpu:
         return free, total
 
     def workspace(self, nbytes: int) -> Buffer:
-        """Memory that all steps share, and that lives as long as a step holds it."""
+        """Memory that all calls share, and that lives as long as a call holds it."""
         buffer = self._workspace() if self._workspace else None
         if buffer is None or buffer.nbytes < nbytes:
             buffer = self.allocate(1 << (max(nbytes, 2**12) - 1).bit_length())

@@ -13,12 +13,15 @@ TEMPLATES = {
     "add": "{0} + {1}", "sub": "{0} - {1}", "mul": "{0} * {1}", "div": "{0} / {1}",
     "pow": "pow({0}, {1})", "max": "{0} < {1} ? {1} : {0}", "min": "{1} < {0} ? {1} : {0}",
     "lt": "{0} < {1}", "le": "{0} <= {1}", "eq": "{0} == {1}", "ne": "{0} != {1}",
+    "sigmoid": "1 / (1 + exp(-{0}))", "softplus": "({0} < 0 ? 0 : {0}) + log1p(exp(-fabs({0})))",
     "where": "{0} != 0 ? {1} : {2}",
 }
 # fmt: on
 
 
 def _literal(value: float) -> str:
+    if math.isnan(value):
+        return "infinity() - infinity()"
     if math.isinf(value):
         return "infinity()" if value > 0 else "-infinity()"
     return f"(T){value!r}"
@@ -26,14 +29,14 @@ def _literal(value: float) -> str:
 
 def c_function(formula: Formula, is_tensor: tuple[bool, ...]) -> str:
     lines = []
-    for index, node in enumerate(formula.nodes):
-        if node.op == "input":
+    for index, term in enumerate(formula.terms):
+        if term.op == "input":
             position = is_tensor[:index].count(is_tensor[index])
             value = f"inputs[{position}]" if is_tensor[index] else f"(T)scalars[{position}]"
-        elif node.op == "literal":
-            value = _literal(node.value)
+        elif term.op == "literal":
+            value = _literal(term.value)
         else:
-            value = TEMPLATES[node.op].format(*(f"v{source}" for source in node.sources))
+            value = TEMPLATES[term.op].format(*(f"v{source}" for source in term.sources))
         if index not in formula.unused_inputs:
             lines.append(f"const T v{index} = {value};")
     lines += [f"results[{position}] = v{index};" for position, index in enumerate(formula.results)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pycaffe_lite.backend import ops
-from pycaffe_lite.backend.base import Step
+from pycaffe_lite.backend.base import Call
 from pycaffe_lite.backend.cuda import kernels
 from pycaffe_lite.backend.cuda.device import Gpu
 from pycaffe_lite.backend.cuda.kernels import declared, divisor
@@ -11,7 +11,7 @@ from pycaffe_lite.backend.cuda.kernels import declared, divisor
 THREADS_FOR_RETURNING_ROWS = 2**15
 
 
-def bind_rows(gpu: Gpu, op: ops.Rows) -> list[Step]:
+def bind_rows(gpu: Gpu, op: ops.Rows) -> list[Call]:
     if not op.rows.size:
         return []
     (batch, height, width), given, dtype = op.table.shape, op.rows.shape[1], op.table.dtype
@@ -24,7 +24,7 @@ def bind_rows(gpu: Gpu, op: ops.Rows) -> list[Step]:
     return [kernels.over(gpu, kernel, count, *arrays, sizes, divisor(buckets), op.action == "add")]
 
 
-def bind_box_pool(gpu: Gpu, op: ops.BoxPool) -> Step:
+def bind_box_pool(gpu: Gpu, op: ops.BoxPool) -> Call:
     kernel = declared("unpool_boxes" if op.to_image else "pool_boxes", op.image.dtype)
     arrays = map(gpu.address_of, (op.image, op.samples, op.rows, op.columns, op.pooled, op.winners))
     count = (op.image if op.to_image else op.pooled).size

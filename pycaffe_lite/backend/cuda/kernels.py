@@ -89,7 +89,7 @@ def load(gpu: Gpu, kernel: Kernel) -> Any:
 
 
 class Launch:
-    """A step. The driver checks no arguments, so they are packed here, where overflow raises."""
+    """A call. The driver checks no arguments, so they are packed here, where overflow raises."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""Runs a list of steps on the GPU: one by one, or recorded once as a CUDA graph."""
+"""Runs a list of calls on the GPU: one by one, or recorded once as a CUDA graph."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pycaffe_lite.backend import rng
-from pycaffe_lite.backend.base import Step
+from pycaffe_lite.backend.base import Call
 from pycaffe_lite.backend.cuda import driver
 from pycaffe_lite.backend.cuda.device import Gpu
 from pycaffe_lite.backend.cuda.driver import call
@@ -26,13 +26,13 @@ class Rekey:
 
 
 class Eager:
-    def __init__(self, gpu: Gpu, steps: Sequence[Step]) -> None:
-        self._gpu, self._steps = gpu, steps
+    def __init__(self, gpu: Gpu, calls: Sequence[Call]) -> None:
+        self._gpu, self._calls = gpu, calls
 
     def __call__(self) -> None:
         with self._gpu:
-            for step in self._steps:
-                step()
+            for each in self._calls:
+                each()
 
 
 class Replay(Eager):
@@ -44,7 +44,7 @@ class Replay(Eager):
     def __call__(self) -> None:
         if not self._has_run:
             super().__call__()
-            self._has_run, self._keys = True, [s for s in self._steps if isinstance(s, Rekey)]
+            self._has_run, self._keys = True, [s for s in self._calls if isinstance(s, Rekey)]
             return
         with self._gpu:
             if self._graph is None:
@@ -63,9 +63,9 @@ class Replay(Eager):
                 cuda.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL,
             )
             try:
-                for step in self._steps:
-                    if not isinstance(step, Rekey):
-                        step()
+                for each in self._calls:
+                    if not isinstance(each, Rekey):
+                        each()
             finally:
                 status, recorded = cuda.cuStreamEndCapture(gpu.stream)
         if status:

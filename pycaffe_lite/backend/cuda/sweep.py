@@ -6,7 +6,7 @@ import functools
 from math import prod
 
 from pycaffe_lite.backend import ops
-from pycaffe_lite.backend.base import Step
+from pycaffe_lite.backend.base import Call
 from pycaffe_lite.backend.cuda import kernels
 from pycaffe_lite.backend.cuda.device import Gpu
 from pycaffe_lite.backend.cuda.expression import c_function
@@ -64,7 +64,7 @@ class _Sweep:
         return [self.pointers, self.scalars, *packed]
 
 
-def bind_map(gpu: Gpu, op: ops.Map) -> Step:
+def bind_map(gpu: Gpu, op: ops.Map) -> Call:
     sweep = _Sweep(gpu, op)
     count = prod(loop.size for loop in sweep.loops)
     threads = min(max(power_of_two_above(count // BATCH), WARP), MAX_THREADS)
@@ -72,7 +72,7 @@ def bind_map(gpu: Gpu, op: ops.Map) -> Step:
     return Launch(gpu, sweep.kernel, [count, *sweep.arguments(sweep.loops)], blocks, threads)
 
 
-def bind_reduce(gpu: Gpu, op: ops.Reduce, may_split: bool = True) -> list[Step]:
+def bind_reduce(gpu: Gpu, op: ops.Reduce, may_split: bool = True) -> list[Call]:
     sweep = _Sweep(gpu, op)
     kept = [loop for loop in sweep.loops if loop.strides[-1]]
     folded = [loop for loop in sweep.loops if not loop.strides[-1]]

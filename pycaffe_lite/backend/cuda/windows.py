@@ -10,9 +10,10 @@ from pycaffe_lite.backend.cuda.device import Gpu
 from pycaffe_lite.backend.cuda.kernels import MAX_AXES, Launch, declared, divisor
 from pycaffe_lite.backend.memory import DType
 from pycaffe_lite.backend.tensor import Shape
+from pycaffe_lite.backend.windows import Windows
 
 
-def packed_axes(windows: ops.Windows, grid: Shape | None = None) -> list[list[int]]:
+def packed_axes(windows: Windows, grid: Shape | None = None) -> list[list[int]]:
     """The fields of each Axis in windows.cuh."""
     sizes = zip(grid or windows.grid, *windows, strict=True)
     return [[*divisor(image), *divisor(count), *rest] for count, image, *rest in sizes]
@@ -21,7 +22,7 @@ def packed_axes(windows: ops.Windows, grid: Shape | None = None) -> list[list[in
 def columns(
     gpu: Gpu,
     dtype: DType,
-    windows: ops.Windows,
+    windows: Windows,
     planes: int,
     addresses: tuple[int, int],
     to_image: bool,
@@ -43,7 +44,7 @@ def bind_columns(gpu: Gpu, op: ops.Columns) -> Launch:
 
 
 def bind_pool(gpu: Gpu, op: ops.Pool) -> Launch:
-    windows = ops.Windows(op.image.shape[1:], op.kernel, op.pad, op.stride, (1, 1))
+    windows = Windows(op.image.shape[1:], op.kernel, op.pad, op.stride, (1, 1))
     return kernels.over(
         gpu,
         declared("unpool" if op.to_image else "pool", op.image.dtype),

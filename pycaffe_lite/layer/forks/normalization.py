@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from math import prod
 
-from pycaffe_lite.backend.formula import Value, identity, product, sqrt, square
+from pycaffe_lite.backend import forms, ops
+from pycaffe_lite.backend.formula import Symbol, identity, product, sqrt, square, trace
 from pycaffe_lite.backend.program import Program
 from pycaffe_lite.blob import Blob
 from pycaffe_lite.errors import require
 from pycaffe_lite.layer.compute import ComputeLayer, Pair, Pairs, Shapes, Tensors, constant
 from pycaffe_lite.layer.registry import register_layer
-from pycaffe_lite.layer.stock.normalization import Standardizer
+from pycaffe_lite.layer.stock.normalization import Standardizer, gain_of
 from pycaffe_lite.proto import caffe_pb2
 
 TWO_BLOB_FIELDS = {"scale_filler", "shift_filler", "bn_mode"}
@@ -63,8 +64,22 @@ class Normalize(ComputeLayer):
             )
 
 
-def _product_of_three(a: Value, b: Value, c: Value) -> Value:
+def _product_of_three(a: Symbol, b: Symbol, c: Symbol) -> Symbol:
     return a * b * c
+
+
+def _moving_average(old: Symbol, new: Symbol, keep: Symbol) -> Symbol:
+    return keep * old + (1 - keep) * new
+
+
+def _from_running_moments(mean: Symbol, variance: Symbol, eps: Symbol) -> tuple[Symbol, Symbol]:
+    return mean, gain_of(variance, eps)
+
+
+def _scaled_and_shifted(
+    x: Symbol, mean: Symbol, gain: Symbol, scale: Symbol, shift: Symbol
+) -> Symbol:
+    return (x - mean) * (gain * scale) + shift
 
 
 @register_layer("BN")
@@ -108,28 +123,33 @@ class BN(Standardizer):
         self.expect_weights(*(((1, shape[1], 1, 1), filler) for filler in fillers))
         return bottom
 
-    def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:
-        x, y = bottom[0].grouped(1, 2), top[0].grouped(1, 2)
+    def form(self) -> forms.Standardization:
         scale, shift, *running = (pair.data.reshape(*self.stat_shape) for pair in self.weights)
-        mean, gain = self.stat("mean"), self.stat("gain")
+        mean, variance, gain = map(self.stat, ("mean", "variance", "gain"))
+        stored = None
+        updates = Program()
         if self.uses_batch:
-            moments = self.describe_moments(program, x)
-            for total, moment in zip(running if x.size else [], moments, strict=False):
-                keep = self.layer_param.bn_param.momentum
-                program.map(
-                    total, lambda old, new, keep: keep * old + (1 - keep) * new, total, moment, keep
-                )
-            program.map(gain, lambda variance, eps: 1 / sqrt(variance + eps), moments[1], self.eps)
+            keep = self.layer_param.bn_param.momentum
+            for total, moment in zip(running, (mean, variance), strict=False):
+                updates.map(total, _moving_average, total, moment, keep)
         elif running:
-            program.map(
-                (mean, gain), lambda mean, v, eps: (mean, 1 / sqrt(v + eps)), *running, self.eps
-            )
+            stored = ops.Map((mean, gain), trace(_from_running_moments, 3), (*running, self.eps))
         else:
-            program.copy(mean, 0.0)
-            program.copy(gain, 1.0)
-        program.map(
-            y, lambda x, mean, gain, a, b: (x - mean) * (gain * a) + b, x, mean, gain, scale, shift
+            stored = ops.Map((mean, gain), trace(lambda mean, gain: (mean, gain), 2), (0.0, 1.0))
+        return forms.Standardization(
+            mean, variance, gain, self.eps, stored, updates.ops, scale, shift
         )
+
+    def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:
+        form = self.form()
+        x, y = bottom[0].grouped(1, 2), top[0].grouped(1, 2)
+        if form.stored:
+            program.add(form.stored)
+        elif x.size:
+            self.describe_moments(program, x)
+            program.map(form.gain, gain_of, form.variance, self.eps)
+            program.ops += form.updates
+        program.map(y, _scaled_and_shifted, x, form.mean, form.gain, form.scale, form.shift)
 
     def describe_backward(self, program: Program, top: Pairs, bottom: Pairs) -> None:
         x, dy = bottom[0].grouped(1, 2), top[0].diff.grouped(1, 2)

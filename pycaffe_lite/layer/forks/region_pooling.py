@@ -6,7 +6,7 @@ from math import prod
 from typing import ClassVar
 
 from pycaffe_lite.backend import ops
-from pycaffe_lite.backend.formula import Value, floor, maximum, sign
+from pycaffe_lite.backend.formula import Symbol, floor, maximum, sign
 from pycaffe_lite.backend.program import Program
 from pycaffe_lite.backend.tensor import Shape, Tensor
 from pycaffe_lite.errors import require
@@ -17,22 +17,22 @@ from pycaffe_lite.layer.pooler import image_size
 from pycaffe_lite.layer.registry import register_layer
 
 
-def _rounded(x: Value) -> Value:
+def _rounded(x: Symbol) -> Symbol:
     """Halves go away from zero."""
     return sign(x) * floor(abs(x) + 0.5)
 
 
 def _maximum_bins(
-    low: Value, high: Value, index: Value, bins: Value, scale: Value
-) -> tuple[Value, Value]:
+    low: Symbol, high: Symbol, index: Symbol, bins: Symbol, scale: Symbol
+) -> tuple[Symbol, Symbol]:
     start = _rounded(low * scale)
     step = maximum(_rounded(high * scale) - start + 1, 1) / bins
     return floor(index * step) + start, start - floor(-(index + 1) * step)
 
 
 def mean_bins(
-    low: Value, high: Value, index: Value, bins: Value, scale: Value
-) -> tuple[Value, Value]:
+    low: Symbol, high: Symbol, index: Symbol, bins: Symbol, scale: Symbol
+) -> tuple[Symbol, Symbol]:
     start = _rounded(low) * scale
     step = maximum((_rounded(high) + 1) * scale - start, 0.1) / bins
     return floor(index * step + start), -floor(-((index + 1) * step + start))

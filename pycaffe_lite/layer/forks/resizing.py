@@ -8,11 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from pycaffe_lite.backend import ops
+from pycaffe_lite.backend.forms import require_same
 from pycaffe_lite.backend.formula import identity, product
 from pycaffe_lite.backend.program import Program
 from pycaffe_lite.backend.tensor import Tensor
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.builtin import between, require_same
+from pycaffe_lite.layer.builtin import between
 from pycaffe_lite.layer.compute import ComputeLayer, Pairs, Shapes, Tensors
 from pycaffe_lite.layer.labels import describe_range_check
 from pycaffe_lite.layer.pooler import image_size

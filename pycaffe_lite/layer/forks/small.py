@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from math import prod
 
+from pycaffe_lite.backend import forms
+from pycaffe_lite.backend.forms import require_same
 from pycaffe_lite.backend.formula import (
-    Value,
+    Symbol,
+    leaky,
     maximum,
     minimum,
     product,
@@ -17,11 +20,10 @@ from pycaffe_lite.backend.formula import (
 from pycaffe_lite.backend.program import Program
 from pycaffe_lite.backend.tensor import Shape, Tensor
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.builtin import exactly, require_same
+from pycaffe_lite.layer.builtin import exactly
 from pycaffe_lite.layer.compute import ComputeLayer, Pairs, Shapes, Tensors
 from pycaffe_lite.layer.elementwise import ElementwiseLayer, Rule
 from pycaffe_lite.layer.registry import register_layer
-from pycaffe_lite.layer.stock.activations import leaky
 from pycaffe_lite.layer.stock.convolution import Convolution
 from pycaffe_lite.layer.stock.routing import Cropping
 
@@ -35,12 +37,15 @@ class ReLU6(ElementwiseLayer):
         slope = message.relu6_param.negative_slope or message.relu_param.negative_slope
         if slope == 0:
             return Rule(
-                lambda x: minimum(maximum(x, 0), 6), lambda x, y, dy: dy * (y > 0) * (y < 6)
+                lambda x: minimum(maximum(x, 0), 6),
+                lambda x, y, dy: dy * (y > 0) * (y < 6),
+                form=forms.Activation(low=0, high=6),
             )
         return Rule(
             lambda x, slope: leaky(minimum(x, 6), slope),
             lambda x, y, dy, slope: dy * where(x > 0, x < 6, slope),
             (slope,),
+            forms.Activation(slope, high=6) if slope > 0 else None,
         )
 
 
@@ -49,7 +54,7 @@ class Mish(ElementwiseLayer):
     """y = x * tanh(log(1 + exp(x)))"""
 
     def choose_rule(self) -> Rule:
-        def gradient(x: Value, y: Value, dy: Value) -> Value:
+        def gradient(x: Symbol, y: Symbol, dy: Symbol) -> Symbol:
             gate = tanh(softplus(x))
             return dy * (gate + x * sigmoid(x) * (1 - gate * gate))
 
@@ -57,12 +62,28 @@ class Mish(ElementwiseLayer):
 
 
 @register_layer("DepthwiseConvolution")
-@register_layer("ConvolutionDepthwise")
 class DepthwiseConvolution(Convolution):
     """One group for each input channel, whatever `group` says."""
 
     def group_count(self, channels: int) -> int:
         return channels
+
+
+@register_layer("ConvolutionDepthwise")
+class ConvolutionDepthwise(DepthwiseConvolution):
+    """As in its fork, each channel has one filter, whatever `num_output` says.
+
+    Version 0.1.0 obeyed num_output, so weights with that many filters bring that meaning back.
+    """
+
+    def output_count(self, channels: int) -> int:
+        declared = super().output_count(channels)
+        is_stored_so = bool(self.blobs) and self.blobs[0].shape[:1] == (declared,)
+        return declared if is_stored_so else channels
+
+    def may_take(self, stored: Shape) -> bool:
+        declared = self.layer_param.convolution_param.num_output
+        return stored[1:] == self.blobs[0].shape[1:] and stored[0] in (declared, self.groups)
 
 
 @register_layer("Axpy")

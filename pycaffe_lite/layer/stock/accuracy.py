@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pycaffe_lite.backend.formula import Function, Value, identity, maximum
+from pycaffe_lite.backend.formula import Function, Symbol, identity, maximum
 from pycaffe_lite.backend.program import Program
 from pycaffe_lite.backend.tensor import Tensor
 from pycaffe_lite.errors import require
@@ -19,7 +19,7 @@ from pycaffe_lite.layer.labels import (
 from pycaffe_lite.layer.registry import register_layer
 
 
-def _outranks(x: Value, index: Value, own: Value, label: Value) -> Value:
+def _outranks(x: Symbol, index: Symbol, own: Symbol, label: Symbol) -> Symbol:
     """A tie goes to the higher index. With NaN, even the label's own score counts against it."""
     return 1 - (x < own) - (x == own) * (index <= whole(label))
 

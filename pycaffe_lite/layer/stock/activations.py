@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 from math import inf
 
+from pycaffe_lite.backend import forms
 from pycaffe_lite.backend.formula import (
-    Value,
+    Symbol,
     exp,
+    leaky,
     log,
     magnitude,
     maximum,
@@ -32,14 +34,12 @@ class ReLU(ElementwiseLayer):
         slope = self.layer_param.relu_param.negative_slope
         # While y keeps the sign of x, the gradient reads y, and in place no copy of x is needed.
         if slope == 0:
-            return Rule(lambda x: maximum(x, 0), lambda x, y, dy: dy * (y > 0))
+            form = forms.Activation(low=0)
+            return Rule(lambda x: maximum(x, 0), lambda x, y, dy: dy * (y > 0), form=form)
+        form = forms.Activation(slope)
         if slope > 0:
-            return Rule(leaky, lambda x, y, dy, slope: where(y > 0, dy, dy * slope), (slope,))
-        return Rule(leaky, lambda x, y, dy, slope: where(x > 0, dy, dy * slope), (slope,))
-
-
-def leaky(x: Value, slope: Value) -> Value:
-    return where(x > 0, x, x * slope)
+            return Rule(leaky, lambda x, y, dy, slope: where(y > 0, dy, dy * slope), (slope,), form)
+        return Rule(leaky, lambda x, y, dy, slope: where(x > 0, dy, dy * slope), (slope,), form)
 
 
 @register_layer("Sigmoid")
@@ -72,13 +72,17 @@ class BNLL(ElementwiseLayer):
         return Rule(softplus, lambda x, y, dy: dy * sigmoid(x))
 
 
+def elu(x: Symbol, alpha: Symbol) -> Symbol:
+    return maximum(x, 0) + alpha * (exp(minimum(x, 0)) - 1)
+
+
 @register_layer("ELU")
 class ELU(ElementwiseLayer):
     blocks = ("elu_param",)
 
     def choose_rule(self) -> Rule:
         return Rule(
-            lambda x, alpha: maximum(x, 0) + alpha * (exp(minimum(x, 0)) - 1),
+            elu,
             lambda x, y, dy, alpha: where(x > 0, dy, dy * alpha * exp(minimum(x, 0))),
             (self.layer_param.elu_param.alpha,),
         )
@@ -91,7 +95,7 @@ class Swish(ElementwiseLayer):
     blocks = ("swish_param",)
 
     def choose_rule(self) -> Rule:
-        def gradient(x: Value, y: Value, dy: Value, beta: Value) -> Value:
+        def gradient(x: Symbol, y: Symbol, dy: Symbol, beta: Symbol) -> Symbol:
             gate = sigmoid(beta * x)
             return dy * gate * (1 + beta * x * (1 - gate))
 
@@ -111,6 +115,7 @@ class Clip(ElementwiseLayer):
             lambda x, low, high: maximum(minimum(x, high), low),
             lambda x, y, dy, low, high: dy * (x >= low) * (x <= high),
             (param.min, param.max),
+            forms.Activation(low=param.min, high=param.max),
         )
 
 
@@ -173,7 +178,8 @@ class Power(ElementwiseLayer):
             settings = param.shift, param.power
             return Rule(lambda x, b, p: b**p, lambda x, y, dy, b, p: 0, settings)
         if param.power == 1:
-            return Rule(lambda x, a, b: a * x + b, lambda x, y, dy, a, b: dy * a, line)
+            form = forms.ChannelAffine(*line)
+            return Rule(lambda x, a, b: a * x + b, lambda x, y, dy, a, b: dy * a, line, form)
         if param.power == 2:
             return Rule(
                 lambda x, a, b: square(a * x + b),

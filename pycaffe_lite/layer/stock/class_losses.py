@@ -8,7 +8,7 @@ from math import prod
 import numpy as np
 
 from pycaffe_lite.backend import ops
-from pycaffe_lite.backend.formula import Value, identity, log, maximum, where
+from pycaffe_lite.backend.formula import Symbol, identity, log, maximum, where
 from pycaffe_lite.backend.program import Program
 from pycaffe_lite.backend.tensor import Shape, Tensor
 from pycaffe_lite.errors import require
@@ -140,7 +140,7 @@ class InfogainLoss(SoftmaxLoss):
         )
         program.add(ops.Rows(matrix[None], labels.grouped(), self.rows.grouped(0, 2)))
 
-        def term(p: Value, gain: Value, label: Value, ignored: Value, least: Value) -> Value:
+        def term(p: Symbol, gain: Symbol, label: Symbol, ignored: Symbol, least: Symbol) -> Symbol:
             return where(counts(label, ignored), -gain * log(maximum(p, least)), 0)
 
         p, gains = self.describe_probabilities(program, bottom, top), self.rows.transpose(0, 2, 1)
@@ -154,8 +154,14 @@ class InfogainLoss(SoftmaxLoss):
         total = self.scratch("total gain", labels.shape)
 
         def gradient(
-            p: Value, gain: Value, total: Value, label: Value, ignored: Value, dy: Value, n: Value
-        ) -> Value:
+            p: Symbol,
+            gain: Symbol,
+            total: Symbol,
+            label: Symbol,
+            ignored: Symbol,
+            dy: Symbol,
+            n: Symbol,
+        ) -> Symbol:
             return where(counts(label, ignored), (p * total - gain) * (dy / n), 0)
 
         program.sum(total, identity, gains)
@@ -197,7 +203,7 @@ class MultinomialLogisticLoss(ClassLoss):
         )
 
 
-def _hinge(x: Value, label: Value, index: Value) -> tuple[Value, Value]:
+def _hinge(x: Symbol, label: Symbol, index: Symbol) -> tuple[Symbol, Symbol]:
     """How far the score is inside the margin, and that distance's slope."""
     slope = 1 - 2 * (whole(label) == index)
     return maximum(1 + slope * x, 0), slope
@@ -238,7 +244,7 @@ class HingeLoss(ClassLoss):
         return program
 
     def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:
-        def term(x: Value, label: Value, index: Value, is_squared: Value) -> Value:
+        def term(x: Symbol, label: Symbol, index: Symbol, is_squared: Symbol) -> Symbol:
             depth, _ = _hinge(x, label, index)
             return where(is_squared, depth * depth, depth)
 
@@ -251,8 +257,8 @@ class HingeLoss(ClassLoss):
 
     def describe_backward(self, program: Program, top: Pairs, bottom: Pairs) -> None:
         def gradient(
-            x: Value, label: Value, index: Value, is_squared: Value, dy: Value, n: Value
-        ) -> Value:
+            x: Symbol, label: Symbol, index: Symbol, is_squared: Symbol, dy: Symbol, n: Symbol
+        ) -> Symbol:
             depth, slope = _hinge(x, label, index)
             return where(is_squared, 2 * depth, depth > 0) * slope * (dy / n)
 

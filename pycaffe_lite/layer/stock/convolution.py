@@ -5,13 +5,15 @@ from __future__ import annotations
 from math import prod
 from typing import ClassVar
 
-from pycaffe_lite.backend import ops
+from pycaffe_lite.backend import forms, ops
+from pycaffe_lite.backend.forms import require_same
 from pycaffe_lite.backend.formula import identity
-from pycaffe_lite.backend.ops import Direction, Windows
+from pycaffe_lite.backend.ops import Direction
 from pycaffe_lite.backend.program import Program
 from pycaffe_lite.backend.tensor import Shape, Tensor
+from pycaffe_lite.backend.windows import Windows, convolution_windows
 from pycaffe_lite.errors import InvalidInputError, require
-from pycaffe_lite.layer.builtin import at_least, canonical_axis, require_same
+from pycaffe_lite.layer.builtin import at_least, canonical_axis
 from pycaffe_lite.layer.compute import ComputeLayer, Pairs, Shapes, Tensors
 from pycaffe_lite.layer.registry import register_layer
 from pycaffe_lite.proto import caffe_pb2
@@ -39,7 +41,6 @@ def _per_axis(
 
 
 def windows_over(param: caffe_pb2.ConvolutionParameter, image: Shape) -> Windows:
-    require(all(image), f"the bottom's spatial size {image} is empty")
     return Windows(
         image,
         _per_axis(param, "kernel_size", len(image), None),
@@ -47,15 +48,6 @@ def windows_over(param: caffe_pb2.ConvolutionParameter, image: Shape) -> Windows
         _per_axis(param, "stride", len(image), 1),
         _per_axis(param, "dilation", len(image), 1),
     )
-
-
-def checked_grid(windows: Windows) -> Shape:
-    require(
-        min(windows.grid, default=1) > 0,
-        f"the kernel {windows.kernel} at dilation {windows.dilation} is larger than "
-        f"the input {windows.image} with pad {windows.pad}",
-    )
-    return windows.grid
 
 
 @register_layer("Convolution")
@@ -69,12 +61,16 @@ class Convolution(ComputeLayer):
     def group_count(self, channels: int) -> int:
         return self.layer_param.convolution_param.group
 
+    def output_count(self, channels: int) -> int:
+        return self.layer_param.convolution_param.num_output
+
     def resolve(self, bottom: Shapes) -> Shapes:
         param, shape = self.layer_param.convolution_param, bottom[0]
         require(len(bottom) == self.top_count, "each bottom needs a top of its own")
         require_same(bottom)
         self.axis = axis = canonical_axis(param.axis, shape)
-        channels, outputs = shape[axis], param.num_output
+        channels = shape[axis]
+        outputs = self.output_count(channels)
         self.groups = groups = self.group_count(channels)
         require(outputs, "num_output is missing or 0")
         require(channels, f"the bottom, of shape {shape}, has no channels")
@@ -82,42 +78,42 @@ class Convolution(ComputeLayer):
             groups and channels % groups == outputs % groups == 0,
             f"group {groups} must divide the {channels} channels and the {outputs} outputs",
         )
-        windows = windows_over(param, shape[axis + 1 :])
+        self.windows = convolution_windows(
+            windows_over(param, shape[axis + 1 :]), self.is_transposed
+        )
         if self.is_transposed:
-            size = tuple(
-                s * (n - 1) + d * (k - 1) + 1 - 2 * p
-                for n, k, p, s, d in zip(*windows, strict=True)
-            )
-            require(min(size, default=1) > 0, f"pad {windows.pad} leaves no output: {size}")
-            self.windows, filters = windows._replace(image=size), (channels, outputs // groups)
+            size = self.windows.image
+            filters = channels, outputs // groups
         else:
-            size = checked_grid(windows)
-            self.windows, filters = windows, (outputs, channels // groups)
+            size = self.windows.grid
+            filters = outputs, channels // groups
         bias = [((outputs,), param.bias_filler)] * param.bias_term
-        self.expect_weights((filters + windows.kernel, param.weight_filler), *bias)
+        self.expect_weights((filters + self.windows.kernel, param.weight_filler), *bias)
         return [(*shape[:axis], outputs, *size)] * len(bottom)
 
-    def convolve_op(
-        self,
-        direction: Direction,
-        x: Tensor,
-        weights: Tensor,
-        y: Tensor,
-        bias: Tensor | None = None,
-    ) -> ops.Convolve:
+    def form(self) -> forms.Convolution:
         param = self.layer_param.convolution_param
-        x, y = (t.reshape(prod(t.shape[: self.axis]), *t.shape[self.axis :]) for t in (x, y))
-        image, output = (y, x) if self.is_transposed else (x, y)
-        options = bias, param.force_nd_im2col, param.engine != param.CAFFE
-        return ops.Convolve(direction, image, weights, output, self.windows, self.groups, *options)
+        weights, *biases = (pair.data for pair in self.weights)
+        return forms.Convolution(
+            weights=weights,
+            bias=biases[0] if biases else None,
+            axis=self.axis,
+            is_transposed=self.is_transposed,
+            groups=self.groups,
+            pad=self.windows.pad,
+            stride=self.windows.stride,
+            dilation=self.windows.dilation,
+            is_exact=param.engine == param.CAFFE,
+            force_nd=param.force_nd_im2col,
+        )
 
     def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:
-        weights, *bias = (pair.data for pair in self.weights)
-        direction = Direction.TO_IMAGE if self.is_transposed else Direction.TO_OUTPUT
+        form = self.form()
         for x, y in zip(bottom, top, strict=True):
-            program.add(self.convolve_op(direction, x, weights, y, *bias))
+            program.add(form.op(form.forwards, x, form.weights, y, form.bias))
 
     def describe_backward(self, program: Program, top: Pairs, bottom: Pairs) -> None:
+        form = self.form()
         weights, *biases = self.weights
         direction = Direction.TO_OUTPUT if self.is_transposed else Direction.TO_IMAGE
         for x, y in zip(bottom, top, strict=True):
@@ -125,9 +121,9 @@ class Convolution(ComputeLayer):
                 dy = y.diff.grouped(self.axis, self.axis + 1)
                 program.sum(biases[0].diff[:, None], identity, dy, accumulate=True)
             if weights.wanted and x.data.size:
-                program.add(self.convolve_op(Direction.TO_WEIGHTS, x.data, weights.diff, y.diff))
+                program.add(form.op(Direction.TO_WEIGHTS, x.data, weights.diff, y.diff))
             if x.wanted:
-                program.add(self.convolve_op(direction, x.diff, weights.data, y.diff))
+                program.add(form.op(direction, x.diff, weights.data, y.diff))
 
 
 @register_layer("Deconvolution")
@@ -147,8 +143,8 @@ class Im2col(ComputeLayer):
         param, shape = self.layer_param.convolution_param, bottom[0]
         axis = canonical_axis(param.axis, shape)
         self.planes = prod(shape[: axis + 1])
-        self.windows = windows_over(param, shape[axis + 1 :])
-        return [(*shape[:axis], shape[axis] * self.windows.taps, *checked_grid(self.windows))]
+        self.windows = convolution_windows(windows_over(param, shape[axis + 1 :]), False)
+        return [(*shape[:axis], shape[axis] * self.windows.taps, *self.windows.grid)]
 
     def _columns(self, image: Tensor, columns: Tensor, to_image: bool) -> ops.Columns:
         image = image.reshape(self.planes, *self.windows.image)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from math import prod
 
-from pycaffe_lite.backend.formula import Value, maximum, sigmoid, softplus, sqrt, square, where
+from pycaffe_lite.backend.formula import Symbol, maximum, sigmoid, softplus, sqrt, square, where
 from pycaffe_lite.backend.program import Program
 from pycaffe_lite.errors import require
 from pycaffe_lite.layer.builtin import exactly
@@ -57,7 +57,7 @@ class SigmoidCrossEntropyLoss(LossLayer):
     def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:
         x, target = (tensor.grouped() for tensor in bottom)
 
-        def term(x: Value, target: Value, ignored: Value) -> Value:
+        def term(x: Symbol, target: Symbol, ignored: Symbol) -> Symbol:
             entropy = maximum(x, 0) - x * target + softplus(-abs(x))
             return where(counts(target, ignored), entropy, 0)
 
@@ -67,7 +67,9 @@ class SigmoidCrossEntropyLoss(LossLayer):
     def describe_backward(self, program: Program, top: Pairs, bottom: Pairs) -> None:
         x, target = (pair.grouped() for pair in bottom)
 
-        def gradient(x: Value, target: Value, ignored: Value, dy: Value, divisor: Value) -> Value:
+        def gradient(
+            x: Symbol, target: Symbol, ignored: Symbol, dy: Symbol, divisor: Symbol
+        ) -> Symbol:
             return where(counts(target, ignored), (sigmoid(x) - target) * (dy / divisor), 0)
 
         scale = top[0].diff, self.scratch("divisor", ())
@@ -97,7 +99,7 @@ class ContrastiveLoss(LossLayer):
         a, b = (tensor.grouped(1) for tensor in bottom[:2])
         squared = self.scratch("squared", (a.shape[0], 1))
 
-        def term(squared: Value, similar: Value, margin: Value, legacy: Value) -> Value:
+        def term(squared: Symbol, similar: Symbol, margin: Symbol, legacy: Symbol) -> Symbol:
             gap = maximum(margin - where(legacy, squared, sqrt(squared)), 0)
             return where(abs(similar) >= 1, squared, where(legacy, gap, gap * gap))
 
@@ -109,7 +111,7 @@ class ContrastiveLoss(LossLayer):
         a, b = (pair.grouped(1) for pair in bottom[:2])
         squared, pull = (self.scratch(name, (a.data.shape[0], 1)) for name in ("squared", "pull"))
 
-        def strength(squared: Value, similar: Value, margin: Value, legacy: Value) -> Value:
+        def strength(squared: Symbol, similar: Symbol, margin: Symbol, legacy: Symbol) -> Symbol:
             gap = maximum(margin - where(legacy, squared, sqrt(squared)), 0)
             push = where(legacy, gap > 0, gap / (sqrt(squared) + 1e-4))  # Caffe's guard against 0
             return where(abs(similar) >= 1, 1, -push)

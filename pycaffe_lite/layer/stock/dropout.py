@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pycaffe_lite.backend import ops
+from pycaffe_lite.backend import forms, ops
 from pycaffe_lite.backend.formula import product
 from pycaffe_lite.backend.program import Program
 from pycaffe_lite.backend.tensor import Tensor
@@ -27,6 +27,11 @@ class Dropout(ComputeLayer):
         else:
             self.gain = 1.0 if self.drops else 1 - ratio
         return bottom
+
+    def form(self) -> forms.Form | None:
+        if self.drops:
+            return None
+        return forms.Identity() if self.gain == 1 else forms.ChannelAffine(self.gain)
 
     def _describe(self, program: Program, output: Tensor, source: Tensor) -> None:
         if self.drops:

@@ -5,11 +5,13 @@ from __future__ import annotations
 import functools
 import operator
 
-from pycaffe_lite.backend.formula import Function, Value, maximum, product, where
+from pycaffe_lite.backend import forms
+from pycaffe_lite.backend.forms import require_same
+from pycaffe_lite.backend.formula import Function, Symbol, maximum, product, trace, where
 from pycaffe_lite.backend.program import Program
 from pycaffe_lite.backend.tensor import Tensor
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.builtin import at_least, require_same
+from pycaffe_lite.layer.builtin import at_least
 from pycaffe_lite.layer.compute import ComputeLayer, Pairs, Shapes, Tensors
 from pycaffe_lite.layer.registry import register_layer
 from pycaffe_lite.proto.caffe_pb2 import EltwiseParameter
@@ -17,20 +19,25 @@ from pycaffe_lite.proto.caffe_pb2 import EltwiseParameter
 TERMS_PER_PASS = 6
 
 
-def _sum(*terms: Value) -> Value:
+def _sum(*terms: Symbol) -> Symbol:
     return functools.reduce(operator.add, terms)
 
 
-def _product(*terms: Value) -> Value:
+def _product(*terms: Symbol) -> Symbol:
     return functools.reduce(operator.mul, terms)
 
 
-def _maximum(*terms: Value) -> Value:
+def _maximum(*terms: Symbol) -> Symbol:
     return functools.reduce(maximum, terms)
 
 
-def _weighted_sum(*terms: Value) -> Value:
+def _weighted_sum(*terms: Symbol) -> Symbol:
     return _sum(*map(operator.mul, terms[::2], terms[1::2]))
+
+
+def _sum_with_factors_last(*operands: Symbol) -> Symbol:
+    count = len(operands) // 2
+    return _sum(*map(operator.mul, operands[:count], operands[count:]))
 
 
 def describe_fold(
@@ -60,6 +67,19 @@ class Eltwise(ComputeLayer):
             list(param.coeff) or [1.0] * len(bottom),
         )
         return bottom[:1]
+
+    def form(self) -> forms.Form | None:
+        terms = len(self.coefficients)
+        if terms > TERMS_PER_PASS:
+            return None
+        if self.operation != EltwiseParameter.SUM:
+            function = _product if self.operation == EltwiseParameter.PROD else _maximum
+            return forms.Elementwise(trace(function, terms))
+        if self.coefficients == [1, 1]:
+            return forms.Sum()
+        if set(self.coefficients) == {1}:
+            return forms.Elementwise(trace(_sum, terms))
+        return forms.Elementwise(trace(_sum_with_factors_last, 2 * terms), (*self.coefficients,))
 
     def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:
         if self.operation != EltwiseParameter.SUM:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from math import prod
 
+from pycaffe_lite.backend import forms
 from pycaffe_lite.backend.formula import identity
 from pycaffe_lite.backend.program import Program
 from pycaffe_lite.backend.tensor import Tensor
@@ -41,6 +42,13 @@ class InnerProduct(ComputeLayer):
         bias = [((outputs,), param.bias_filler)] * param.bias_term
         self.expect_weights((matrix, param.weight_filler), *bias)
         return [(*shape[: self.axis], outputs)]
+
+    def form(self) -> forms.Form:
+        weights, *biases = (pair.data for pair in self.weights)
+        bias = biases[0] if biases else None
+        return forms.Dense(
+            weights=weights, bias=bias, axis=self.axis, is_transposed=self.is_transposed
+        )
 
     def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:
         weights, *bias = (pair.data for pair in self.weights)

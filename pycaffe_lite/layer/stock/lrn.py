@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from pycaffe_lite.backend import ops
-from pycaffe_lite.backend.formula import Value, sqrt, square
+from pycaffe_lite.backend import forms, ops
+from pycaffe_lite.backend.formula import Symbol, sqrt, square
 from pycaffe_lite.backend.program import Program
 from pycaffe_lite.backend.tensor import Tensor
 from pycaffe_lite.errors import require
@@ -11,11 +11,11 @@ from pycaffe_lite.layer.compute import ComputeLayer, Pairs, Shapes, Tensors
 from pycaffe_lite.layer.registry import register_layer
 
 
-def _decay(mean: Value, k: Value, alpha: Value, beta: Value) -> Value:
+def _decay(mean: Symbol, k: Symbol, alpha: Symbol, beta: Symbol) -> Symbol:
     return (k + alpha * mean) ** -beta
 
 
-def _decay_by_roots(mean: Value, k: Value, alpha: Value, beta: Value) -> Value:
+def _decay_by_roots(mean: Symbol, k: Symbol, alpha: Symbol, beta: Symbol) -> Symbol:
     """For the usual beta of 0.75."""
     root = sqrt(k + alpha * mean)
     return 1 / (root * sqrt(root))
@@ -40,6 +40,9 @@ class LRN(ComputeLayer):
         self.decay = _decay_by_roots if param.beta == 0.75 else _decay
         return bottom
 
+    def form(self) -> forms.Form | None:
+        return forms.LocalResponse(self.size, *self.settings) if self.across_channels else None
+
     def _window_mean(self, source: Tensor, name: str) -> ops.Pool:
         kernel = (self.size, 1) if self.across_channels else (self.size, self.size)
         pad = tuple(size // 2 for size in kernel)
@@ -57,12 +60,20 @@ class LRN(ComputeLayer):
         terms = self.scratch("mean", dy.shape), *self.settings
         pull = self._window_mean(self.scratch("work", dy.shape), "pull")
 
-        def ratio(x: Value, dy: Value, mean: Value, k: Value, alpha: Value, beta: Value) -> Value:
+        def ratio(
+            x: Symbol, dy: Symbol, mean: Symbol, k: Symbol, alpha: Symbol, beta: Symbol
+        ) -> Symbol:
             return dy * x * decay(mean, k, alpha, beta) / (k + alpha * mean)
 
         def gradient(
-            x: Value, dy: Value, pull: Value, mean: Value, k: Value, alpha: Value, beta: Value
-        ) -> Value:
+            x: Symbol,
+            dy: Symbol,
+            pull: Symbol,
+            mean: Symbol,
+            k: Symbol,
+            alpha: Symbol,
+            beta: Symbol,
+        ) -> Symbol:
             return dy * decay(mean, k, alpha, beta) - (2 * alpha * beta) * x * pull
 
         program.map(pull.image, ratio, x.data, dy, *terms)

@@ -4,12 +4,30 @@ from __future__ import annotations
 
 from math import prod
 
-from pycaffe_lite.backend.formula import Value, identity, product, sqrt, square, where
+from pycaffe_lite.backend import forms, ops
+from pycaffe_lite.backend.formula import Symbol, identity, product, sqrt, square, trace, where
 from pycaffe_lite.backend.program import Program
 from pycaffe_lite.backend.tensor import Shape, Tensor
 from pycaffe_lite.layer.compute import ComputeLayer, Pairs, Shapes, Tensors, constant
 from pycaffe_lite.layer.registry import register_layer
 from pycaffe_lite.proto import caffe_pb2
+
+
+def gain_of(variance: Symbol, eps: Symbol) -> Symbol:
+    return 1 / sqrt(variance + eps)
+
+
+def _from_running_sums(
+    means: Symbol, variances: Symbol, weight: Symbol, eps: Symbol
+) -> tuple[Symbol, Symbol]:
+    factor = where(weight == 0, 0, 1 / weight)
+    return means * factor, gain_of(variances * factor, eps)
+
+
+def _added_moments(
+    means: Symbol, variances: Symbol, mean: Symbol, variance: Symbol, decay: Symbol, unbias: Symbol
+) -> tuple[Symbol, Symbol]:
+    return means * decay + mean, variances * decay + variance * unbias
 
 
 class Standardizer(ComputeLayer):
@@ -73,39 +91,36 @@ class BatchNorm(Standardizer):
         self.expect_weights(*((size, constant(0)) for size in [(channels,), (channels,), (1,)]))
         return bottom
 
-    def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:
-        x = bottom[0].reshape(*self.view)
+    def form(self) -> forms.Standardization:
+        statistics = self.stat("mean"), self.stat("variance"), self.stat("gain")
+        eps = self.layer_param.batch_norm_param.eps
+        sums = tuple(pair.data[:, None] for pair in self.weights)
         if self.uses_stored:
-            self.describe_stored_statistics(program)
-        elif x.size:
-            _, variance = self.describe_moments(program, x)
-            eps = self.layer_param.batch_norm_param.eps
-            program.map(self.stat("gain"), lambda v, eps: 1 / sqrt(v + eps), variance, eps)
-            self.describe_running_sums(program)
-        self.describe_standardizing(program, x, top[0].reshape(*self.view))
+            results = self.stat("mean"), self.stat("gain")
+            stored = ops.Map(results, trace(_from_running_sums, 4), (*sums, eps))
+            return forms.Standardization(*statistics, eps, stored)
+        return forms.Standardization(*statistics, eps, None, self._updates(*sums))
 
-    def describe_stored_statistics(self, program: Program) -> None:
-        def stored(means: Value, variances: Value, weight: Value, eps: Value) -> tuple[Value, ...]:
-            factor = where(weight == 0, 0, 1 / weight)
-            return means * factor, 1 / sqrt(variances * factor + eps)
-
-        sums, eps = (p.data[:, None] for p in self.weights), self.layer_param.batch_norm_param.eps
-        program.map((self.stat("mean"), self.stat("gain")), stored, *sums, eps)
-
-    def describe_running_sums(self, program: Program) -> None:
-        means, variances, weight = (pair.data[:, None] for pair in self.weights)
+    def _updates(self, means: Tensor, variances: Tensor, weight: Tensor) -> list[ops.Op]:
         count = self.view[0] * self.view[2]
+        unbias = count / max(count - 1, 1)
         decay = self.layer_param.batch_norm_param.moving_average_fraction
+        moments = self.stat("mean"), self.stat("variance")
+        program = Program()
         program.map(weight, lambda weight, decay: weight * decay + 1, weight, decay)
-        program.map(
-            (means, variances),
-            lambda means, variances, mean, variance, decay, unbias: (
-                means * decay + mean,
-                variances * decay + variance * unbias,
-            ),
-            *(means, variances, self.stat("mean"), self.stat("variance")),
-            *(decay, count / max(count - 1, 1)),
-        )
+        program.map((means, variances), _added_moments, means, variances, *moments, decay, unbias)
+        return program.ops
+
+    def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:
+        form = self.form()
+        x = bottom[0].reshape(*self.view)
+        if form.stored:
+            program.add(form.stored)
+        elif x.size:
+            self.describe_moments(program, x)
+            program.map(form.gain, gain_of, form.variance, form.eps)
+            program.ops += form.updates
+        self.describe_standardizing(program, x, top[0].reshape(*self.view))
 
     def describe_backward(self, program: Program, top: Pairs, bottom: Pairs) -> None:
         x, y = bottom[0].reshape(*self.view), top[0].reshape(*self.view)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pycaffe_lite.backend import ops
+from pycaffe_lite.backend import forms, ops
 from pycaffe_lite.backend.program import Program
 from pycaffe_lite.backend.tensor import Shape
 from pycaffe_lite.errors import require
@@ -45,7 +45,11 @@ class Pooling(ComputeLayer):
                 "ceil_mode and round_mode disagree",
             )
         self.pooler = Pooler(self, "pool", param.pool, image, kernel, stride, pad, rounds_up)
+        self.pooler.is_global = param.global_pooling
         return [bottom[0][:2] + self.pooler.grid] * self.top_count
+
+    def form(self) -> forms.Form | None:
+        return self.pooler.form() if self.top_count == 1 else None
 
     def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:
         y, has_mask = top[0].grouped(2, 3), len(top) == 2

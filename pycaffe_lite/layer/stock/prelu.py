@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from pycaffe_lite.backend.formula import minimum, where
+from pycaffe_lite.backend import forms
+from pycaffe_lite.backend.formula import leaky, minimum, where
 from pycaffe_lite.backend.program import Program
 from pycaffe_lite.errors import require
 from pycaffe_lite.layer.compute import ComputeLayer, Pair, Pairs, Shapes, Tensors, constant
 from pycaffe_lite.layer.registry import register_layer
-from pycaffe_lite.layer.stock.activations import leaky
 
 
 @register_layer("PReLU")
@@ -25,6 +25,9 @@ class PReLU(ComputeLayer):
     @property
     def slope(self) -> Pair:
         return self.weights[0].reshape(self.weights[0].data.size, 1)
+
+    def form(self) -> forms.Form:
+        return forms.Activation(self.weights[0].data)
 
     def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:
         program.map(top[0].grouped(1, 2), leaky, bottom[0].grouped(1, 2), self.slope.data)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from math import prod
 from typing import Any, ClassVar
 
-from pycaffe_lite.backend.formula import Value, identity, product, sigmoid, tanh
+from pycaffe_lite.backend.formula import Symbol, identity, product, sigmoid, tanh
 from pycaffe_lite.backend.program import Program
 from pycaffe_lite.backend.tensor import Tensor
 from pycaffe_lite.errors import require
@@ -16,15 +16,15 @@ from pycaffe_lite.layer.stock.inner_product import describe_bias_backward, descr
 
 
 def _lstm_step(
-    i: Value, f: Value, o: Value, g: Value, c: Value, cont: Value
-) -> tuple[Value, Value]:
+    i: Symbol, f: Symbol, o: Symbol, g: Symbol, c: Symbol, cont: Symbol
+) -> tuple[Symbol, Symbol]:
     cell = cont * sigmoid(f) * c + sigmoid(i) * tanh(g)
     return cell, sigmoid(o) * tanh(cell)
 
 
 def _lstm_step_gradient(
-    i: Value, f: Value, o: Value, g: Value, c: Value, cont: Value, dc: Value, dh: Value
-) -> tuple[Value, ...]:
+    i: Symbol, f: Symbol, o: Symbol, g: Symbol, c: Symbol, cont: Symbol, dc: Symbol, dh: Symbol
+) -> tuple[Symbol, ...]:
     """The gradients of the four gates' inputs and of the earlier cell."""
     squashed = tanh(_lstm_step(i, f, o, g, c, cont)[0])
     i, f, o, g = sigmoid(i), sigmoid(f), sigmoid(o), tanh(g)
@@ -252,7 +252,7 @@ class RNN(Recurrent):
         return dh
 
 
-def _through_tanh(y: Value, dy: Value) -> Value:
+def _through_tanh(y: Symbol, dy: Symbol) -> Symbol:
     return dy * (1 - y * y)
 
 

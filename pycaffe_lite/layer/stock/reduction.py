@@ -6,7 +6,7 @@ from math import inf, prod
 
 from pycaffe_lite.backend.formula import (
     Function,
-    Value,
+    Symbol,
     identity,
     magnitude,
     product,
@@ -55,7 +55,7 @@ class Reduction(ComputeLayer):
         program.map(x.diff, self.slope, x.data, top[0].diff.grouped(self.axis), self.coeff)
 
 
-def _comes_after(x: Value, index: Value, last: Value, last_index: Value) -> Value:
+def _comes_after(x: Symbol, index: Symbol, last: Symbol, last_index: Symbol) -> Symbol:
     return (x < last) + (x == last) * (index < last_index)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from math import prod
 
+from pycaffe_lite.backend import forms
 from pycaffe_lite.errors import require
 from pycaffe_lite.layer.builtin import canonical_axis
 from pycaffe_lite.layer.compute import ComputeLayer, Shapes
@@ -12,6 +13,9 @@ from pycaffe_lite.layer.registry import register_layer
 
 class View(ComputeLayer):
     shares_data = shares_diff = works_in_place = True
+
+    def form(self) -> forms.Form:
+        return forms.View()
 
 
 @register_layer("Reshape")

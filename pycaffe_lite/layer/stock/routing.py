@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Iterator
 from math import prod
 
+from pycaffe_lite.backend import forms
 from pycaffe_lite.backend.formula import identity
 from pycaffe_lite.backend.program import Program
 from pycaffe_lite.backend.tensor import Shape, Tensor
@@ -26,6 +27,9 @@ class Split(ComputeLayer):
 
     def resolve(self, bottom: Shapes) -> Shapes:
         return [bottom[0]] * self.top_count
+
+    def form(self) -> forms.Form:
+        return forms.Identity()
 
     def describe_backward(self, program: Program, top: Pairs, bottom: Pairs) -> None:
         describe_fold(program, bottom[0].diff, [y.diff for y in top])
@@ -78,6 +82,9 @@ class Concat(ComputeLayer):
                 raise InvalidInputError(f"the shapes {first} and {shape} differ off axis {axis}")
         return [(*first[:axis], sum(shape[axis] for shape in bottom), *first[axis + 1 :])]
 
+    def form(self) -> forms.Form:
+        return forms.Identity() if self.shares_data else forms.Join(self.axis)
+
     def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:
         for x, section in _sections(top[0], self.axis, bottom):
             program.copy(section, x)
@@ -108,6 +115,9 @@ class Slice(ComputeLayer):
             require(length % parts == 0, f"{length} cannot be cut into {parts} equal parts")
             sizes = [length // parts] * parts
         return [(*shape[:axis], size, *shape[axis + 1 :]) for size in sizes]
+
+    def form(self) -> forms.Form | None:
+        return forms.Identity() if self.shares_data else None
 
     def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:
         for y, section in _sections(bottom[0], self.axis, top):

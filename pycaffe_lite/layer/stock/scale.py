@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pycaffe_lite.backend import forms
 from pycaffe_lite.backend.formula import Function, identity, product
 from pycaffe_lite.backend.program import Program
 from pycaffe_lite.backend.tensor import Shape, Tensor
@@ -31,6 +32,7 @@ class Broadcasting(ComputeLayer):
             f"the shape {operand} does not match {shape} from axis {self.axis} on",
         )
         self.cuts = self.axis, self.axis + len(operand)
+        self.is_along_channels = len(bottom) == 1 and self.cuts in ((1, 2), (0, 0))
         return operand
 
     def describe_operand_gradient(
@@ -57,6 +59,11 @@ class Scale(Broadcasting):
         self.expect_weights(*scale * (len(bottom) == 1), *bias * param.bias_term)
         return bottom[:1]
 
+    def form(self) -> forms.Form | None:
+        if not self.is_along_channels:
+            return None
+        return forms.ChannelAffine(*(pair.data for pair in self.weights))
+
     def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:
         operands = [column(t) for t in (*bottom[1:], *(pair.data for pair in self.weights))]
         function: Function = product if len(operands) == 1 else lambda x, a, b: x * a + b
@@ -81,6 +88,9 @@ class Bias(Broadcasting):
         shape = self.resolve_operand(bottom, param.axis, param.num_axes)
         self.expect_weights(*[(shape, param.filler)] * (len(bottom) == 1))
         return bottom[:1]
+
+    def form(self) -> forms.Form | None:
+        return forms.ChannelAffine(shift=self.weights[0].data) if self.is_along_channels else None
 
     def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:
         x, bias = bottom[0].grouped(*self.cuts), bottom[1] if bottom[1:] else self.weights[0].data

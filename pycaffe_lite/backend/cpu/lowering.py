@@ -1,0 +1,266 @@
+"""The CPU's float32 lowering, which chooses each step's layout and algorithm for its size.
+
+A convolution writes channels-last if that is cheaper, counting the conversions that it would
+cause. Other steps keep to the layout that they are given, if they can. A value is converted once,
+when a step needs the other layout.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from pycaffe_lite.backend import forms, ops
+from pycaffe_lite.backend.cpu import convolution, sweep
+from pycaffe_lite.backend.cpu.channels_last import algorithms, phases
+from pycaffe_lite.backend.cpu.channels_last import ops as last
+from pycaffe_lite.backend.cpu.choice import Choice, cheapest
+from pycaffe_lite.backend.cpu.machine import Machine, address_of
+from pycaffe_lite.backend.cpu.problem import Problem
+from pycaffe_lite.backend.exactness import math
+from pycaffe_lite.backend.lowering import Lowering
+from pycaffe_lite.backend.memory import Array, DType
+from pycaffe_lite.backend.program import Program
+from pycaffe_lite.backend.steps import Segment, Step, Value
+from pycaffe_lite.backend.tensor import NotAView, Shape, Tensor
+
+
+class Offer(NamedTuple):
+    """The best way to convolve in each layout."""
+
+    planar: Choice
+    last: Choice
+
+
+class CpuLowering(Lowering):
+    def __init__(
+        self, segment: Segment, shapes: Sequence[Shape], dtype: DType, machine: Machine
+    ) -> None:
+        super().__init__(segment, shapes, dtype)
+        self._machine = machine
+        self._last: dict[Value, Tensor] = {}
+        self._slots: dict[Value, Tensor] = {}  # set aside, and perhaps not yet written
+        self._homes: dict[Value, tuple[Value, int]] = {}  # a join, and the first channel in it
+        self._offers: dict[Step, Offer] = {}
+        self._wanted_last: set[Value] = set()
+
+    def look_ahead(self) -> None:
+        for step in reversed(self.segment.steps):
+            form = step.form
+            if isinstance(form, forms.Convolution) and not step.describer:
+                offer = self._offers[step] = self._offer(step, form)
+                wants_last = self._prefers_last(step, offer, has_last=True, has_planar=False)
+            else:
+                keeps_layout = not isinstance(form, (forms.View, forms.Dense))
+                wants_last = keeps_layout and not self._wanted_last.isdisjoint(step.outputs)
+            if wants_last:
+                self._wanted_last.update(step.inputs)
+            if isinstance(form, forms.Join) and form.axis == 1:
+                first = 0
+                for value in step.inputs:
+                    self._homes[value] = step.outputs[0], first
+                    first += self.shapes[value][1]
+
+    def _offer(self, step: Step, form: forms.Convolution) -> Offer:
+        images, channels, *size = self.shapes[step.inputs[0]]
+        if not images:
+            return Offer(Choice(0), Choice())
+        is_exact = form.is_exact or math.is_exact
+        windows = form.windows(tuple(size))
+        sizes = channels // form.groups, form.filters // form.groups
+        if not form.is_transposed:
+            planar = ordinary = Problem(windows, images, form.groups, *sizes)
+        else:
+            planar = Problem(windows, images, form.groups, *sizes[::-1], form.forwards)
+            ordinary = None
+            if phases.has_phases(form, is_exact):
+                filters = prod(form.stride) * form.filters
+                ordinary = Problem(
+                    phases.phase_windows(form, tuple(size)), images, 1, channels, filters
+                )
+        return _offer(planar, ordinary, self._machine, is_exact)
+
+    def _prefers_last(self, step: Step, offer: Offer, has_last: bool, has_planar: bool) -> bool:
+        form = step.form
+        assert isinstance(form, forms.Convolution)
+        turn_in = self._conversion(step.inputs[0])
+        turn_out = self._conversion(step.outputs[0])
+        is_wanted_last = step.outputs[0] in self._wanted_last
+        planar = offer.planar.nanoseconds + turn_in * (not has_planar) + turn_out * is_wanted_last
+        in_last = (
+            offer.last.nanoseconds + turn_in * (not has_last) + turn_out * (not is_wanted_last)
+        )
+        # These passes over the result take about as long as turning it.
+        if form.activation or form.has_residual:
+            planar += turn_out
+        if form.is_transposed and prod(form.stride) > 1:
+            in_last += turn_out
+        return in_last < planar
+
+    def _conversion(self, value: Value) -> float:
+        """In nanoseconds."""
+        shape = self.shapes[value]
+        if shape[1] == 1 or prod(shape[2:]) == 1:
+            return 0
+        return sweep.transposition_work(prod(shape), self._machine).at(self._machine.costs["turn"])
+
+    def _new_last(self, value: Value) -> Tensor:
+        """A channels-last tensor for the value, inside the joins that it is a part of."""
+        nested = [value]
+        while nested[-1] not in self._slots and nested[-1] in self._homes:
+            nested.append(self._homes[nested[-1]][0])
+        if nested[-1] not in self._slots:
+            self._slots[nested[-1]] = last.empty(self.shapes[nested[-1]], self.dtype)
+        for part in reversed(nested[:-1]):
+            whole, first = self._homes[part]
+            self._slots[part] = self._slots[whole][:, first : first + self.shapes[part][1]]
+        self._last[value] = self._slots[value]
+        return self._last[value]
+
+    def _as_last(self, value: Value) -> Tensor:
+        if value not in self._last:
+            planar = self.planar[value]
+            if planar.shape[1] == 1 or prod(planar.shape[2:]) == 1:  # the layouts are the same
+                strides = last.empty(planar.shape, self.dtype).strides
+                return Tensor(planar.memory, planar.shape, strides, planar.offset)
+            self.program.copy(self._new_last(value), planar)
+        return self._last[value]
+
+    def as_planar(self, value: Value) -> Tensor:
+        if value not in self.planar:
+            if self._last[value].is_dense:
+                self.planar[value] = self._last[value]
+            else:
+                self.program.copy(self.new_planar(value), self._last[value])
+        return self.planar[value]
+
+    def _as_it_is(self, value: Value) -> Tensor:
+        return self._last.get(value) or self.planar[value]
+
+    def lower(self, step: Step) -> None:
+        if not self._lower_last(step):
+            super().lower(step)
+
+    def _lower_last(self, step: Step) -> bool:
+        """False if the step is to take planar tensors."""
+        form = step.form
+        if offer := self._offers.get(step):
+            source = step.inputs[0]
+            if not self._prefers_last(step, offer, source in self._last, source in self.planar):
+                return False
+            assert isinstance(form, forms.Convolution)
+            self._convolve(step, form, offer.last.algorithm)
+            return True
+        if self._last.keys().isdisjoint(step.inputs) or isinstance(
+            form, (forms.View, forms.Linear)
+        ):
+            return False
+        x, result = self._as_it_is(step.inputs[0]), step.outputs[0]
+        if isinstance(form, forms.Join) and form.axis == 1:
+            self._join(step)
+        elif isinstance(form, forms.Pool):
+            self.program.add(last.Pool(x, self._new_last(result), form))
+        elif isinstance(form, forms.LocalResponse) and form.size <= 2 * x.shape[1]:
+            self.program.add(last.LocalResponse(x, self._new_last(result), form))
+        elif isinstance(form, forms.Elementwise) and not step.describer:
+            self._apply(step, form)
+        else:
+            return self._try_strided(step)
+        return True
+
+    def _join(self, step: Step) -> None:
+        """A part that was written into its place is not copied."""
+        whole = self._new_last(step.outputs[0])
+        first = 0
+        for part in map(self._as_it_is, step.inputs):
+            self.program.copy(whole[:, first : first + part.shape[1]], part)
+            first += part.shape[1]
+
+    def _apply(self, step: Step, form: forms.Elementwise) -> None:
+        shape = self.shapes[step.outputs[0]]
+        if any(self.shapes[value] == shape and value in self._last for value in step.inputs):
+            as_last = (v for v in step.inputs if self.shapes[v] == shape)
+            converted = {value: self._as_last(value) for value in as_last}
+            inputs = [converted.get(value) or self._as_it_is(value) for value in step.inputs]
+            outputs = tuple(map(self._new_last, step.outputs))
+        else:
+            inputs = list(map(self._as_it_is, step.inputs))
+            outputs = tuple(map(self.new_planar, step.outputs))
+        self.program.apply(outputs, form.formula, *inputs, *form.constants)
+
+    def _try_strided(self, step: Step) -> bool:
+        """Maps and reductions take any strides, so a layer of only those needs no conversion."""
+        stays = [v in self._wanted_last and len(self.shapes[v]) > 2 for v in step.outputs]
+        outputs = [
+            (last.empty if stay else Tensor.empty)(self.shapes[value], self.dtype)
+            for value, stay in zip(step.outputs, stays, strict=True)
+        ]
+        trial = Program()
+        try:
+            inputs = list(map(self._as_it_is, step.inputs))
+            self.describer(step).describe_forward(trial, inputs, outputs)
+        except NotAView:
+            return False
+        if not all(isinstance(op, (ops.Map, ops.Reduce)) for op in trial.ops):
+            return False
+        self.program.ops += trial.ops
+        for value, tensor, stay in zip(step.outputs, outputs, stays, strict=True):
+            (self._last if stay else self.planar)[value] = tensor
+        return True
+
+    def describe_linear(
+        self, step: Step, form: forms.Linear, inputs: list[Tensor], y: Tensor
+    ) -> None:
+        """Our planar kernels add a bias for nothing."""
+        self.describe_sums(form, inputs[0], y, form.bias)
+        self.describe_finish(step, form, y, inputs[1:], adds_bias=False)
+
+    def _convolve(self, step: Step, form: forms.Convolution, algorithm: str) -> None:
+        x, *residuals = map(self._as_last, step.inputs)
+        y = self._new_last(step.outputs[0])
+        if last.Filters not in step.derived:
+            step.derived[last.Filters] = _filters(form)
+        filters = step.derived[last.Filters]
+        if not form.is_transposed:
+            windows = form.windows(x.shape[2:])
+            self.program.add(last.Convolve(x, y, windows, filters, algorithm, *residuals))
+            return
+        windows = phases.phase_windows(form, x.shape[2:])
+        if prod(form.stride) == 1:
+            self.program.add(last.Convolve(x, y, windows, filters, algorithm))
+        else:
+            apart = last.empty((x.shape[0], filters.weights.shape[0], *windows.grid), self.dtype)
+            self.program.add(last.Convolve(x, apart, windows, filters, algorithm))
+            for target, source in phases.interleaving(form, apart, y):
+                self.program.copy(target, source)
+        if residuals:
+            self.describe_finish(step, form, y, residuals, adds_bias=False)
+
+
+@functools.lru_cache(maxsize=2048)
+def _offer(planar: Problem, ordinary: Problem | None, machine: Machine, is_exact: bool) -> Offer:
+    options = algorithms.options(ordinary, machine, is_exact) if ordinary else {}
+    in_last = cheapest(options, machine)
+    return Offer(convolution.choose(planar, machine, is_exact), in_last)
+
+
+def _filters(form: forms.Convolution) -> last.Filters:
+    weights = phases.phase_weights(form) if form.is_transposed else form.weights
+
+    def for_each_filter(constant: forms.Constant) -> Array:
+        values = np.resize(forms.values_of(constant), weights.shape[0])
+        with np.errstate(over="ignore"):
+            return address_of(Tensor.holding(values, weights.dtype))
+
+    filters = last.Filters(weights, form.groups, for_each_filter(form.bias or 0.0))
+    # Phases are not yet in their places, so they can take no residual, nor what follows one.
+    if form.activation and not (form.is_transposed and form.has_residual):
+        slopes = form.activation.slopes
+        filters.slopes = None if slopes is None else for_each_filter(slopes)
+        filters.low = form.activation.low
+        filters.high = form.activation.high
+    return filters

@@ -1,0 +1,56 @@
+"""The sizes of a convolution, by which algorithms are chosen and planned."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import NamedTuple
+
+from pycaffe_lite.backend import ops
+from pycaffe_lite.backend.ops import Direction
+from pycaffe_lite.backend.windows import Windows
+
+
+class Problem(NamedTuple):
+    """`channels` are the image's and `filters` the output's, for one group, as in ops.Convolve."""
+
+    windows: Windows
+    images: int
+    groups: int
+    channels: int
+    filters: int
+    direction: Direction = Direction.TO_OUTPUT
+
+    @classmethod
+    def of(cls, op: ops.Convolve) -> Problem:
+        images, channels = op.image.shape[:2]
+        sizes = channels // op.groups, op.output.shape[1] // op.groups
+        return cls(op.windows, images, op.groups, *sizes, op.direction)
+
+    @property
+    def positions(self) -> int:
+        """The windows in the whole batch."""
+        return self.images * prod(self.windows.grid)
+
+    @property
+    def image_floats(self) -> int:
+        return self.images * self.groups * self.channels * prod(self.windows.image)
+
+    @property
+    def output_floats(self) -> int:
+        return self.positions * self.groups * self.filters
+
+    @property
+    def weight_floats(self) -> int:
+        return self.groups * self.filters * self.channels * self.windows.taps
+
+    @property
+    def is_depthwise(self) -> bool:
+        return self.groups > 1 and self.channels == self.filters == 1
+
+    def reversed(self) -> Problem:
+        """TO_IMAGE at stride 1, as an ordinary convolution with the taps in reverse."""
+        windows = self.windows
+        reaches = zip(windows.kernel, windows.dilation, windows.pad, strict=True)
+        pad = tuple((kernel - 1) * dilation - pad for kernel, dilation, pad in reaches)
+        windows = windows._replace(image=windows.grid, pad=pad)
+        return Problem(windows, self.images, self.groups, self.filters, self.channels)

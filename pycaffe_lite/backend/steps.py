@@ -1,0 +1,72 @@
+"""A net as steps from values to values. A value is written once, so nothing works in place."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from pycaffe_lite.backend.forms import Form
+from pycaffe_lite.backend.program import Program
+from pycaffe_lite.backend.tensor import Shape, Tensor
+
+
+class Value:
+    """An array between steps. `shape` is the one that it had when the flow was made."""
+
+    __slots__ = ("shape",)
+
+    def __init__(self, shape: Shape) -> None:
+        self.shape = shape
+
+
+class Describer(Protocol):
+    """A layer that can write its forward program for inputs of any shape."""
+
+    def resolved_for(self, bottom: Sequence[Shape]) -> tuple[Describer, Sequence[Shape]]:
+        """A copy for these shapes, and the shapes of its results."""
+
+    def describe_forward(
+        self, program: Program, bottom: Sequence[Tensor], top: Sequence[Tensor]
+    ) -> None: ...
+
+
+@dataclass(eq=False)
+class Step:
+    """A step that a layer made has its `describer`, and perhaps a form. One that a pass made has
+    only a form. With neither, it is opaque: no backend can lower it."""
+
+    name: str
+    inputs: list[Value]
+    outputs: list[Value]
+    form: Form | None = None
+    describer: Describer | None = None
+    derived: dict[object, Any] = field(default_factory=dict)
+    """What backends have made of the form's weights, which will not change, for all sizes."""
+
+    @property
+    def is_opaque(self) -> bool:
+        return self.form is None and self.describer is None
+
+
+@dataclass
+class Flow:
+    inputs: dict[str, Value]
+    outputs: dict[str, Value]
+    steps: list[Step]
+
+    def uses(self) -> Counter[Value]:
+        uses = Counter(self.outputs.values())
+        for step in self.steps:
+            uses.update(step.inputs)
+        return uses
+
+
+@dataclass(eq=False)
+class Segment:
+    """Steps of which none is opaque, so that all their shapes follow from those of `inputs`."""
+
+    steps: list[Step]
+    inputs: list[Value]
+    outputs: list[Value]

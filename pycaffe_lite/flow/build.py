@@ -1,0 +1,83 @@
+"""From a graph to a flow that has copies of its layers, and no tie to the graph."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from pycaffe_lite.backend import forms
+from pycaffe_lite.backend.steps import Flow, Step, Value
+from pycaffe_lite.blob import Blob
+from pycaffe_lite.errors import located
+from pycaffe_lite.flow.layer_step import LayerStep
+from pycaffe_lite.flow.prune import prune
+from pycaffe_lite.flow.twins import twin_of
+from pycaffe_lite.graph.aliases import memory_roots
+from pycaffe_lite.graph.graph import Graph
+from pycaffe_lite.graph.node import Node
+
+
+def flow_of(graph: Graph, outputs: Iterable[str], keeps_effects: bool) -> Flow:
+    """The steps that these blobs need, at the inputs' present shapes.
+
+    If it `keeps_effects`, layers with no tops stay too, since they may write or show something.
+    """
+    flow = _Wiring(graph).flow(outputs)
+    prune(flow, keeps_effects)
+    for step in flow.steps:
+        shapes = [value.shape for value in step.inputs]
+        if isinstance(step, LayerStep):
+            with located(graph.file, step.name):
+                step.take(twin_of(step.node, shapes, graph.dtype))
+            results = [blob._array_shape for blob in step.node.top]
+        else:
+            results = shapes[1:]  # ShapedLike
+        for value, shape in zip(step.outputs, results, strict=True):
+            value.shape = shape
+    return flow
+
+
+class _Wiring:
+    """Follows the blobs through the layers. Work in place makes a new value.
+
+    It also changes the blob's other views. Each catches up only when it is next read, so that a
+    long chain of views costs no more than its length.
+    """
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._roots = memory_roots(graph.nodes)
+        self._values = {blob: Value(blob._array_shape) for blob in graph.inputs}
+        self._last_writes: dict[Blob, tuple[str, Value]] = {}  # by root: a layer's name and result
+        self._seen: dict[Blob, object] = {}  # the last write that a blob's value shows
+        self._steps: list[Step] = []
+
+    def flow(self, outputs: Iterable[str]) -> Flow:
+        graph = self._graph
+        inputs = {graph.names[blob]: value for blob, value in self._values.items()}
+        for node in graph.nodes:
+            if node.message.type != "Input":
+                self._add(node)
+        results = {name: self._read(graph.blobs[name]) for name in outputs}
+        return Flow(inputs, results, self._steps)
+
+    def _add(self, node: Node) -> None:
+        inputs = list(map(self._read, node.bottom))
+        results = [Value(blob._array_shape) for blob in node.top]
+        step = LayerStep(node.name, inputs, results)
+        step.take(node)
+        self._steps.append(step)
+        for blob, value in zip(node.top, results, strict=True):
+            if blob in node.bottom:
+                self._last_writes[self._roots[blob]] = node.name, value
+            self._values[blob] = value
+            self._seen[blob] = self._last_writes.get(self._roots[blob])
+
+    def _read(self, blob: Blob) -> Value:
+        write = self._last_writes.get(self._roots[blob])
+        if write and write is not self._seen.get(blob):
+            name, written = write
+            stale = self._values[blob]
+            fresh = self._values[blob] = Value(stale.shape)
+            self._steps.append(Step(name, [written, stale], [fresh], forms.ShapedLike()))
+            self._seen[blob] = write
+        return self._values[blob]

@@ -1,0 +1,94 @@
+"""Folds per-channel scales and shifts into each other, and into the weights before them."""
+
+from __future__ import annotations
+
+import dataclasses
+
+import numpy as np
+
+from pycaffe_lite.backend import forms
+from pycaffe_lite.backend.forms import values_of
+from pycaffe_lite.backend.memory import Array, DType
+from pycaffe_lite.backend.steps import Flow, Step, Value
+from pycaffe_lite.backend.tensor import Tensor
+
+
+@dataclasses.dataclass
+class _Line:
+    """x * scale + shift in doubles, with one value of each, or one for each channel."""
+
+    scale: Array
+    shift: Array
+
+    def then(self, other: _Line) -> _Line:
+        return _Line(self.scale * other.scale, self.shift * other.scale + other.shift)
+
+
+def _line_of(form: forms.Form | None) -> _Line | None:
+    if isinstance(form, forms.ChannelAffine):
+        return _Line(values_of(form.scale), values_of(form.shift))
+    if isinstance(form, forms.Standardization) and form.stored:
+        mean, gain = form.stored_mean_and_gain()
+        return _Line(gain, -mean * gain).then(_Line(values_of(form.scale), values_of(form.shift)))
+    return None
+
+
+def _takes_a_line(step: Step) -> bool:
+    return isinstance(step.form, forms.Linear) and step.form.axis == 1 and len(step.inputs) == 1
+
+
+def fold(flow: Flow, dtype: DType) -> None:
+    """Afterwards each linear step that could take a line has only its form."""
+    uses = flow.uses()
+    steps: list[Step] = []
+    lines: dict[Step, _Line] = {}  # what follows a step's own work
+    makers: dict[Value, Step] = {}
+    with np.errstate(all="ignore"):
+        for step in flow.steps:
+            line = _line_of(step.form)
+            maker = makers.get(step.inputs[0]) if line else None
+            if line and maker and uses[step.inputs[0]] == 1:
+                lines[maker] = lines[maker].then(line)
+                maker.outputs = step.outputs
+            elif line or _takes_a_line(step):
+                maker = Step(step.name, step.inputs, step.outputs, None if line else step.form)
+                lines[maker] = line or _Line(np.ones(1), np.zeros(1))
+                steps.append(maker)
+            else:
+                steps.append(step)
+                continue
+            makers[maker.outputs[0]] = maker
+        for step, line in lines.items():
+            if isinstance(step.form, forms.Linear):
+                step.form = _linear_with(step.form, line)
+            else:
+                step.form = forms.ChannelAffine(
+                    _constant(line.scale, dtype), _constant(line.shift, dtype)
+                )
+    flow.steps = steps
+
+
+def _constant(values: Array, dtype: DType) -> forms.Constant:
+    return float(values[0]) if len(values) == 1 else Tensor.holding(values, dtype)
+
+
+def _linear_with(form: forms.Linear, line: _Line) -> forms.Linear:
+    if (line.scale != 1).any():
+        _scale_filters(form, np.resize(line.scale, form.filters))
+    elif not line.shift.any():
+        return form
+    bias = values_of(form.bias or 0.0) * line.scale + line.shift
+    tensor = Tensor.holding(np.resize(bias, form.filters), form.weights.dtype)
+    return dataclasses.replace(form, bias=tensor)
+
+
+def _scale_filters(form: forms.Linear, scale: Array) -> None:
+    """In place: the weights are the flow's own copy."""
+    form.weights.memory.modify(None)
+    weights = form.weights.host_view()
+    factors = scale.astype(weights.dtype)
+    if form.is_transposed:
+        by_group = weights.reshape(form.groups, len(weights) // form.groups, weights.shape[1], -1)
+        by_group *= factors.reshape(form.groups, 1, -1, 1)
+    else:
+        weights *= factors.reshape(-1, *[1] * (weights.ndim - 1))

@@ -1,0 +1,54 @@
+"""Tells how much of a layer is still ours, since a user may override any method of any layer.
+
+Every shortcut past a layer's own methods (its programs, its form, its exporter) asks here first.
+"""
+
+from __future__ import annotations
+
+from pycaffe_lite.backend.forms import Form
+from pycaffe_lite.layer.base import Layer
+from pycaffe_lite.layer.compute import ComputeLayer
+from pycaffe_lite.layer.formula_layer import FormulaLayer
+
+PACKAGE = __name__.partition(".")[0] + "."
+FORWARD = "reshape", "forward"
+BOTH_WAYS = *FORWARD, "backward"
+
+
+def keeps(layer: Layer, cls: type, *methods: str) -> bool:
+    """Whether the layer has these methods as `cls` has them."""
+    return not any(
+        name in vars(layer) or getattr(type(layer), name, None) is not getattr(cls, name, None)
+        for name in methods
+    )
+
+
+def has_our(layer: Layer, *methods: str) -> bool:
+    """Whether these methods are the library's, and not a subclass's or a patch."""
+    modules = (getattr(getattr(layer, name), "__module__", None) or "" for name in methods)
+    return vars(layer).keys().isdisjoint(methods) and all(m.startswith(PACKAGE) for m in modules)
+
+
+def is_stock(layer: Layer) -> bool:
+    """Whether a new layer from the same message would be the same."""
+    return type(layer).__module__.startswith(PACKAGE) and has_our(layer, *FORWARD)
+
+
+def computer_of(layer: Layer) -> ComputeLayer | None:
+    """The object that writes the layer's programs, whether or not an override runs them."""
+    if isinstance(layer, FormulaLayer):
+        return layer._computer
+    return layer if isinstance(layer, ComputeLayer) else None
+
+
+def faithful_computer(layer: Layer, methods: tuple[str, ...] = FORWARD) -> ComputeLayer | None:
+    """As computer_of, but only if its programs are all that these methods run."""
+    return computer_of(layer) if has_our(layer, *methods) else None
+
+
+def form_of(layer: Layer, methods: tuple[str, ...] = FORWARD) -> Form | None:
+    computer = faithful_computer(layer, methods)
+    if computer is None:
+        return None
+    stater = next(cls for cls in type(computer).__mro__ if "form" in vars(cls))
+    return computer.form() if keeps(computer, stater, "describe_forward") else None

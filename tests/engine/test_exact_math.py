@@ -1,0 +1,95 @@
+"""Each way to turn Winograd off gives plain sums: zeros stay exact, and a NaN stays local."""
+
+import numpy as np
+import pytest
+import scipy.ndimage
+
+import pycaffe_lite as caffe
+from pycaffe_lite import dnn
+from tests.helpers import inputs, layer, net_of, pinned
+
+MASK = np.random.default_rng(0).random((24, 24)) < 0.03
+GROWN = scipy.ndimage.binary_dilation(MASK, np.ones((3, 3)))
+X = np.broadcast_to(MASK, (1, 16, 24, 24)).astype(np.float32)
+
+
+def growing(kind="Convolution", more="pad: 1"):
+    settings = f"num_output: 16 kernel_size: 3 bias_term: false weight_filler {{ value: 1 }} {more}"
+    text = "force_backward: true " + inputs(x=X.shape)
+    return net_of(text + layer(kind, "y", "x", f"convolution_param {{ {settings} }}"))
+
+
+def is_exact(y):
+    return np.array_equal(y[0, 0] != 0, GROWN)
+
+
+def passes(net, frozen):
+    results = net.forward(x=X)["y"].copy(), net.backward(y=X)["x"], frozen.forward(x=X)["y"]
+    return list(map(is_exact, results))
+
+
+@pytest.fixture
+def exact():
+    yield lambda: caffe.set_exact_math(True)
+    caffe.set_exact_math(False)
+
+
+@pytest.mark.parametrize("kind", ["Convolution", "Deconvolution"])
+def test_the_switch_reaches_nets_that_have_run(kind, exact):
+    net = growing(kind)
+    frozen = net.freeze()
+    with pinned("winograd6"):
+        assert passes(net, frozen) == [False] * 3
+        exact()
+        assert passes(net, frozen) == [True] * 3
+        caffe.set_exact_math(False)
+        assert passes(net, frozen) == [False] * 3
+
+
+@pytest.mark.parametrize("kind", ["Convolution", "Deconvolution"])
+def test_engine_caffe(kind):
+    net = growing(kind, "pad: 1 engine: CAFFE")
+    with pinned("winograd6"):
+        assert passes(net, net.freeze()) == [True] * 3
+
+
+def test_a_weight_gradient(exact):
+    """Only the centre tap ever meets both ones."""
+    net, one = growing(), np.zeros_like(X)
+    one[..., 5, 7] = 1
+    exact()
+    with pinned("winograd6"):
+        net.forward(x=one)
+        net.backward(y=one)
+    assert net.params["y"][0].diff[3, 5].tolist() == [[0, 0, 0], [0, 1, 0], [0, 0, 0]]
+
+
+@pytest.mark.parametrize("algorithm", [None, "last direct", "direct"])
+@pytest.mark.parametrize("stride", [1, 2, 3, 4])
+def test_a_nan_reaches_only_its_own_windows(stride, algorithm, exact):
+    net, x = growing("Deconvolution", f"stride: {stride}"), np.ones_like(X)
+    x[0, 0, 5, 7] = np.nan
+    exact()
+    with pinned(algorithm):
+        for y in net.forward(x=x)["y"], net.freeze().forward(x=x)["y"]:
+            expected = np.zeros(y.shape, bool)
+            expected[..., 5 * stride : 5 * stride + 3, 7 * stride : 7 * stride + 3] = True
+            np.testing.assert_array_equal(np.isnan(y), expected)
+
+
+def test_dnn_ignores_engine_and_has_its_own_switch():
+    growing(more="pad: 1 engine: CAFFE")
+    net = dnn.readNetFromCaffe("net.prototxt")
+    net.setInput(X)
+    assert not is_exact(net.forward())
+    net.enableWinograd(False)
+    assert is_exact(net.forward())
+
+
+def test_cudnn_is_not_asked(on_gpu, driver, exact):
+    net = growing()
+    net.forward(x=X)
+    assert driver.counts["cudnn"] == 1
+    exact()
+    assert is_exact(net.forward(x=X)["y"])
+    assert driver.counts["cudnn"] == 1
