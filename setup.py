@@ -91,6 +91,7 @@ MODULES = [
     extension(f"{CPU}._noise"),
     extension(f"{CPU}._indexing"),
     extension(f"{CPU}._boxes"),
+    extension("pycaffe_lite.data._pictures"),
     extension("pycaffe_lite.blas"),
     extension("pycaffe_lite.im2col"),
 ]

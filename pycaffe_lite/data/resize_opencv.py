@@ -5,33 +5,30 @@ from __future__ import annotations
 import numpy as np
 
 from pycaffe_lite.backend.memory import Array
+from pycaffe_lite.blob import checked_shape
+from pycaffe_lite.data import _pictures
+from pycaffe_lite.errors import require
 
-ONE = 2048
 
-
-def _neighbours(old: int, new: int, zoom: float | None, pin_edges: bool) -> tuple[Array, Array]:
-    """The two samples behind each new one, and their weights."""
-    position = ((np.arange(new) + 0.5) * (1 / (zoom or new / old)) - 0.5).astype(np.float32)
-    first = np.floor(position)
-    share = position - first
-    if pin_edges:
-        share[(first < 0) | (first >= old - 1)] = 0
-    indices = np.clip([first, first + 1], 0, old - 1).astype(np.intp)
-    return indices, np.array([1 - share, share])
+def for_kernels(picture: Array) -> Array:
+    """As uint8, float32 or float64, and aligned."""
+    if picture.dtype == np.uint8:
+        return picture
+    is_wide = np.promote_types(picture.dtype, np.float32).itemsize > 4
+    picture = np.asarray(picture, np.float64 if is_wide else np.float32)
+    return picture if picture.flags.aligned else picture.copy()
 
 
 def resize(picture: Array, height: int, width: int, zoom: float | None = None) -> Array:
-    if picture.shape[:2] == (height, width):
+    old_height, old_width, channels = picture.shape
+    if (old_height, old_width) == (height, width):
         return picture
-    columns, across = _neighbours(picture.shape[1], width, zoom, pin_edges=True)
-    rows, down = _neighbours(picture.shape[0], height, zoom, pin_edges=False)
-    is_fixed_point = picture.dtype == np.uint8
-    if is_fixed_point:
-        across, down = (np.rint(weights * ONE).astype(np.int32) for weights in (across, down))
-    parts = []
-    for indices, weights in zip(rows, down[:, :, None, None], strict=True):
-        lines = picture[indices]
-        wide = lines[:, columns[0]] * across[0, :, None] + lines[:, columns[1]] * across[1, :, None]
-        parts.append((weights * (wide >> 4)) >> 16 if is_fixed_point else weights * wide)
-    total: Array = parts[0] + parts[1]
-    return ((total + 2) >> 2).astype(np.uint8) if is_fixed_point else total
+    require(picture.size and height > 0 and width > 0, "a picture cannot be empty")
+    picture = for_kernels(picture)
+    resized = np.empty(checked_shape((height, width, channels)), picture.dtype)
+    partial_type = np.int16 if picture.dtype == np.uint8 else picture.dtype
+    two_rows = np.empty((2, width * channels), partial_type)
+    row_step = 1 / (zoom or height / old_height)
+    column_step = 1 / (zoom or width / old_width)
+    _pictures.bilinear(picture, resized, two_rows, row_step, column_step)
+    return resized

@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 
 from pycaffe_lite.backend.cpu import _boxes
 from pycaffe_lite.backend.memory import Array
-from pycaffe_lite.data import resize_opencv
+from pycaffe_lite.blob import checked_shape
+from pycaffe_lite.data import _pictures, resize_opencv
 from pycaffe_lite.data.feeding import as_numbers
 from pycaffe_lite.errors import require
 from pycaffe_lite.layer.forks.detection import best_first
@@ -19,14 +20,26 @@ CV_8U, CV_32F = 0, 5
 
 def per_channel(mean: ArrayLike | None, channels: int) -> Array:
     """OpenCV's Scalar: channels that it leaves out get 0, even when it is a single number."""
-    values = as_numbers("mean", 0 if mean is None else mean).astype(np.float32).ravel()[:channels]
-    return np.pad(values, (0, channels - len(values)))
+    given = as_numbers("mean", 0 if mean is None else mean).ravel()[:channels]
+    values = np.zeros(channels, np.float32)
+    values[: len(given)] = given
+    return values
 
 
 def factor(scalefactor: float | None) -> np.float32:
     value = as_numbers("scalefactor", 1 if scalefactor is None else scalefactor)
     require(value.size == 1, f"scalefactor must be one number, not {scalefactor}")
     return np.float32(value.item())
+
+
+def _width_and_height(size: Sequence[int] | None, picture: Array) -> list[int]:
+    given = as_numbers("size", 0 if size is None else size)
+    sides: list[int] = given.ravel().tolist()
+    if not any(sides):
+        return [picture.shape[1], picture.shape[0]]
+    is_whole = all(side > 0 and side % 1 == 0 for side in sides)
+    require(given.shape == (2,) and is_whole, f"size must be (width, height), not {size}")
+    return list(map(int, sides))
 
 
 def _fitted(image: Array, size: Sequence[int], crop: bool) -> Array:
@@ -37,6 +50,7 @@ def _fitted(image: Array, size: Sequence[int], crop: bool) -> Array:
     image = resize_opencv.resize(
         image, round(image.shape[0] * zoom), round(image.shape[1] * zoom), zoom
     )
+    require(image.shape[0] >= height and image.shape[1] >= width, f"size {size} is too large")
     top, left = (image.shape[0] - height) // 2, (image.shape[1] - width) // 2
     return image[top : top + height, left : left + width]
 
@@ -57,13 +71,16 @@ def blobFromImages(
         "an image is height x width x channels",
     )
     require(len({p.shape[2] for p in pictures}) == 1, "the images differ in their channels")
-    size = size if size is not None and np.any(size) else pictures[0].shape[1::-1]
-    require(np.shape(size) == (2,) and min(size) > 0, f"size must be (width, height), not {size}")
-    batch = np.array([_fitted(picture, size, crop) for picture in pictures], np.float32)
-    if swapRB and batch.shape[3] >= 3:
-        batch[..., :3] = batch[..., 2::-1].copy()
-    batch = (batch - per_channel(mean, batch.shape[3])) * factor(scalefactor)
-    return np.ascontiguousarray(batch.transpose(0, 3, 1, 2), np.uint8 if ddepth == CV_8U else None)
+    width, height = _width_and_height(size, pictures[0])
+    channels = np.arange(pictures[0].shape[2], dtype=np.intp)
+    if swapRB and len(channels) >= 3:
+        channels[:3] = 2, 1, 0
+    means, scale = per_channel(mean, len(channels)), float(factor(scalefactor))
+    batch = np.empty(checked_shape((len(pictures), len(channels), height, width)), np.float32)
+    for picture, planes in zip(pictures, batch, strict=True):
+        fitted = resize_opencv.for_kernels(_fitted(picture, (width, height), crop))
+        _pictures.to_planes(fitted, channels, means, scale, planes)
+    return batch.astype(np.uint8) if ddepth == CV_8U else batch
 
 
 def blobFromImage(

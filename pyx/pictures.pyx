@@ -1,0 +1,197 @@
+"""The inner loops of resizing. Pictures are height x width x channels, with any strides.
+
+Callers see to it that no picture is empty, and that the shapes agree. The GIL is released.
+"""
+
+import numpy as np
+
+from libc.math cimport floorf, rintf
+from libc.stdint cimport int16_t, uint8_t
+
+ctypedef fused Pixel:
+    uint8_t
+    float
+    double
+
+# A row between the two passes of a bilinear resize: int16 for bytes, else the pixel's own type.
+ctypedef fused Partial:
+    int16_t
+    float
+    double
+
+cdef enum:
+    ONE = 2048  # OpenCV's weights for bytes have 11 bits
+    COLUMNS_PER_STRIP = 1024  # 8 KiB of sums, which stay in L1
+
+# The two old samples behind a new one.
+cdef struct Pair:
+    Py_ssize_t first, second
+    float first_weight, second_weight
+    int first_fixed, second_fixed
+
+
+cdef inline Pair pair_at(
+    Py_ssize_t new, double step, Py_ssize_t old_count, bint pin_edges
+) noexcept nogil:
+    cdef Pair pair
+    cdef float position = <float>((new + 0.5) * step - 0.5)
+    cdef Py_ssize_t before = <Py_ssize_t>floorf(position)
+    cdef float share = position - floorf(position)
+    if pin_edges and not 0 <= before < old_count - 1:
+        share = 0
+    pair.first = min(max(before, 0), old_count - 1)
+    pair.second = min(max(before + 1, 0), old_count - 1)
+    pair.first_weight = <float>1 - share
+    pair.second_weight = share
+    pair.first_fixed = <int>rintf(pair.first_weight * ONE)
+    pair.second_fixed = <int>rintf(pair.second_weight * ONE)
+    return pair
+
+
+cdef inline void blend_channels(
+    const Pixel* row, const Pair* columns, Py_ssize_t width,
+    Py_ssize_t channels, Py_ssize_t channel_stride, Partial* out,
+) noexcept nogil:
+    cdef Py_ssize_t x, channel
+    cdef Pair pair
+    cdef Pixel left, right
+    for x in range(width):
+        pair = columns[x]
+        for channel in range(channels):
+            left = row[pair.first + channel * channel_stride]
+            right = row[pair.second + channel * channel_stride]
+            if Pixel is uint8_t:
+                out[channel] = <Partial>((left * pair.first_fixed + right * pair.second_fixed) >> 4)
+            else:
+                out[channel] = <Partial>(left * pair.first_weight + right * pair.second_weight)
+        out += channels
+
+
+cdef void blend_across(
+    const Pixel* row, const Pair* columns, Py_ssize_t width,
+    Py_ssize_t channels, Py_ssize_t channel_stride, Partial* out,
+) noexcept nogil:
+    """The usual layouts get loops of their own, which the compiler unrolls."""
+    if channels == 1:
+        blend_channels(row, columns, width, 1, 1, out)
+    elif channels == 3 and channel_stride == 1:
+        blend_channels(row, columns, width, 3, 1, out)
+    elif channels == 3:
+        blend_channels(row, columns, width, 3, channel_stride, out)
+    else:
+        blend_channels(row, columns, width, channels, channel_stride, out)
+
+
+cdef void blend_down(
+    const Partial* upper, const Partial* lower, Pair pair, Py_ssize_t count, Pixel* out
+) noexcept nogil:
+    cdef Py_ssize_t i
+    cdef int16_t upper_weight = pair.first_fixed, lower_weight = pair.second_fixed
+    cdef int16_t from_upper, from_lower
+    for i in range(count):
+        if Partial is int16_t:
+            from_upper = (upper[i] * upper_weight) >> 16
+            from_lower = (lower[i] * lower_weight) >> 16
+            out[i] = <Pixel>(<int16_t>(from_upper + from_lower + 2) >> 2)
+        else:
+            out[i] = <Pixel>(upper[i] * pair.first_weight + lower[i] * pair.second_weight)
+
+
+def bilinear(
+    const Pixel[:, :, :] picture, Pixel[:, :, ::1] out, Partial[:, ::1] two_rows,
+    double row_step, double column_step,
+):
+    """A step is the distance between new samples, in old ones. `two_rows` is scratch."""
+    cdef Py_ssize_t width = out.shape[1], channels = out.shape[2], x, y
+    cdef Py_ssize_t pixel_stride = picture.strides[1] // <Py_ssize_t>sizeof(Pixel)
+    cdef Py_ssize_t channel_stride = picture.strides[2] // <Py_ssize_t>sizeof(Pixel)
+    cdef uint8_t[::1] table = np.empty(width * sizeof(Pair), np.uint8)
+    cdef Pair* columns = <Pair*>&table[0]
+    cdef Pair rows
+    cdef Py_ssize_t row
+    cdef Py_ssize_t[2] held = [-1, -1]  # the old rows in `two_rows`: an even and an odd one
+    with nogil:
+        for x in range(width):
+            columns[x] = pair_at(x, column_step, picture.shape[1], True)
+            columns[x].first *= pixel_stride
+            columns[x].second *= pixel_stride
+        for y in range(out.shape[0]):
+            rows = pair_at(y, row_step, picture.shape[0], False)
+            for row in range(rows.first, rows.second + 1):
+                if held[row & 1] != row:
+                    held[row & 1] = row
+                    blend_across(
+                        &picture[row, 0, 0], columns, width,
+                        channels, channel_stride, &two_rows[row & 1, 0],
+                    )
+            blend_down(
+                &two_rows[rows.first & 1, 0], &two_rows[rows.second & 1, 0],
+                rows, width * channels, &out[y, 0, 0],
+            )
+
+
+cdef inline void gather(
+    const Pixel* row, Py_ssize_t stride, Py_ssize_t count, float mean, float scale, float* out
+) noexcept nogil:
+    cdef Py_ssize_t x
+    for x in range(count):
+        out[x] = (<float>row[x * stride] - mean) * scale
+
+
+def to_planes(
+    const Pixel[:, :, :] picture, const Py_ssize_t[::1] channels,
+    const float[::1] mean, float scale, float[:, :, ::1] out,
+):
+    """out[c] = (picture[..., channels[c]] - mean[c]) * scale."""
+    cdef Py_ssize_t stride = picture.strides[1] // <Py_ssize_t>sizeof(Pixel)
+    cdef Py_ssize_t width = out.shape[2], y, plane
+    cdef const Pixel* row
+    with nogil:
+        for y in range(out.shape[1]):
+            for plane in range(out.shape[0]):
+                row = &picture[y, 0, channels[plane]]
+                if stride == 1:
+                    gather(row, 1, width, mean[plane], scale, &out[plane, y, 0])
+                else:
+                    gather(row, stride, width, mean[plane], scale, &out[plane, y, 0])
+
+
+cdef void add_rows(
+    const Pixel* rows, Py_ssize_t row_stride, const Py_ssize_t* indices, const double* weights,
+    Py_ssize_t taps, Py_ssize_t count, double* sums,
+) noexcept nogil:
+    """Four taps at a time, so that a sum is loaded and stored a quarter as often."""
+    cdef Py_ssize_t tap = 0, i
+    cdef const Pixel* row[4]
+    cdef double[4] weight
+    while tap + 4 <= taps:
+        for i in range(4):
+            row[i] = rows + indices[tap + i] * row_stride
+            weight[i] = weights[tap + i]
+        for i in range(count):
+            sums[i] += (
+                (weight[0] * row[0][i] + weight[1] * row[1][i])
+                + (weight[2] * row[2][i] + weight[3] * row[3][i])
+            )
+        tap += 4
+    for tap in range(tap, taps):
+        row[0] = rows + indices[tap] * row_stride
+        weight[0] = weights[tap]
+        for i in range(count):
+            sums[i] += weight[0] * row[0][i]
+
+
+def mix_rows(
+    const Pixel[:, ::1] rows, const Py_ssize_t[:, ::1] indices, const double[:, ::1] weights,
+    double[:, ::1] out,
+):
+    """out[n] += weights[n] @ rows[indices[n]]."""
+    cdef Py_ssize_t length = rows.shape[1], start = 0, n
+    with nogil:
+        while start < length:
+            for n in range(out.shape[0]):
+                add_rows(
+                    &rows[0, start], length, &indices[n, 0], &weights[n, 0], indices.shape[1],
+                    min(<Py_ssize_t>COLUMNS_PER_STRIP, length - start), &out[n, start],
+                )
+            start += COLUMNS_PER_STRIP
