@@ -5,7 +5,6 @@ from __future__ import annotations
 import io
 import logging
 import os
-import random
 import signal
 import sys
 from argparse import ArgumentParser, Namespace
@@ -79,8 +78,8 @@ def _encoded(picture: Array, kind: str) -> bytes:
 
 def _datum(path: str, options: Namespace) -> tuple[Datum, tuple[int, ...]]:
     with using(path) as source:
-        content = source.read_bytes()
-        picture = pictures.decode_as_opencv(content, not options.gray)
+        content = pictures.read_encoded(source)
+        picture = pictures.decode_as_opencv(content, not options.gray, path)
     if options.resize_height:
         picture = resize_opencv.resize(picture, options.resize_height, options.resize_width)
     if not (options.encoded or options.encode_type):
@@ -88,16 +87,18 @@ def _datum(path: str, options: Namespace) -> tuple[Datum, tuple[int, ...]]:
     own_kind = ENCODINGS.get(source.suffix[1:].lower())
     kind = ENCODINGS.get(options.encode_type) or own_kind or "PNG"
     is_unchanged = kind == own_kind and np.array_equal(
-        pictures.decode_as_opencv(content, None), picture
+        pictures.decode_as_opencv(content, None, path), picture
     )
     return Datum(
         data=content if is_unchanged else _encoded(picture, kind), encoded=True
     ), picture.shape
 
 
-def _converted(entries: list[lists.Labelled], options: Namespace) -> Iterator[databases.Record]:
+def _converted(entries: lists.LabelledList, options: Namespace) -> Iterator[databases.Record]:
     prefix, shapes = lists.prefix_of(options.root), set()
-    for number, (line, name, label) in enumerate(entries):
+    order = np.random.default_rng().permutation(len(entries)) if options.shuffle else None
+    for number in range(len(entries)):
+        line, name, label = entries[number if order is None else order[number]]
         try:
             with line.blamed():
                 datum, shape = _datum(prefix + name, options)
@@ -131,9 +132,7 @@ def convert_imageset(options: Namespace) -> None:
         size == (0, 0) or 0 < min(size) <= max(size) < 2**15,
         "give both resize_height and resize_width, from 1 to 32767",
     )
-    entries = lists.read_labelled(options.list)
-    if options.shuffle:
-        random.Random().shuffle(entries)
+    entries = lists.LabelledList(options.list)
     logger.info("A total of %d images.", len(entries))
     with new_database(options.database, options.backend) as add:
         add(_converted(entries, options))
@@ -150,7 +149,7 @@ def compute_image_mean(options: Namespace) -> None:
     flags.start_logging(options)
     total: Array = np.empty(0)
     count = 0
-    for record in databases.open_database(options.database, options.backend).records():
+    for record in databases.Database(options.database, options.backend).records():
         image, _ = records.decode(options.database, record)
         total = total if count else np.zeros(image.shape)
         with located(records.origin_of(options.database, record[0])):

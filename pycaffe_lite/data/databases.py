@@ -2,139 +2,127 @@
 
 from __future__ import annotations
 
-import ctypes
-import mmap
-import os
-import threading
-import weakref
+import itertools
+import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple, Protocol
 
-import numpy as np
-
-from pycaffe_lite.errors import FileError, InvalidInputError, import_extra, require
+from pycaffe_lite.data.leveldb_reader import LevelDbReader
+from pycaffe_lite.data.lmdb_reader import LmdbReader
+from pycaffe_lite.errors import require
 from pycaffe_lite.files import FilePath, using
 
 Record = tuple[bytes, bytes]
-RESIDENT_BYTES = 2**23
-SAMPLE_BYTES = 2**16
+MOST_BYTES_READ_TO_SKIP = 2**16  # a search by key costs about as much
+
+
+class Reader(Protocol):
+    count: int | None
+    keys_lie_among_values: bool
+
+    def records(self, after: bytes | None, values: bool = True) -> Iterator[Record]:
+        """Those with a greater key, up to the key that was last when the database was opened."""
+
+    def check_count(self, count: int) -> None:
+        """Raises if a whole round cannot have had this many records."""
+
+
+BACKENDS: dict[str, Callable[[Path], Reader]] = {"lmdb": LmdbReader, "leveldb": LevelDbReader}
 
 
 class Database:
-    def records(self, skip: int = 0) -> Iterator[Record]:
-        raise NotImplementedError
+    """One thread at a time may use it. Any number may be open on one path."""
 
-    def count(self) -> int:
-        raise NotImplementedError
+    def __init__(self, path: FilePath, backend: str) -> None:
+        self.path = path
+        with using(path) as folder:
+            self.reader = BACKENDS[backend](folder)
 
-
-class _Lmdb(Database):
-    def __init__(self, path: Path) -> None:
-        import lmdb
-
-        self._path, file = path, path / "data.mdb" if path.is_dir() else path
-        require(not (path / "CURRENT").exists(), "this is a LevelDB: say `backend: LEVELDB`")
-        size = file.stat().st_size
-        try:
-            self._env = lmdb.open(str(file), subdir=False, readonly=True, lock=False)
-        except lmdb.Error as error:
-            raise InvalidInputError(f"this is not an LMDB database: {error}") from None
-        # Reading a mapped page that the file lacks would kill the process.
-        needed = (self._env.info()["last_pgno"] + 1) * self._env.stat()["psize"]
-        require(size >= needed, f"the database is truncated: {size:,} of {needed:,} bytes")
-
-    def count(self) -> int:
-        return int(self._env.stat()["entries"])
-
-    def records(self, skip: int = 0) -> Iterator[Record]:
-        import lmdb
-
-        pages = _MappedPages()
-        try:
-            with self._env.begin(buffers=True) as transaction:
-                for position, (key, value) in enumerate(transaction.cursor()):
-                    pages.note(value)
-                    if position >= skip:
-                        yield bytes(key), bytes(value)
-        except lmdb.Error as error:
-            with using(self._path):
-                raise InvalidInputError(f"the database is damaged: {error}") from None
+    def records(self) -> Iterator[Record]:
+        with using(self.path):
+            count = 0
+            for record in self.reader.records(None):
+                count += 1
+                yield record
+            self.reader.check_count(count)
 
 
-class _MappedPages:
-    """Hands back pages that have been read. Else the process would grow to the database's size."""
-
-    def __init__(self) -> None:
-        self._low, self._high, self._read, self._next_sample = 2**64, 0, 0, 0
-
-    def note(self, value: memoryview) -> None:
-        self._read += len(value)
-        if self._read < self._next_sample or not value:
-            return
-        page = np.frombuffer(value, np.uint8).ctypes.data // mmap.PAGESIZE * mmap.PAGESIZE
-        self._low, self._high = min(self._low, page), max(self._high, page)
-        if self._read >= RESIDENT_BYTES:
-            span = ctypes.c_void_p(self._low), ctypes.c_size_t(self._high - self._low)
-            ctypes.CDLL(None).madvise(*span, mmap.MADV_DONTNEED)
-            self._read = 0
-        self._next_sample = self._read + SAMPLE_BYTES
-
-
-class _LevelDb(Database):
-    def __init__(self, path: Path) -> None:
-        require(not (path / "data.mdb").exists(), "this is an LMDB: say `backend: LMDB`")
-        (path / "CURRENT").stat()  # opening would leave files in a folder that is no database
-        self._path, self._plyvel = path, import_extra("plyvel", "leveldb")
-        try:
-            self._db = self._plyvel.DB(str(path), max_open_files=100)
-        except self._plyvel.Error as error:
-            raise FileError(f"the LevelDB cannot be opened: {error}") from None
-
-    def count(self) -> int:
-        return sum(1 for _ in self._db.iterator(include_value=False, fill_cache=False))
-
-    def records(self, skip: int = 0) -> Iterator[Record]:
-        try:
-            with self._db.iterator(fill_cache=False, verify_checksums=True) as found:
-                yield from (record for position, record in enumerate(found) if position >= skip)
-        except self._plyvel.Error as error:
-            with using(self._path):
-                raise InvalidInputError(f"the database is damaged: {error}") from None
-
-
-BACKENDS: dict[str, Callable[[Path], Database]] = {"lmdb": _Lmdb, "leveldb": _LevelDb}
-_open: weakref.WeakValueDictionary[Any, Database] = weakref.WeakValueDictionary()
-_opening = threading.Lock()
-
-
-def open_database(path: FilePath, backend: str) -> Database:
-    """Neither library lets a process open a database twice, so its readers share one."""
-    with using(path) as folder, _opening:
-        files = [folder, *folder.glob("data.mdb")]
-        identity = backend, os.path.realpath(folder), *(file.stat().st_ino for file in files)
-        database = _open.get(identity) or BACKENDS[backend](folder)
-        require(next(database.records(), None), "the database is empty")
-        _open[identity] = database
-    return database
+class Bookmark(NamedTuple):
+    number: int
+    key: bytes
 
 
 class Cursor:
     """Record n of the database repeated for ever. Going forward is cheap."""
 
     def __init__(self, database: Database) -> None:
-        self._database = database
-        self._records, self._next = database.records(), 0
+        self._path, self._reader = database.path, database.reader
+        self._count = self._reader.count
+        self._value_size = MOST_BYTES_READ_TO_SKIP
+        self._rewind(0)
+
+    def _rewind(self, number: int) -> None:
+        self._next = number
+        self._round_start: int | None = number
+        self._previous_key: bytes | None = None
+        self._records: Iterator[Record] | None = None
+
+    def go_past(self, bookmark: Bookmark) -> None:
+        """Unless the database no longer has that key."""
+        with using(self._path):
+            nearby = self._reader.records(bookmark.key[:-1], values=False)
+            key = next((key for key, _ in nearby if key >= bookmark.key), None)
+        if key == bookmark.key:
+            self._rewind(bookmark.number + 1)
+            self._previous_key, self._round_start = key, None
 
     def at(self, number: int) -> Record:
-        if not self._next <= number < self._next + 1024:
-            self._records = self._database.records(number % self._database.count())
-            self._next = number
+        try:
+            if number != self._next:
+                self._approach(number)
+            while True:
+                record = self._step()
+                if self._next > number:
+                    return record
+        except Exception:
+            self._records = None  # a generator that has raised would seem to have ended
+            with using(self._path):
+                raise
+
+    def _step(self) -> Record:
         while True:
-            record = next(self._records, None)
-            if record is None:
-                self._records = self._database.records()
-                record = next(self._records)
-            self._next += 1
-            if self._next > number:
+            if self._records is None:
+                self._records = self._reader.records(self._previous_key)
+            if record := next(self._records, None):
+                self._next += 1
+                self._previous_key = record[0]
+                self._value_size = len(record[1]) + 1
                 return record
+            self._end_round()
+
+    def _end_round(self) -> None:
+        if self._round_start is not None:
+            count = self._next - self._round_start
+            self._reader.check_count(count)
+            require(count, "the database has been emptied")
+            self._count = count
+        self._rewind(self._next)
+
+    def _approach(self, number: int) -> None:
+        """Passes over whole rounds by arithmetic, and over the rest by their keys alone."""
+        if number < self._next:
+            self._rewind(0)
+        while (number - self._next) * self._value_size >= MOST_BYTES_READ_TO_SKIP:
+            if self._count and number - self._next >= self._count:
+                passed = (number - self._next) // self._count * self._count
+                self._next += passed
+                if self._round_start is not None:
+                    self._round_start += passed
+            self._records = None
+            keys = self._reader.records(self._previous_key, values=False)
+            for key, _ in itertools.islice(keys, min(number - self._next, sys.maxsize)):
+                self._previous_key = key
+                self._next += 1
+            if self._next < number:
+                self._end_round()

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import io
 import math
 import os
+from array import array
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from pycaffe_lite.data import bounded
 from pycaffe_lite.errors import CaffeError, InvalidInputError, require
 from pycaffe_lite.files import FilePath, using
 from pycaffe_lite.proto import recognise
+
+LONGEST_LINE = 2**20
+HEAD_BYTES = 2**16
 
 
 class Line(NamedTuple):
@@ -34,33 +40,77 @@ class Labelled(NamedTuple):
     label: float
 
 
-def read_lines(path: FilePath) -> list[Line]:
+@contextmanager
+def reading(path: FilePath) -> Iterator[Iterator[Line]]:
     """The lines that are not blank, stripped. Names keep their bytes, whatever their encoding."""
-    with using(path) as source:
-        content = source.read_bytes()
-        recognise.refuse_impostors(content)
-        require(recognise.is_text(content), "this is not a text file that lists other files")
-        texts = (raw.decode("utf-8-sig", "surrogateescape").strip() for raw in content.splitlines())
-        name = os.fsdecode(path)
-        lines = [Line(name, number, text) for number, text in enumerate(texts, 1) if text]
-        require(lines, "the list is empty")
-    return lines
+    with using(path) as source, bounded.reading(source) as file:
+        head = file.read(HEAD_BYTES)
+        recognise.refuse_impostors(head)
+        require(recognise.is_text(head), "this is not a text file that lists other files")
+        file.seek(0)
+        with io.TextIOWrapper(file, "utf-8", "surrogateescape") as text:
+            yield _lines(text, os.fsdecode(path))
 
 
-def read_labelled(path: FilePath) -> list[Labelled]:
-    """Each line is a path, which may hold spaces, and then a number."""
-    entries = []
-    for line in read_lines(path):
-        try:
-            name, label = line.text.rsplit(None, 1)
-            entries.append(Labelled(line, name, float(label)))
-            require(math.isfinite(entries[-1].label), "")
-        except ValueError:
-            with line.blamed():
-                raise InvalidInputError(
-                    f"expected a path and a label, not {line.text[:200]!r}"
-                ) from None
-    return entries
+def _lines(file: io.TextIOBase, source: str) -> Iterator[Line]:
+    number, is_empty = 0, True
+    while raw := file.readline(LONGEST_LINE):
+        number += 1
+        if len(raw) == LONGEST_LINE or "\0" in raw:
+            raise InvalidInputError(f"line {number} is not text, or is over the limit of 1 MiB")
+        if text := raw.removeprefix("\ufeff").strip():  # lists are often joined with `cat`
+            is_empty = False
+            yield Line(source, number, text)
+    require(not is_empty, "the list is empty")
+
+
+def _path_and_label(text: str) -> tuple[str, float | None]:
+    try:
+        path, label = text.rsplit(None, 1)
+        return path, float(label)
+    except ValueError:
+        return text, None
+
+
+class LabelledList:
+    """Each line is a path, which may hold spaces, and a number. If none has a number, all get 0.
+
+    Lists run to millions of lines, so this keeps their text, and no object for each.
+    """
+
+    def __init__(self, path: FilePath) -> None:
+        self._source = os.fsdecode(path)
+        self._text, self._ends, self._numbers = bytearray(), array("I", [0]), array("I")
+        first_bare: Line | None = None
+        has_labels = False
+        with reading(path) as lines:
+            for line in lines:
+                _, label = _path_and_label(line.text)
+                if label is None:
+                    first_bare = first_bare or line
+                elif math.isfinite(label):
+                    has_labels = True
+                else:
+                    self._refuse(line)
+                if has_labels and first_bare:
+                    self._refuse(first_bare)
+                self._text += line.text.encode("utf-8", "surrogateescape")
+                self._ends.append(len(self._text))
+                self._numbers.append(line.number)
+
+    @staticmethod
+    def _refuse(line: Line) -> None:
+        with line.blamed():
+            raise InvalidInputError(f"expected a path and a label, not {line.text[:200]!r}")
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def __getitem__(self, index: int) -> Labelled:
+        encoded = self._text[self._ends[index] : self._ends[index + 1]]
+        line = Line(self._source, self._numbers[index], encoded.decode("utf-8", "surrogateescape"))
+        path, label = _path_and_label(line.text)
+        return Labelled(line, path, label or 0.0)
 
 
 def prefix_of(root: str) -> str:

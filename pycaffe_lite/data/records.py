@@ -24,7 +24,8 @@ def decode(source: str, record: Record, color: bool | None = None) -> tuple[Arra
         except DecodeError:
             raise InvalidInputError("this is not a Datum") from None
         if datum.encoded:
-            return pictures.decode_as_opencv(datum.data, color).transpose(2, 0, 1), datum.label
+            picture = pictures.decode_as_opencv(datum.data, color, origin_of(source, record[0]))
+            return picture.transpose(2, 0, 1), datum.label
         image = arrays.datum_values(datum)
         require(image.size, "this Datum holds no image")
         return image, datum.label

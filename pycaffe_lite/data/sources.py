@@ -4,74 +4,109 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Callable, Iterator
 from typing import Protocol
 
 import numpy as np
 
 from pycaffe_lite.backend import rng
 from pycaffe_lite.backend.memory import Array
-from pycaffe_lite.data import databases, lists, pictures, records, resize_opencv
+from pycaffe_lite.backend.tensor import Shape
+from pycaffe_lite.data import lists, pictures, records, resize_opencv
+from pycaffe_lite.data.databases import Bookmark, Cursor, Database, Record
+from pycaffe_lite.data.prefetch import MOST_PREFETCHED, Numbers
 from pycaffe_lite.data.transform import Transform
 from pycaffe_lite.errors import require
 from pycaffe_lite.proto.caffe_pb2 import DataParameter, ImageDataParameter
 
 
 class Source(Protocol):
-    def batch(self, key: int, numbers: Sequence[int]) -> list[Array]: ...
+    def batch(self, key: int, numbers: Numbers) -> list[Array]: ...
+
+    def sample_shapes(self, key: int) -> list[Shape]:
+        return [values.shape[1:] for values in self.batch(key, [0])]
 
 
-@functools.lru_cache(maxsize=8)
-def shuffled(count: int, key: int, round_number: int) -> Array:
-    return np.random.default_rng([key, round_number]).permutation(count)
+def shuffler() -> Callable[[int, int, int], Array]:
+    """A function that keeps its latest order, for only as long as it is kept itself."""
+
+    def shuffled(count: int, key: int, round_number: int) -> Array:
+        return np.random.default_rng([key, round_number]).permutation(count)
+
+    return functools.lru_cache(maxsize=1)(shuffled)
 
 
-class DatabaseSource:
+class DatabaseSource(Source):
     def __init__(self, param: DataParameter, transform: Transform) -> None:
-        self._name, self._transform, self._key = param.source, transform, b""
+        self._name, self._transform = param.source, transform
         self._color = True if param.force_encoded_color else transform.color
-        backend = DataParameter.DB.Name(param.backend).lower()
-        self._database = databases.open_database(param.source, backend)
+        self._database = Database(param.source, DataParameter.DB.Name(param.backend).lower())
         self._process = 0
+        self._bookmarks: deque[Bookmark] = deque(maxlen=MOST_PREFETCHED + 2)
+        self._resumed: Bookmark | None = None
 
-    def _load(self, number: int) -> tuple[Array, float]:
-        record = self._cursor.at(number)
-        self._key = record[0]
+    def bookmark_before(self, number: int) -> Bookmark | None:
+        """Only for a database in which counting keys would read all the values too."""
+        earlier = (mark for mark in self._bookmarks.copy() if mark.number < number)
+        return max(earlier, default=None)
+
+    def resume_from(self, bookmark: Bookmark) -> None:
+        if self._database.reader.keys_lie_among_values:
+            self._resumed = bookmark
+            self._bookmarks.append(bookmark)
+
+    def _records(self, numbers: Numbers) -> Iterator[tuple[int, Record]]:
+        if self._process != os.getpid():  # a fork can catch the cursor in mid-step
+            self._process, self._cursor = os.getpid(), Cursor(self._database)
+        resumed = self._resumed
+        if resumed and resumed.number < next(iter(numbers)):
+            self._resumed = None
+            self._cursor.go_past(resumed)
+        for number in numbers:
+            record = self._cursor.at(number)
+            yield number, record
+        if self._database.reader.keys_lie_among_values:
+            self._bookmarks.append(Bookmark(number, record[0]))
+
+    def _decode(self, record: Record) -> tuple[Array, float]:
         return records.decode(self._name, record, self._color)
 
-    def batch(self, key: int, numbers: Sequence[int]) -> list[Array]:
-        if self._process != os.getpid():  # a fork can catch the cursor in mid-step
-            self._process, self._cursor = os.getpid(), databases.Cursor(self._database)
-        origin = lambda: records.origin_of(self._name, self._key)  # noqa: E731
-        return self._transform.batch(self._load, origin, key, numbers)
+    def _origin(self, record: Record) -> str:
+        return records.origin_of(self._name, record[0])
+
+    def batch(self, key: int, numbers: Numbers) -> list[Array]:
+        samples = self._records(numbers)
+        return self._transform.batch(samples, len(numbers), key, self._decode, self._origin)
 
 
-class ImageListSource:
+class ImageListSource(Source):
     def __init__(self, param: ImageDataParameter, transform: Transform) -> None:
         self._size = param.new_height, param.new_width
         require(all(self._size) or not any(self._size), "give both new_height and new_width")
         require(max(self._size) < 2**15, "new_height and new_width must be under 32768")
         self._param, self._transform = param, transform
-        self._entries = lists.read_labelled(param.source)
+        self._entries = lists.LabelledList(param.source)
         self._folder, self._prefix = os.getcwd(), lists.prefix_of(param.root_folder)
-        self._entry = self._entries[0]
+        self._shuffled = shuffler()
 
-    def _load(self, key: int, number: int) -> tuple[Array, float]:
+    def _entry(self, key: int, number: int) -> lists.Labelled:
         param, count = self._param, len(self._entries)
         skipped = rng.bits_at(key, -1) % param.rand_skip if param.rand_skip else 0
         epoch, index = divmod(number + skipped, count)
-        entry = self._entry = self._entries[
-            shuffled(count, key, epoch)[index] if param.shuffle else index
-        ]
+        return self._entries[self._shuffled(count, key, epoch)[index] if param.shuffle else index]
+
+    def _decode(self, entry: lists.Labelled) -> tuple[Array, float]:
         with entry.line.blamed():
             path = os.path.join(self._folder, self._prefix + entry.path)
-            picture = pictures.read_as_opencv(path, param.is_color)
+            picture = pictures.read_as_opencv(path, self._param.is_color)
         if all(self._size):
             picture = resize_opencv.resize(picture, *self._size)
         return picture.transpose(2, 0, 1), entry.label
 
-    def _origin(self) -> str:
-        return f"{self._param.source}, line {self._entry.line.number}: {self._entry.path}"
+    def _origin(self, entry: lists.Labelled) -> str:
+        return f"{self._param.source}, line {entry.line.number}: {entry.path}"
 
-    def batch(self, key: int, numbers: Sequence[int]) -> list[Array]:
-        return self._transform.batch(functools.partial(self._load, key), self._origin, key, numbers)
+    def batch(self, key: int, numbers: Numbers) -> list[Array]:
+        samples = ((number, self._entry(key, number)) for number in numbers)
+        return self._transform.batch(samples, len(numbers), key, self._decode, self._origin)

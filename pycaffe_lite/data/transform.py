@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
+from typing import TypeVar
 
 import numpy as np
 
 from pycaffe_lite.backend import rng
 from pycaffe_lite.backend.memory import Array, DType
 from pycaffe_lite.blob import checked_shape
+from pycaffe_lite.data import rows
 from pycaffe_lite.errors import CaffeError, InvalidInputError, located, require
 from pycaffe_lite.proto.caffe_pb2 import TransformationParameter
 from pycaffe_lite.proto.reading import read_blob
+
+EVERY = slice(None)
+Sample = TypeVar("Sample")
 
 
 class Transform:
@@ -43,15 +48,16 @@ class Transform:
             given in (0, 1, channels), f"{given} mean values are given for {channels} channel(s)"
         )
 
-    def _window(self, image: Array, bits: int) -> Array:
-        if self.mean_image is not None:
-            if image.shape != self.mean_image.shape:
-                raise InvalidInputError(
-                    f"the image is {image.shape}, and the mean {self.mean_image.shape}"
-                )
-            image = image - self.mean_image
+    def _window(self, image: Array, bits: int) -> tuple[slice, slice, slice]:
+        """The part of the image, and of the mean image, that goes into the batch."""
+        if self.mean_image is not None and image.shape != self.mean_image.shape:
+            raise InvalidInputError(
+                f"the image is {image.shape}, and the mean {self.mean_image.shape}"
+            )
+        _, height, width = image.shape
+        y = x = 0
         if self.crop:
-            down, right = image.shape[1] - self.crop, image.shape[2] - self.crop
+            down, right = height - self.crop, width - self.crop
             if min(down, right) < 0:
                 raise InvalidInputError(
                     f"the image {image.shape} is smaller than crop_size {self.crop}"
@@ -59,35 +65,46 @@ class Transform:
             y, x = down // 2, right // 2
             if self.is_training:
                 y, x = divmod((bits >> 1) % ((down + 1) * (right + 1)), right + 1)
-            image = image[:, y : y + self.crop, x : x + self.crop]
-        return image[..., ::-1] if self.mirror and bits & 1 else image
+            height = width = self.crop
+        if self.mirror and bits & 1:
+            return EVERY, slice(y, y + height), slice(x + width - 1, x - 1 if x else None, -1)
+        return EVERY, slice(y, y + height), slice(x, x + width)
 
     def batch(
         self,
-        load: Callable[[int], tuple[Array, float]],
-        origin: Callable[[], str],
+        samples: Iterable[tuple[int, Sample]],
+        count: int,
         key: int,
-        numbers: Sequence[int],
+        decode: Callable[[Sample], tuple[Array, float]],
+        origin: Callable[[Sample], str],
     ) -> list[Array]:
-        """The data and the labels. `origin` names the sample that `load` last gave."""
-        data, labels = np.empty(0), np.empty(len(numbers), self.dtype)
+        """The data and the labels of numbered samples. `decode` may run on several threads."""
+        data, labels = np.empty(0), np.empty(count, self.dtype)
         is_random = self.mirror or (self.crop and self.is_training)
-        for row, number in enumerate(numbers):
-            image, labels[row] = load(number)
+
+        def fill_row(row: int, numbered: tuple[int, Sample]) -> None:
+            nonlocal data
+            number, sample = numbered
+            image, labels[row] = decode(sample)
             try:
                 window = self._window(image, rng.bits_at(key, number) if is_random else 0)
+                image = image[window]
                 if not row:
-                    self.check_channels(len(window))
-                    data = np.empty(checked_shape((len(numbers), *window.shape)), self.dtype)
-                elif window.shape != data.shape[1:]:
+                    self.check_channels(len(image))
+                    data = np.empty(checked_shape((count, *image.shape)), self.dtype)
+                elif image.shape != data.shape[1:]:
                     raise InvalidInputError(
-                        f"the image is {window.shape}, and its batch has {data.shape[1:]}: "
+                        f"the image is {image.shape}, and its batch has {data.shape[1:]}: "
                         "resize or crop them"
                     )
             except CaffeError as error:
-                error.file = origin()
+                error.file = origin(sample)
                 raise
-            data[row] = window
+            data[row] = image
+            if self.mean_image is not None:
+                data[row] -= self.mean_image[window]
+
+        rows.fill(samples, count, fill_row)
         if self.mean_values.size:
             data -= self.mean_values
         if self.scale != 1:

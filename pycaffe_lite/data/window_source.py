@@ -4,96 +4,81 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable
 
 import numpy as np
 
 from pycaffe_lite.backend import rng
 from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.blob import checked_shape
-from pycaffe_lite.data import lists, pictures, resize_opencv
+from pycaffe_lite.data import lists, pictures, resize_opencv, rows
+from pycaffe_lite.data.prefetch import Numbers
+from pycaffe_lite.data.sources import Source
 from pycaffe_lite.data.transform import Transform
-from pycaffe_lite.errors import InvalidInputError, require
+from pycaffe_lite.data.window_file import Window, WindowFile
+from pycaffe_lite.errors import located, require
+from pycaffe_lite.files import using
 from pycaffe_lite.proto.caffe_pb2 import WindowDataParameter
-
-
-class Window(NamedTuple):
-    line: lists.Line
-    path: str
-    channels: int
-    label: float
-    overlap: float
-    corners: Sequence[float]  # x1, y1, x2, y2, inclusive
-
-
-def _read_windows(source: str) -> Iterator[Window]:
-    """Each image has `# index`, its path, channels, height, width, a count, and the windows."""
-    lines = iter(lists.read_lines(source))
-
-    def numbers(count: int, line: lists.Line) -> tuple[list[float], lists.Line]:
-        found: list[str] = []
-        while len(found) < count and (following := next(lines, None)):
-            line, found = following, found + following.text.split()
-        with line.blamed():
-            try:
-                values = list(map(float, found))
-            except ValueError:
-                values = []
-            require(len(values) == count and np.isfinite(values).all(), f"expected {count} numbers")
-        return values, line
-
-    for heading in lines:
-        with heading.blamed():
-            path = next(lines, None)
-            if path is None or not heading.text.startswith("#"):
-                raise InvalidInputError("expected `# index`, and then a picture's path")
-        (channels, _, _, count), line = numbers(4, path)
-        for _ in range(int(count)):
-            (label, overlap, *corners), line = numbers(6, line)
-            yield Window(line, path.text, int(channels), label, overlap, corners)
 
 
 def _rounded(values: Array) -> Array:
     return np.asarray(np.trunc(values + np.copysign(0.5, values)), int)
 
 
-class WindowSource:
+def _read_encoded(path: str) -> bytes:
+    with using(path) as source:
+        return pictures.read_encoded(source)
+
+
+def _decode(read: Callable[[str], bytes], path: str, color: bool) -> Array:
+    with located(path):
+        return pictures.decode_as_opencv(read(path), color, path)
+
+
+class WindowSource(Source):
     def __init__(self, param: WindowDataParameter, transform: Transform) -> None:
         require(transform.crop > 2 * param.context_pad, "crop_size must be over twice context_pad")
         require(param.crop_mode in ("warp", "square"), "crop_mode is warp or square")
         require(0 <= param.fg_fraction <= 1, "fg_fraction must be from 0 to 1")
         self._param, self._transform = param, transform
         self._prefix = os.getcwd(), lists.prefix_of(param.root_folder)
-        windows = list(_read_windows(param.source))
-        self._foreground = [w for w in windows if np.float32(w.overlap) >= param.fg_threshold]
-        background = min(param.fg_threshold, param.bg_threshold)
-        self._background = [
-            w._replace(label=0) for w in windows if np.float32(w.overlap) < background
-        ]
-        cached = functools.lru_cache(None if param.cache_images else 1)
-        self._read = cached(pictures.read_as_opencv)
+        self._windows = WindowFile(param.source)
+        overlaps = self._windows.overlaps()
+        self._foreground = np.flatnonzero(overlaps >= param.fg_threshold)
+        self._background = np.flatnonzero(overlaps < min(param.fg_threshold, param.bg_threshold))
+        cached = functools.lru_cache(None if param.cache_images else 0)
+        self._read = functools.lru_cache(1)(functools.partial(_decode, cached(_read_encoded)))
 
-    def batch(self, key: int, numbers: Sequence[int]) -> list[Array]:
-        foreground = int(np.float32(len(numbers)) * np.float32(self._param.fg_fraction))
-        images, labels = [], []
-        checked_shape((len(numbers), 3, self._transform.crop, self._transform.crop))
-        for row, number in enumerate(numbers):
-            is_foreground, bits = row >= len(numbers) - foreground, rng.bits_at(key, number)
-            pool = self._foreground if is_foreground else self._background
-            require(
-                pool,
-                f"{self._param.source} has no {'fore' if is_foreground else 'back'}ground window",
-            )
-            window = pool[(bits >> 1) % len(pool)]
+    def _window(self, key: int, number: int, is_foreground: bool) -> tuple[Window, bool]:
+        """A window, and whether to mirror it."""
+        pool = self._foreground if is_foreground else self._background
+        kind = "foreground" if is_foreground else "background"
+        require(len(pool), f"{self._param.source} has no {kind} window")
+        bits = rng.bits_at(key, number)
+        window = self._windows[pool[(bits >> 1) % len(pool)]]
+        with window.line.blamed():
+            require(window.label > 0 or not is_foreground, "a foreground label must be over 0")
+        mirror = self._transform.mirror and bool(bits & 1)
+        return window if is_foreground else window._replace(label=0), mirror
+
+    def batch(self, key: int, numbers: Numbers) -> list[Array]:
+        count, side = len(numbers), self._transform.crop
+        background = count - int(np.float32(count) * np.float32(self._param.fg_fraction))
+        checked_shape((count, 3, side, side))
+        data, labels = np.empty(0), np.empty(count)
+
+        def fill_row(row: int, number: int) -> None:
+            nonlocal data
+            window, mirror = self._window(key, number, is_foreground=row >= background)
             with window.line.blamed():
-                require(window.label > 0 or not is_foreground, "a foreground label must be over 0")
-                images.append(self._warp(window, self._transform.mirror and bool(bits & 1)))
-                require(
-                    images[-1].shape == images[0].shape, "the pictures differ in their channels"
-                )
-            labels.append(window.label)
-        return [np.array(images), np.array(labels)]
+                image = self._warp(window, mirror)
+                if not row:
+                    data = np.empty((count, *image.shape), image.dtype)
+                require(image.shape == data.shape[1:], "the pictures differ in their channels")
+            data[row], labels[row] = image, window.label
+
+        rows.fill(numbers, count, fill_row)
+        return [data, labels]
 
     def _warp(self, window: Window, mirror: bool) -> Array:
         """Context that lies outside the picture is 0, which is to say the mean."""

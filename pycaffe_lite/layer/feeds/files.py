@@ -5,20 +5,18 @@ from __future__ import annotations
 from typing import Any
 
 from pycaffe_lite.backend import rng
-from pycaffe_lite.backend.memory import Array
+from pycaffe_lite.data.databases import Bookmark
 from pycaffe_lite.data.hdf5_source import Hdf5Source
-from pycaffe_lite.data.prefetch import Prefetcher
+from pycaffe_lite.data.prefetch import MOST_PREFETCHED, Prefetcher
 from pycaffe_lite.data.shards import solver_count, solver_rank
 from pycaffe_lite.data.sources import DatabaseSource, ImageListSource, Source
 from pycaffe_lite.data.transform import Transform
 from pycaffe_lite.data.window_source import WindowSource
-from pycaffe_lite.errors import located, require
+from pycaffe_lite.errors import CaffeError, located, require
 from pycaffe_lite.layer.base import Blobs
 from pycaffe_lite.layer.builtin import SourceLayer, between, exactly
 from pycaffe_lite.layer.registry import register_layer
 from pycaffe_lite.proto import caffe_pb2
-
-MOST_PREFETCHED = 64
 
 
 class FileFeed(SourceLayer):
@@ -39,12 +37,11 @@ class FileFeed(SourceLayer):
         require(block.source, f"{self.blocks[0]} needs a source")
         require(block.batch_size, "batch_size is missing or 0")
         self.batch_size: int = block.batch_size
-        self.key, self.position, source = rng.next_key(), 0, self.open_source()
-        self._prefetcher = Prefetcher[tuple[int, range], list[Array]](
-            lambda request: source.batch(*request)
-        )
-        for blob, sample in zip(top, source.batch(self.key, [0]), strict=False):
-            blob.reshape(self.batch_size, *sample.shape[1:])
+        self.key, self.position = rng.next_key(), 0
+        self._source = self.open_source()
+        self._prefetcher = Prefetcher(self._source.batch)
+        for blob, shape in zip(top, self._source.sample_shapes(self.key), strict=False):
+            blob.reshape(self.batch_size, *shape)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         rank, ranks = (solver_rank(), solver_count()) if self.phase == caffe_pb2.TRAIN else (0, 1)
@@ -57,11 +54,16 @@ class FileFeed(SourceLayer):
         now, *upcoming = (
             (self.key, range(start + rank, start + stride, ranks)) for start in starts
         )
-        self.position += stride
         with located(layer=self.name):
-            for blob, values in zip(top, self._prefetcher.get(now, upcoming), strict=False):
+            try:
+                batch = self._prefetcher.get(now, upcoming)
+            except CaffeError:
+                self.position += stride  # a caller may go on past a bad sample
+                raise
+            for blob, values in zip(top, batch, strict=False):
                 blob.reshape(values.shape)
                 blob._load(values)
+        self.position += stride  # last, so that an interrupt here loses no batch
 
     def save_state(self) -> Any:
         return [self.key, self.position]
@@ -76,7 +78,19 @@ class Data(FileFeed):
     tops = between(1, 2)
 
     def open_source(self) -> Source:
-        return DatabaseSource(self.layer_param.data_param, self.transform())
+        self._database = DatabaseSource(self.layer_param.data_param, self.transform())
+        return self._database
+
+    def save_state(self) -> Any:
+        """For a LevelDB, also the number and the key of a record just read, to resume from."""
+        bookmark = self._database.bookmark_before(self.position)
+        return super().save_state() + ([bookmark.number, bookmark.key.hex()] if bookmark else [])
+
+    def load_state(self, state: Any) -> None:
+        super().load_state(state[:2])
+        if state[2:]:
+            number, key = state[2:]
+            self._database.resume_from(Bookmark(abs(int(number)), bytes.fromhex(key)))
 
 
 @register_layer("ImageData")

@@ -1,0 +1,40 @@
+"""PGM and PPM as OpenCV reads them. Pillow would stretch values to the full range."""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+
+from pycaffe_lite.backend.memory import Array
+from pycaffe_lite.errors import InvalidInputError, require
+
+SIGNATURE = re.compile(rb"P[2356]\s")
+_NUMBER = rb"(?:\s|#[^\r\n]*[\r\n])+(\d{1,9})"
+_HEADER = re.compile(rb"P(\d)" + 3 * _NUMBER + rb"\D")
+LONGEST_HEADER = 2**16
+
+
+def decode(content: bytes) -> Array:
+    """uint8, grey or RGB."""
+    header = _HEADER.match(content, 0, LONGEST_HEADER)
+    if not header:
+        raise InvalidInputError("the picture's header is damaged")
+    kind, width, height, maximum = map(int, header.groups())
+    require(width and height and 0 < maximum < 2**16, "the picture's header is damaged")
+    channels = 3 if kind in (3, 6) else 1
+    count = height * width * channels
+    is_deep = maximum > 255
+    complaint = f"the picture is truncated: it claims {width} x {height} pixels"
+    if kind >= 5:
+        step = 2 if is_deep else 1  # the high byte comes first
+        values: Array = np.frombuffer(content, np.uint8)[header.end() :][: count * step]
+        require(len(values) == count * step, complaint)
+        return values[::step].reshape(height, width, channels)
+    require(2 * count <= len(content), complaint)
+    text = re.sub(rb"#[^\r\n]*", b"", content[header.end() :])
+    require(not re.search(rb"[^\d\s]", text), "the picture holds something other than numbers")
+    values = np.fromstring(text, np.int64, sep=" ")[:count].clip(0, maximum)
+    require(len(values) == count, complaint)
+    values = values >> 8 if is_deep else values * 255 // maximum
+    return values.astype(np.uint8).reshape(height, width, channels)
