@@ -6,7 +6,7 @@ Callers see to it that no picture is empty, and that the shapes agree. The GIL i
 import numpy as np
 
 from libc.math cimport floorf, rintf
-from libc.stdint cimport int16_t, uint8_t
+from libc.stdint cimport int16_t, uint8_t, uint16_t
 
 ctypedef fused Pixel:
     uint8_t
@@ -128,6 +128,26 @@ def bilinear(
                 &two_rows[rows.first & 1, 0], &two_rows[rows.second & 1, 0],
                 rows, width * channels, &out[y, 0, 0],
             )
+
+
+def halve(const uint8_t[:, :, ::1] picture, uint8_t[:, :, ::1] out):
+    """What `bilinear` gives at steps of exactly 2, for three channels, in less time."""
+    cdef uint16_t[::1] scratch = np.empty(6 * out.shape[1], np.uint16)
+    cdef uint16_t* sums = &scratch[0]
+    cdef Py_ssize_t width = out.shape[1], x, y, i
+    cdef const uint8_t* upper
+    cdef const uint8_t* lower
+    cdef uint8_t* row
+    with nogil:
+        for y in range(out.shape[0]):
+            upper = &picture[2 * y, 0, 0]
+            lower = &picture[2 * y + 1, 0, 0]
+            row = &out[y, 0, 0]
+            for i in range(6 * width - 3):
+                sums[i] = <uint16_t>(upper[i] + upper[i + 3] + lower[i] + lower[i + 3] + 2) >> 2
+            for x in range(width):
+                for i in range(3):
+                    row[3 * x + i] = <uint8_t>sums[6 * x + i]
 
 
 cdef inline void gather(

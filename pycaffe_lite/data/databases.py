@@ -79,7 +79,7 @@ class Cursor:
 
     def at(self, number: int) -> Record:
         try:
-            if number != self._next:
+            if not 0 <= (number - self._next) * self._value_size < MOST_BYTES_READ_TO_SKIP:
                 self._approach(number)
             while True:
                 record = self._step()

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from math import prod
+
+import numpy as np
 from google.protobuf.message import DecodeError
 
 from pycaffe_lite.backend.memory import Array
@@ -26,6 +29,9 @@ def decode(source: str, record: Record, color: bool | None = None) -> tuple[Arra
         if datum.encoded:
             picture = pictures.decode_as_opencv(datum.data, color, origin_of(source, record[0]))
             return picture.transpose(2, 0, 1), datum.label
+        raw, shape = datum.data, (datum.channels, datum.height, datum.width)
+        if min(shape) > 0 and len(raw) == prod(shape):  # the usual case, kept short
+            return np.ndarray(shape, np.uint8, raw), datum.label
         image = arrays.datum_values(datum)
         require(image.size, "this Datum holds no image")
         return image, datum.label

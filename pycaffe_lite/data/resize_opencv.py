@@ -26,6 +26,10 @@ def resize(picture: Array, height: int, width: int, zoom: float | None = None) -
     require(picture.size and height > 0 and width > 0, "a picture cannot be empty")
     picture = for_kernels(picture)
     resized = np.empty(checked_shape((height, width, channels)), picture.dtype)
+    is_halved = picture.shape == (2 * height, 2 * width, 3) and zoom in (None, 0.5)
+    if is_halved and picture.dtype == np.uint8 and picture.flags.c_contiguous:
+        _pictures.halve(picture, resized)
+        return resized
     partial_type = np.int16 if picture.dtype == np.uint8 else picture.dtype
     two_rows = np.empty((2, width * channels), partial_type)
     row_step = 1 / (zoom or height / old_height)

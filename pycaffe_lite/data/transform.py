@@ -81,14 +81,16 @@ class Transform:
         """The data and the labels of numbered samples. `decode` may run on several threads."""
         data, labels = np.empty(0), np.empty(count, self.dtype)
         is_random = self.mirror or (self.crop and self.is_training)
+        has_window = self.mirror or self.crop or self.mean_image is not None
 
         def fill_row(row: int, numbered: tuple[int, Sample]) -> None:
             nonlocal data
             number, sample = numbered
             image, labels[row] = decode(sample)
             try:
-                window = self._window(image, rng.bits_at(key, number) if is_random else 0)
-                image = image[window]
+                if has_window:
+                    window = self._window(image, rng.bits_at(key, number) if is_random else 0)
+                    image = image[window]
                 if not row:
                     self.check_channels(len(image))
                     data = np.empty(checked_shape((count, *image.shape)), self.dtype)

@@ -88,7 +88,8 @@ def test_threads_keep_the_order_and_the_first_error(monkeypatch):
 def test_resizing_takes_any_strides(size, channels):
     picture = RGBA[35::-1, :, channels]
     expected = np.atleast_3d(cv2.resize(picture.copy(), size))
-    assert np.array_equal(resize_opencv.resize(picture, *size[::-1]), expected)
+    for layout in picture, picture.copy():
+        assert np.array_equal(resize_opencv.resize(layout, *size[::-1]), expected)
     arguments = 0.5, size, (1, 2, 3), True
     expected = cv2.dnn.blobFromImage(picture.copy(), *arguments)
     assert np.array_equal(dnn.blobFromImage(picture, *arguments), expected)
