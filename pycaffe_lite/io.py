@@ -86,7 +86,8 @@ def load_image(filename: FilePath, color: bool = True) -> Array:
 
 def resize_image(im: ArrayLike, new_dims: Iterable[float], interp_order: int = 1) -> Array:
     """Resize to (height, width), giving float32. The order is 0 (nearest) to 5; 1 is bilinear."""
-    image, size = np.asarray(im, np.float64), tuple(map(int, new_dims))
+    image = np.asarray(im)
+    size = tuple(map(int, new_dims))
     require(
         image.ndim == 3 and image.size, f"a picture is height x width x channels, not {image.shape}"
     )
@@ -100,7 +101,8 @@ def resize_image(im: ArrayLike, new_dims: Iterable[float], interp_order: int = 1
     from scipy import ndimage  # pycaffe aligns the corners for other numbers of channels
 
     factors = *np.divide(size, image.shape[:2]), 1
-    return np.asarray(ndimage.zoom(image, factors, order=interp_order, mode="mirror"), np.float32)
+    zoomed = ndimage.zoom(image.astype(np.float64), factors, order=interp_order, mode="mirror")
+    return np.asarray(zoomed, np.float32)
 
 
 def oversample(images: Iterable[ArrayLike], crop_dims: Iterable[int]) -> Array:

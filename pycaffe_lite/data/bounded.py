@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from pycaffe_lite.errors import require
+from pycaffe_lite.proto.opening import opened
 
 MOST_FILE_BYTES = 2**30
 MOST_PIPED_BYTES = 2**26  # a pipe's size is known only once it is all in memory
@@ -19,7 +20,7 @@ MOST_PIPED_BYTES = 2**26  # a pipe's size is known only once it is all in memory
 @contextmanager
 def reading(path: Path) -> Iterator[BinaryIO]:
     """The file can seek, even if it was a pipe or a device."""
-    with path.open("rb") as file:
+    with opened(path) as file:
         status = os.fstat(file.fileno())
         if stat.S_ISREG(status.st_mode):
             size = status.st_size

@@ -67,12 +67,12 @@ class _StandIn:
             self._copy_from(source)
             # Recovery may write a table under the name of one that is not in use, and must not do
             # so through a link. It runs first, on empty tables, and removes the unused ones.
-            plyvel.DB(str(self.folder), **options).close()
+            plyvel.DB(os.fsencode(self.folder), **options).close()
             for table in self._tables(self.folder):
                 if not table.stat().st_size:
                     table.unlink()
                     table.symlink_to(source / table.name)
-            self.db = plyvel.DB(str(self.folder), **options)
+            self.db = plyvel.DB(os.fsencode(self.folder), **options)
         except plyvel.Error as error:
             raise self.damaged(error) from None
         opened.append(self.db)

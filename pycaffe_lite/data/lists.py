@@ -13,6 +13,7 @@ from typing import NamedTuple
 from pycaffe_lite.data import bounded
 from pycaffe_lite.errors import CaffeError, InvalidInputError, require
 from pycaffe_lite.files import FilePath, using
+from pycaffe_lite.names import as_path
 from pycaffe_lite.proto import recognise
 
 LONGEST_LINE = 2**20
@@ -115,4 +116,5 @@ class LabelledList:
 
 def prefix_of(root: str) -> str:
     """Caffe puts `root` straight before each name; a folder may leave out its last slash here."""
-    return os.path.join(root, "") if os.path.isdir(root) else root
+    prefix = as_path(root)
+    return os.path.join(prefix, "") if os.path.isdir(prefix) else prefix

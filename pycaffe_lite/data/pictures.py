@@ -13,7 +13,7 @@ from typing import IO, Any
 import numpy as np
 
 from pycaffe_lite.backend.memory import Array
-from pycaffe_lite.data import bounded, grey, jpeg, netpbm
+from pycaffe_lite.data import bounded, grey, jpeg, jpeg2000, netpbm
 from pycaffe_lite.errors import CaffeError, InvalidInputError, require
 from pycaffe_lite.files import FilePath, using
 
@@ -46,6 +46,10 @@ def _opened(source: IO[bytes]) -> Iterator[Any]:
     try:
         with Image.open(source) as picture:
             require(picture.format != "EPS", "this is PostScript, a program and not a picture")
+            if picture.format == "JPEG2000" and not picture.mode.startswith("I"):
+                # Pillow rounds deeper values to 8 bits, and turns the brightest to black.
+                bits = jpeg2000.most_bits(source)
+                require(bits <= 8, f"JPEG 2000 in colour may have 8 bits, not {bits}: save a PNG")
             yield picture
     except CaffeError:
         raise

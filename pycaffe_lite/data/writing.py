@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import itertools
-import secrets
-import shutil
+import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 
 from pycaffe_lite.data.databases import Record
 from pycaffe_lite.errors import FileError, import_extra, require
-from pycaffe_lite.files import FilePath, using
+from pycaffe_lite.files import FilePath, partials, using
 
 RECORDS_PER_COMMIT = 256
 Write = Callable[[list[Record]], None]
@@ -31,7 +30,7 @@ def _lmdb(folder: Path) -> Iterator[Write]:
                 env.set_mapsize(2 * env.info()["map_size"])
 
     try:
-        with lmdb.open(str(folder), sync=False) as env:
+        with lmdb.open(os.fsencode(folder), sync=False) as env:
             yield write
             env.sync(True)
     except lmdb.Error as error:
@@ -48,7 +47,7 @@ def _leveldb(folder: Path) -> Iterator[Write]:
                 batch.put(*record)
 
     try:
-        with closing(plyvel.DB(str(folder), create_if_missing=True)) as db:
+        with closing(plyvel.DB(os.fsencode(folder), create_if_missing=True)) as db:
             yield write
     except plyvel.Error as error:
         raise FileError(str(error)) from None
@@ -71,11 +70,8 @@ def new_database(path: FilePath, backend: str) -> Iterator[Callable[[Iterable[Re
 
     with using(path) as target:
         require(not target.exists(), "it exists already: remove it, or choose another name")
-        partial = target.with_name(f".{secrets.token_hex(8)}.partial")
-        partial.mkdir()
-        try:
+        with partials.beside(target) as partial:
+            partial.mkdir()
             with _WRITERS[backend](partial) as write:
                 yield add
             partial.rename(target)
-        finally:
-            shutil.rmtree(partial, ignore_errors=True)

@@ -133,10 +133,15 @@ def _write_layer(file: Any, layer: LayerWeights) -> None:
     require(b"\0" not in name and not {b"", b"."} & {*name.split(b"/")}, "bad name")
     for position, (data, diff) in enumerate(layer.blobs):
         if position not in layer.borrowed:
-            _group(file, b"data/" + name)[str(position)] = data
+            _add(_group(file, b"data/" + name), position, data)
         if diff is not None:
-            _group(file, b"diff/" + name)[str(position)] = diff
+            _add(_group(file, b"diff/" + name), position, diff)
     _group(file, b"data/" + name)
+
+
+def _add(group: Any, position: int, values: Any) -> None:
+    require(str(position) not in group, "the name is taken")
+    group[str(position)] = values
 
 
 def _group(file: Any, path: bytes) -> Any:

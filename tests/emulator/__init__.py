@@ -18,7 +18,8 @@ from tests.emulator.driver import Driver
 def has_real_gpu():
     """Asked in another process, because this one can load only one libcuda."""
     question = "import pycaffe_lite; raise SystemExit(not pycaffe_lite.gpu_available())"
-    return subprocess.run([sys.executable, "-c", question], check=False).returncode == 0
+    done = subprocess.run([sys.executable, "-c", question], check=False, timeout=240)
+    return done.returncode == 0
 
 
 @functools.cache

@@ -21,7 +21,7 @@ def _shared_library(command, source, vet=lambda: None):
         FOLDER.mkdir(parents=True, exist_ok=True)
         partial = path.with_suffix(f".{os.getpid()}")
         output = ["-O1", "-shared", "-fPIC", "-", "-o", partial]
-        subprocess.run([*command, *output], input=source.encode(), check=True)
+        subprocess.run([*command, *output], input=source.encode(), check=True, timeout=240)
         partial.replace(path)
     return path
 

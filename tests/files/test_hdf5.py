@@ -150,3 +150,13 @@ def test_hdf5_stays_within_the_room_that_was_taken(monkeypatch):
     for _ in range(20):
         net.forward()
         assert Path("out").stat().st_size < taken[-1]
+
+
+@pytest.mark.parametrize("names", [("y", "y"), ("y/0", "y"), ("y", "y/0")])
+def test_a_name_that_is_taken_is_refused_by_the_layer(names):
+    first, second = names
+    text = inputs(x=(1, 4)) + layer("Bias", first, "x", tops="a")
+    net = net_of(text + layer("Bias", second, "a", tops="b"))
+    with pytest.raises(caffe.CaffeError, match=f"w.h5: layer '{second}'.*used twice"):
+        net.save_hdf5("w.h5")
+    assert os.listdir() == ["net.prototxt"]

@@ -83,7 +83,8 @@ def main():
 
     parts, deadline, verdicts = checks(device), time.monotonic() + CHECK_SECONDS, []
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        results = pool.map(lambda name: run(name, parts[name], deadline), parts)
+        patience = CHECK_SECONDS + 30  # each check is killed at the deadline
+        results = pool.map(lambda name: run(name, parts[name], deadline), parts, timeout=patience)
         for name, (verdict, log) in zip(parts, results, strict=True):
             print(f"{name:20}{verdict:11}{log.splitlines()[-1][:90]}", flush=True)
             verdicts.append(verdict)

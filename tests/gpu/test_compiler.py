@@ -99,9 +99,8 @@ def test_processes_share_the_cache():
     script += f"assert cubin({SOURCE!r}, 80)[1:4] == b'ELF'"
     env = os.environ | {"PYCAFFE_LITE_CACHE": "cache"}
     with ThreadPoolExecutor() as pool:
-        assert [
-            done.returncode for done in pool.map(lambda _: python("-c", script, env=env), range(3))
-        ] == [0] * 3
+        runs = pool.map(lambda _: python("-c", script, env=env), range(3), timeout=300)
+        assert [done.returncode for done in runs] == [0] * 3
     assert len(os.listdir("cache")) == 1
 
 

@@ -75,12 +75,10 @@ def test_declarations():
         "probe",
         *(f"-I{folder}" for folder in FOLDERS),
     ]
-    subprocess.run(build, input=PROGRAM % "\n".join(lines), text=True, check=True)
+    subprocess.run(build, input=PROGRAM % "\n".join(lines), text=True, check=True, timeout=240)
     expected = {name: str(value) for name, value in (signatures | numbers).items()}
-    assert (
-        dict(zip(expected, subprocess.check_output("./probe", text=True).split(), strict=True))
-        == expected
-    )
+    printed = subprocess.check_output("./probe", text=True, timeout=60)
+    assert dict(zip(expected, printed.split(), strict=True)) == expected
 
 
 @pytest.mark.parametrize("axes", [1, 2, 3])

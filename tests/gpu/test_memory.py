@@ -1,5 +1,4 @@
 import collections
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -7,6 +6,7 @@ import pytest
 import pycaffe_lite as caffe
 from pycaffe_lite.backend.cuda.device import Buffer
 from tests.helpers import conv, dense, inputs, layer, net_of
+from tests.threads import TIMEOUT, in_thread
 
 NET = (
     inputs(x=(4, 2, 6, 6), label=(4,))
@@ -103,10 +103,9 @@ def test_a_net_follows_the_device_and_the_thread(on_gpu, driver):
         caffe.set_mode_gpu()
         return net.forward()["y"]
 
-    with ThreadPoolExecutor(1) as pool:
-        on_gpu.assert_close(pool.submit(on_device, 1).result(), expected)
-        with pytest.raises(caffe.CaffeError, match="no GPU 7"):
-            pool.submit(on_device, 7).result()
+    on_gpu.assert_close(in_thread(on_device, 1).result(TIMEOUT), expected)
+    with pytest.raises(caffe.CaffeError, match="no GPU 7"):
+        in_thread(on_device, 7).result(TIMEOUT)
     caffe.set_mode_cpu()
     on_gpu.assert_close(net.forward()["y"], expected)
 

@@ -35,7 +35,7 @@ def generic_build(name):
             ROOT / "pyx/simd/kernels.c",
             "-lm",
         )
-        subprocess.run([os.environ.get("CC", "cc"), *macros, *flags], check=True)
+        subprocess.run([os.environ.get("CC", "cc"), *macros, *flags], check=True, timeout=600)
         partial.replace(path)
     return Variant(
         ctypes.addressof(ctypes.c_char.in_dll(ctypes.CDLL(str(path)), f"kernels_{name}"))

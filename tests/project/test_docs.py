@@ -11,6 +11,7 @@ from tests.project.layer_table import rows
 
 PAGES = {page.name: page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+SHELL = "subprocess.run(['sh', '-ec', {!r}], check=True, timeout=200)"
 
 
 @pytest.mark.parametrize("name", [n for n, page in PAGES.items() if BLOCK.search(page.read_text())])
@@ -18,7 +19,7 @@ def test_snippets(name):
     """A page's Python and shell blocks run in order. Those marked `text` install, or need a GPU."""
     shutil.copytree(ROOT / "examples", "examples")
     script = "import subprocess\n" + "\n".join(
-        code if language == "python" else f"subprocess.run(['sh', '-ec', {code!r}], check=True)"
+        code if language == "python" else SHELL.format(code)
         for language, code in BLOCK.findall(PAGES[name].read_text())
     )
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
