@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from pycaffe_lite.layer import registry
 from tests.helpers import ROOT, python
 from tests.project.layer_table import rows
 
@@ -37,5 +38,7 @@ def test_links(name):
             assert anchor in [heading.replace(" ", "-") for heading in headings]
 
 
-def test_the_layer_table():
+def test_the_layer_table(monkeypatch):
+    subclass = type("OfATest", (registry.builtin_class("ReLU"),), {})
+    monkeypatch.setitem(registry._types, "OfATest", subclass)
     assert "\n".join(rows()) in PAGES["layers.md"].read_text()
