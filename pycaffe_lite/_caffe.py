@@ -63,6 +63,7 @@ NO_NCCL = "there is no NCCL here: train on MPI, with `mpiexec -n 2 pycaffe-lite 
 
 
 def has_nccl() -> bool:
+    """Always False: several processes train through MPI."""
     return False
 
 
@@ -71,9 +72,12 @@ def set_multiprocess(enabled: bool) -> None:
 
 
 class NCCL:
+    """Stands in for pycaffe's class, and raises an error that points to MPI training."""
+
     def __init__(self, *arguments: object) -> None:
         raise UnsupportedError(NO_NCCL)
 
     @staticmethod
     def new_uid() -> str:
+        """Raises, as the class does."""
         raise UnsupportedError(NO_NCCL)

@@ -88,18 +88,22 @@ class Blob:
 
     @property
     def shape(self) -> Shape:
+        """The size of each axis."""
         return self._shape
 
     @property
     def count(self) -> int:
+        """The number of elements. `Blob()` has none."""
         return self._count
 
     @property
     def num_axes(self) -> int:
+        """The length of `shape`."""
         return len(self._shape)
 
     @property
     def dtype(self) -> DType:
+        """float32 or float64."""
         return self._data.dtype
 
     def _legacy_size(self, axis: int) -> int:
@@ -111,18 +115,22 @@ class Blob:
 
     @property
     def num(self) -> int:
+        """The size of axis 0. This and the next three need four axes at most."""
         return self._legacy_size(0)
 
     @property
     def channels(self) -> int:
+        """The size of axis 1, or 1 if there is none."""
         return self._legacy_size(1)
 
     @property
     def height(self) -> int:
+        """The size of axis 2, or 1 if there is none."""
         return self._legacy_size(2)
 
     @property
     def width(self) -> int:
+        """The size of axis 3, or 1 if there is none."""
         return self._legacy_size(3)
 
     def offset(self, *indices: Sizes) -> int:
@@ -152,6 +160,7 @@ class Blob:
         self._shape, self._count = checked, count
 
     def reshape_like(self, other: Blob) -> None:
+        """Take the other blob's shape."""
         self.reshape(other._array_shape)
 
     def _host_view(self, memory: Memory, writable: bool) -> Array:
@@ -166,10 +175,12 @@ class Blob:
 
     @property
     def data(self) -> Array:
+        """A writable NumPy view of the values. In GPU mode, take it again after each pass."""
         return self._host_view(self._data, True)
 
     @property
     def diff(self) -> Array:
+        """As `data`, for the gradient."""
         return self._host_view(self._diff, True)
 
     @property
@@ -179,6 +190,7 @@ class Blob:
 
     @property
     def const_diff(self) -> Array:
+        """As `const_data`, for the gradient."""
         return self._host_view(self._diff, False)
 
     @property
@@ -188,32 +200,41 @@ class Blob:
 
     @property
     def gpu_diff(self) -> DeviceArray:
+        """As `gpu_data`, for the gradient."""
         return device_view(self._tensor(diff=True), True)
 
     @property
     def const_gpu_data(self) -> DeviceArray:
+        """A read-only device view, which leaves the host's copy valid."""
         return device_view(self._tensor(), False)
 
     @property
     def const_gpu_diff(self) -> DeviceArray:
+        """As `const_gpu_data`, for the gradient."""
         return device_view(self._tensor(diff=True), False)
 
     def asum_data(self) -> float:
+        """The sum of the data's absolute values."""
         return eager.total(magnitude, self._tensor())
 
     def asum_diff(self) -> float:
+        """The sum of the diff's absolute values."""
         return eager.total(magnitude, self._tensor(diff=True))
 
     def sumsq_data(self) -> float:
+        """The sum of the data's squares."""
         return eager.total(square, self._tensor())
 
     def sumsq_diff(self) -> float:
+        """The sum of the diff's squares."""
         return eager.total(square, self._tensor(diff=True))
 
     def scale_data(self, factor: float) -> None:
+        """data *= factor"""
         eager.scale(self._tensor(), float(factor))
 
     def scale_diff(self, factor: float) -> None:
+        """diff *= factor"""
         eager.scale(self._tensor(diff=True), float(factor))
 
     def update(self) -> None:
@@ -247,6 +268,7 @@ class Blob:
             self._data, self._layout = other._data, object()
 
     def share_diff(self, other: Blob) -> None:
+        """As `share_data`, for the gradient."""
         self._check_shareable(other)
         if self._diff is not other._diff:
             self._diff, self._layout = other._diff, object()
@@ -258,6 +280,7 @@ class Blob:
             self.data[...] = values.reshape(self._array_shape)
 
     def to_proto(self, diff: bool = False) -> BlobProto:
+        """A BlobProto of the data, and with `diff` of the gradient too."""
         return arrays.to_message(self.const_data, self.const_diff if diff else None)
 
     @classmethod

@@ -25,6 +25,7 @@ class BlobList(list[Blob]):
     """Whether the layer has fixed the count and the shapes, so that a new blob must match."""
 
     def add_blob(self, *shape: Sizes) -> None:
+        """Append a blob of zeros, in the layer's dtype."""
         self.append(Blob(checked_shape(shape), dtype=self.dtype))
 
     def _checked(self, given: Iterable[Any]) -> list[Blob]:

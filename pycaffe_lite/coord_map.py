@@ -95,6 +95,7 @@ def compose(base_map: Map, next_map: Map) -> Map:
 
 
 def inverse(coord_map: Map) -> Map:
+    """The map in the other direction."""
     axis, scale, shift = coord_map
     return axis, 1 / scale, -shift / scale
 

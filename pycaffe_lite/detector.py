@@ -36,6 +36,7 @@ class Detector(PictureNet):
         self.configure_crop(context_pad)
 
     def configure_crop(self, context_pad: int | None) -> None:
+        """Set `context_pad`, and take the crop's size and mean colour from the net's input."""
         name = self.inputs[0]
         _, channels, height, width = self.blobs[name].shape
         require(0 <= 2 * (context_pad or 0) < min(height, width), "context_pad leaves no window")

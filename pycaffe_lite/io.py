@@ -32,22 +32,26 @@ LUMINANCE = 0.2125, 0.7154, 0.0721
 
 
 def blobproto_to_array(blob: caffe_pb2.BlobProto, return_diff: bool = False) -> Array:
+    """A BlobProto's data, or with `return_diff` its diff, as float64."""
     stored = arrays.from_message(blob)
     values = stored.diff if return_diff else stored.data
     return stored.shaped(np.empty(0) if values is None else values).astype(np.float64)
 
 
 def array_to_blobproto(arr: ArrayLike, diff: ArrayLike | None = None) -> caffe_pb2.BlobProto:
+    """A BlobProto that holds the array, and any `diff`, as float32."""
     return arrays.to_message(
         np.asarray(arr, np.float32), None if diff is None else np.asarray(diff, np.float32)
     )
 
 
 def arraylist_to_blobprotovector_str(arraylist: Iterable[ArrayLike]) -> bytes:
+    """The bytes of a BlobProtoVector that holds these arrays."""
     return caffe_pb2.BlobProtoVector(blobs=map(array_to_blobproto, arraylist)).SerializeToString()
 
 
 def blobprotovector_str_to_arraylist(str: bytes) -> list[Array]:
+    """The arrays in the bytes of a BlobProtoVector."""
     try:
         return list(map(blobproto_to_array, caffe_pb2.BlobProtoVector.FromString(str).blobs))
     except DecodeError:
@@ -68,6 +72,7 @@ def array_to_datum(arr: ArrayLike, label: int | None = None) -> caffe_pb2.Datum:
 
 
 def datum_to_array(datum: caffe_pb2.Datum) -> Array:
+    """Channels x height x width, as uint8 or float64. An encoded picture is refused."""
     require(not datum.encoded, "this Datum holds an encoded picture: decode its data with Pillow")
     values = arrays.datum_values(datum)
     return values.copy() if values.dtype == np.uint8 else values.astype(np.float64)
@@ -152,10 +157,12 @@ class Transformer:
         self.channel_swap[in_] = order
 
     def set_raw_scale(self, in_: str, scale: float) -> None:
+        """A factor that applies before the mean: 255 suits pictures from `load_image`."""
         self._shape(in_)
         self.raw_scale[in_] = scale
 
     def set_input_scale(self, in_: str, scale: float) -> None:
+        """A factor that applies after the mean is subtracted."""
         self._shape(in_)
         self.input_scale[in_] = scale
 
@@ -178,6 +185,7 @@ class Transformer:
         self.mean[in_] = values
 
     def preprocess(self, in_: str, data: ArrayLike) -> Array:
+        """One picture as a float32 sample for the input `in_`."""
         size, image = self._shape(in_)[2:], np.array(data, np.float32)
         if image.shape[:2] != size:
             image = resize_image(image, size)

@@ -82,4 +82,5 @@ def init_log(level: int = 0, stderr: bool = True) -> None:
 
 
 def log(message: str) -> None:
+    """Log a message at the information level, as the library logs its own."""
     logger.info("%s", message, stacklevel=2, extra={"is_from_user": True})

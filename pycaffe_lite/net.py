@@ -48,7 +48,8 @@ class Net:
     """``Net(model, phase, weights=None)``, or pycaffe's older ``Net(model, weights, phase)``.
 
     `network_file` is a prototxt's path or a NetParameter. `level` and `stages` choose layers by
-    their include and exclude rules.
+    their include and exclude rules. `blobs` has the blobs by name, `layers` the layers in order,
+    and `inputs` and `outputs` the names of the blobs at either end.
     """
 
     def __init__(
@@ -103,26 +104,32 @@ class Net:
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """float32 or float64, for every blob."""
         return self._graph.dtype
 
     @functools.cached_property
     def layer_dict(self) -> OrderedDict[str, Layer]:
+        """The layers by name."""
         return OrderedDict((node.name, node.layer) for node in self._graph.nodes)
 
     @functools.cached_property
     def params(self) -> OrderedDict[str, list[Blob]]:
+        """The parameter blobs of each layer that has any, by the layer's name."""
         return self._parts((n.name, n.layer.blobs) for n in self._graph.nodes if n.layer.blobs)
 
     @functools.cached_property
     def top_names(self) -> OrderedDict[str, list[str]]:
+        """The names of each layer's tops, by the layer's name."""
         return OrderedDict((node.name, self._names(node.top)) for node in self._graph.nodes)
 
     @functools.cached_property
     def bottom_names(self) -> OrderedDict[str, list[str]]:
+        """The names of each layer's bottoms, by the layer's name."""
         return OrderedDict((node.name, self._names(node.bottom)) for node in self._graph.nodes)
 
     @functools.cached_property
     def blob_loss_weights(self) -> OrderedDict[str, float]:
+        """Each blob's weight in the loss, by the blob's name."""
         weights = {blob: weight for node in self._graph.nodes for blob, weight in node.losses}
         return OrderedDict((name, weights.get(blob, 0.0)) for name, blob in self.blobs.items())
 
@@ -269,12 +276,15 @@ class Net:
         self._graph.add_callback("before_forward", callback)
 
     def after_forward(self, callback: Callback) -> None:
+        """Call `callback` with each layer's position, after that layer has run."""
         self._graph.add_callback("after_forward", callback)
 
     def before_backward(self, callback: Callback) -> None:
+        """As `before_forward`, for the backward pass."""
         self._graph.add_callback("before_backward", callback)
 
     def after_backward(self, callback: Callback) -> None:
+        """As `after_forward`, for the backward pass."""
         self._graph.add_callback("after_backward", callback)
 
     def copy_from(self, path: FilePath) -> None:
@@ -304,4 +314,5 @@ class Net:
         caffemodel.write(path, caffemodel.encode(self._graph.name, layers))
 
     def save_hdf5(self, path: FilePath, diff: bool = False) -> None:
+        """As `save`, in HDF5, which has no limit of 2 GiB."""
         hdf5.write(path, parameters.for_saving(self._graph.nodes, diff))

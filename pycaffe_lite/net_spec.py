@@ -108,9 +108,11 @@ class NetSpec:
         return name in self.tops
 
     def keys(self) -> list[str]:
+        """The names of the tops, in the order of their assignment."""
         return list(self.tops)
 
     def vals(self) -> list[Any]:
+        """The tops, in the order of `keys`."""
         return list(self.tops.values())
 
     def update(self, name: str, params: Mapping[str, Any]) -> None:
@@ -118,6 +120,7 @@ class NetSpec:
         self[name].fn.params.update(params)
 
     def to_proto(self) -> caffe_pb2.NetParameter:
+        """The NetParameter that computes all the tops. `str` of it is a prototxt."""
         for name, top in self.tops.items():
             if not isinstance(top, (Top, Function)):
                 raise InvalidTypeError(f"{name!r} is not a Top (type is {type(top)})")

@@ -92,6 +92,7 @@ def blobFromImage(
     crop: bool = False,
     ddepth: int = CV_32F,
 ) -> Array:
+    """As `blobFromImages`, for a batch of one."""
     return blobFromImages([image], scalefactor, size, mean, swapRB, crop, ddepth)
 
 

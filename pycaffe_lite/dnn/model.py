@@ -55,6 +55,7 @@ class DnnLayer:
 
     @property
     def blobs(self) -> tuple[Array, ...]:
+        """The layer's weights, as arrays of two axes or more."""
         held = self._stored if self._assigned is None else self._assigned
         return tuple(as_mat(held[index].values()).astype(np.float32) for index in sorted(held))
 

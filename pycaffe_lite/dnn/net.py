@@ -41,6 +41,8 @@ Source = FilePath | bytes | bytearray | memoryview | Array | None
 
 
 class Net:
+    """What `readNetFromCaffe` returns. Call `setInput`, and then `forward`."""
+
     def __init__(self) -> None:
         self._model = Model(NetParameter(), [], "")
         self._inputs: dict[str, Array] = {}
@@ -55,6 +57,7 @@ class Net:
         return vars(self) | {"_engines": {}, "_last_engine": None}
 
     def empty(self) -> bool:
+        """Whether the net has no layers."""
         return len(self._model.layers) == 1
 
     def getLayerNames(self) -> tuple[str, ...]:
@@ -68,6 +71,7 @@ class Net:
         )
 
     def getLayer(self, layerId: int | str) -> DnnLayer:
+        """The layer of this number or name."""
         number = self.getLayerId(layerId) if isinstance(layerId, str) else int(layerId)
         if not 0 <= number < len(self._model.layers):
             with located(self._model.file):
@@ -77,9 +81,11 @@ class Net:
         return self._model.layers[number]
 
     def getUnconnectedOutLayers(self) -> Array:
+        """The numbers of the layers whose results no other layer reads."""
         return np.array(self._model.unconnected(), np.int32)
 
     def getUnconnectedOutLayersNames(self) -> tuple[str, ...]:
+        """The names of the layers whose results no other layer reads."""
         return tuple(self._model.layers[number].name for number in self._model.unconnected())
 
     def setPreferableBackend(self, backendId: int) -> None:

@@ -51,6 +51,7 @@ def get_pydot_graph(
     phase: int | None = None,
     display_lrm: bool = False,
 ) -> Any:
+    """The net as a `pydot.Dot`. This needs the `plot` extra."""
     pydot, diagram = (
         import_extra("pydot", "plot"),
         diagram_of(read_net(caffe_net), phase, display_lrm),

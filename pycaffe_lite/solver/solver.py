@@ -43,7 +43,11 @@ logger = logging.getLogger(__name__)
 
 
 class Solver:
-    """`source` is a solver prototxt's path or a SolverParameter. The device is the current mode."""
+    """`source` is a solver prototxt's path or a SolverParameter. The device is the current mode.
+
+    `net` is the training net, `test_nets` share its weights, `param` has the settings, and `iter`
+    counts the iterations so far.
+    """
 
     type: ClassVar[str] = ""
     """The update rule; if empty, the one that the file names."""
@@ -120,6 +124,7 @@ class Solver:
         self._callbacks.append((on_start, on_gradients_ready))
 
     def share_weights(self, net: Net) -> None:
+        """Make `net` use the training net's weights, uncopied."""
         net.share_with(self.net)
 
     def step(self, iters: int) -> None:
@@ -381,26 +386,38 @@ class Solver:
 
 
 class SGDSolver(Solver):
+    """Gradient descent with momentum, whatever type the file names."""
+
     type = "SGD"
 
 
 class NesterovSolver(Solver):
+    """Nesterov's accelerated gradient, whatever type the file names."""
+
     type = "Nesterov"
 
 
 class AdaGradSolver(Solver):
+    """The AdaGrad rule, whatever type the file names."""
+
     type = "AdaGrad"
 
 
 class RMSPropSolver(Solver):
+    """The RMSProp rule, whatever type the file names."""
+
     type = "RMSProp"
 
 
 class AdaDeltaSolver(Solver):
+    """The AdaDelta rule, whatever type the file names."""
+
     type = "AdaDelta"
 
 
 class AdamSolver(Solver):
+    """The Adam rule, whatever type the file names."""
+
     type = "Adam"
 
 

@@ -41,9 +41,11 @@ class Harness:
         rng.restore(state)
 
     def gaussian(self, *shape: int, std: float = 1.0) -> Array:
+        """Seeded normal values, in the dtype under test."""
         return np.asarray(self.random.normal(0, std, shape), self.dtype)
 
     def uniform(self, *shape: int, low: float = 0.0, high: float = 1.0) -> Array:
+        """Seeded uniform values, in the dtype under test."""
         return np.asarray(self.random.uniform(low, high, shape), self.dtype)
 
     def distinct(self, *shape: int) -> Array:
@@ -54,11 +56,13 @@ class Harness:
         ).reshape(shape)
 
     def blob(self, values: ArrayLike) -> Blob:
+        """A new blob that holds these values."""
         blob = Blob(np.shape(values), dtype=self.dtype)
         blob.data[...] = values
         return blob
 
     def layer(self, kind: str, /, **settings: object) -> Layer:
+        """As `caffe.create_layer`."""
         return create_layer(kind, **settings)
 
     def set_up(self, layer: Layer, inputs: Inputs, tops: int = 1) -> tuple[list[Blob], list[Blob]]:
@@ -68,6 +72,7 @@ class Harness:
         return bottom, top
 
     def forward(self, layer: Layer, inputs: Inputs, tops: int = 1) -> list[Array]:
+        """Copies of the tops' data after one pass. The layer is set up if it has not been."""
         bottom, top = self.set_up(layer, inputs, tops)
         layer.reshape(bottom, top)
         layer.forward(bottom, top)

@@ -8,9 +8,10 @@ import pytest
 
 from pycaffe_lite.layer import registry
 from tests.helpers import ROOT, python
+from tests.project import reference
 from tests.project.layer_table import rows
 
-PAGES = {page.name: page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
+PAGES = {page.name: page for page in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])}
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 SHELL = "subprocess.run(['sh', '-ec', {!r}], check=True, timeout=200)"
 
@@ -42,3 +43,15 @@ def test_the_layer_table(monkeypatch):
     subclass = type("OfATest", (registry.builtin_class("ReLU"),), {})
     monkeypatch.setitem(registry._types, "OfATest", subclass)
     assert "\n".join(rows()) in PAGES["layers.md"].read_text()
+
+
+def test_the_reference_is_current():
+    """To bring it up to date: python -m tests.project.reference"""
+    assert PAGES["reference.md"].read_text("utf-8") == reference.page()
+
+
+def test_all_in_the_reference_has_a_docstring():
+    page = reference.page()
+    bare_members = re.findall(r"^- `([^`]*)`$", page, re.MULTILINE)
+    assert set(bare_members) <= {"layer_param"}  # Layer's, which own-layers.md explains
+    assert [name for name, cls in reference.classes() if not cls.__doc__] == []
