@@ -1,0 +1,211 @@
+"""Fits the prices of the CPU's cost model, and shows how often it picks the fastest algorithm.
+
+    fit_costs.py [--variant avx2] [--count N] [--seed N] [--times FILE] [--write]
+
+It times every algorithm that applies on random convolutions: half of them of usual shapes, half of
+any. Without --write, it judges the prices that are in use. With it, it fits new ones on three
+quarters of the problems, judges them on the rest, and stores them in backend/cpu/costs.json.
+--times keeps the measurements, so that a changed model is fitted again without waiting.
+"""
+
+import argparse
+import json
+import math
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+import random_layers
+import scipy.optimize
+
+from pycaffe_lite.backend import ops
+from pycaffe_lite.backend.cpu import convolution, costs, sweep
+from pycaffe_lite.backend.cpu._tuned import supported_variants
+from pycaffe_lite.backend.cpu.backend import CpuBackend
+from pycaffe_lite.backend.cpu.channels_last import algorithms
+from pycaffe_lite.backend.cpu.channels_last import ops as last
+from pycaffe_lite.backend.cpu.machine import Machine, address_of, machine_for
+from pycaffe_lite.backend.cpu.problem import Problem
+from pycaffe_lite.backend.program import Program
+from pycaffe_lite.backend.tensor import Tensor
+from pycaffe_lite.backend.windows import Windows, convolution_windows
+
+FLOAT = np.dtype(np.float32)
+HOPELESS = 8  # an algorithm that should take this many times as long as the best is not timed
+SECONDS_EACH = 0.004
+Times = dict[str, float]  # nanoseconds, by algorithm
+
+
+def usual_problem(random: np.random.Generator) -> Problem:
+    """As in the well-known nets."""
+    while True:
+        widths = [3, 8, 16, 24, 32, 48, 64, 64, 96, 128, 128, 192, 256, 256, 384, 512, 1024]
+        channels, filters = map(int, random.choice(widths, 2))
+        kernel, stride = [(1, 1), (3, 1), (3, 1), (3, 1), (3, 2), (5, 1), (2, 1), (4, 2), (7, 2)][
+            random.integers(9)
+        ]
+        axes = 3 if random.random() < 0.1 else 2
+        side = int(random.choice([3, 4, 5, 7, 8, 10, 14, 19, 28, 38, 56, 75, 112, 160, 224]))
+        settings = side, kernel, (kernel - 1) // 2, stride, 1
+        windows = Windows(*((value,) * axes for value in settings))
+        images = int(random.choice([1, 1, 1, 1, 2, 4, 16]))
+        problem = Problem(windows, images, 1, channels, filters)
+        if kernel > 1 and channels > 3 and random.random() < 0.15:
+            problem = Problem(windows, images, channels, 1, 1)
+        products = problem.positions * problem.weight_floats
+        largest = max(problem.image_floats, problem.output_floats, problem.weight_floats)
+        if side >= kernel and 2e5 < products < 1e9 and largest < 5e6:
+            return problem
+
+
+def odd_problem(random: np.random.Generator) -> Problem:
+    while (layer := random_layers.draw(random))["kind"] == "InnerProduct":
+        pass
+    images, inputs, *size = layer["shape"]
+    stride, dilation = ((layer[name],) * len(size) for name in ("stride", "dilation"))
+    given = Windows(tuple(size), tuple(layer["kernel"]), tuple(layer["pad"]), stride, dilation)
+    is_transposed = layer["kind"] == "Deconvolution"
+    sizes = [inputs // layer["groups"], layer["outputs"] // layer["groups"]]
+    if is_transposed:
+        sizes.reverse()
+    return Problem(convolution_windows(given, is_transposed), images, layer["groups"], *sizes)
+
+
+def contests(problem: Problem, machine: Machine) -> Iterator[dict[str, costs.Work]]:
+    """The algorithms that compete with each other, with their work."""
+    for direction in ops.Direction:
+        yield convolution.options(problem._replace(direction=direction), machine, False)
+    yield algorithms.options(problem, machine, False)
+    if problem.groups * problem.channels > 1:
+        yield {"turn": sweep.transposition_work(problem.image_floats, machine)}
+
+
+def filled(tensor: Tensor) -> Tensor:
+    tensor.memory.overwrite(None)
+    tensor.memory.host[:] = 0.5
+    return tensor
+
+
+def runner(problem: Problem, algorithm: str, machine: Machine) -> Callable[[], object]:
+    windows, images, groups, channels, filters, _ = problem
+    is_last = algorithm.startswith("last")
+    empty = last.empty if is_last else Tensor.empty
+    image = filled(empty((images, groups * channels, *windows.image), FLOAT))
+    output = filled(empty((images, groups * filters, *windows.grid), FLOAT))
+    weights = filled(Tensor.empty((groups * filters, channels, *windows.kernel), FLOAT))
+    program = Program()
+    if algorithm == "turn":
+        program.copy(last.empty(image.shape, FLOAT), image)
+    elif is_last:
+        bias = address_of(filled(Tensor.empty(weights.shape[:1], FLOAT)))
+        fixed = last.Filters(weights, groups, bias, low=0)
+        program.add(last.Convolve(image, output, windows, fixed, algorithm))
+    else:
+        direction = ops.Direction[algorithm.split()[0].upper()]
+        program.add(ops.Convolve(direction, image, weights, output, windows, groups))
+    backend = CpuBackend(machine_for(machine.variant, algorithm))
+    return lambda: program.run(backend)
+
+
+def nanoseconds(run: Callable[[], object], before: Callable[[], object]) -> float:
+    run()
+    times = []
+    while len(times) < 2 or (sum(times) < SECONDS_EACH and len(times) < 12):
+        before()
+        started = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - started)
+    return 1e9 * min(times)
+
+
+def measure(problem: Problem, machine: Machine, times: Times) -> None:
+    """Adds what `times` lacks."""
+    # Large weights belong to large nets, whose passes drive them out of every cache.
+    is_large = problem.weight_floats > machine.caches.l2 // 2
+    ballast = np.ones(machine.caches.l3 * is_large, FLOAT)
+    for contest in contests(problem, machine):
+        prices = {n: w.at(machine.costs[n]) for n, w in contest.items() if n in machine.costs}
+        for name in contest.keys() - times.keys():
+            if prices.get(name, 0) <= HOPELESS * min(prices.values(), default=0):
+                times[name] = nanoseconds(runner(problem, name, machine), ballast.max if is_large else int)
+
+
+def fit(measured: list[tuple[Problem, Times]], machine: Machine) -> dict[str, costs.Work]:
+    """Prices of no less than 0, for the least relative error. Outliers count for less."""
+    rows = defaultdict(list)
+    for problem, times in measured:
+        for contest in contests(problem, machine):
+            for name in contest.keys() & times.keys():
+                rows[name].append(np.divide(contest[name], times[name]))
+    prices = {}
+    for name, counts in sorted(rows.items()):
+        counts = np.array(counts)
+        units = np.maximum(counts.max(axis=0), 1e-30)
+        weights = np.ones(len(counts))
+        for _ in range(8):
+            scaled = scipy.optimize.nnls(counts / units * weights[:, None], weights)[0]
+            ratios = np.maximum(counts / units @ scaled, 0.1)
+            weights = 1 / np.sqrt(ratios * np.maximum(np.abs(np.log(ratios)), 0.15))
+        prices[name] = costs.Work(*(float(f"{price:.3g}") for price in scaled / units))
+    return prices
+
+
+def judge(
+    measured: list[tuple[Problem, Times]], prices: dict[str, costs.Work], machine: Machine
+) -> None:
+    losses = defaultdict(list)
+    for problem, times in measured:
+        for contest in contests(problem, machine):
+            timed = [name for name in contest if name in times and name in prices]
+            if len(timed) > 1:
+                chosen = min(timed, key=lambda name: contest[name].at(prices[name]))
+                losses[chosen.split()[0]].append(times[chosen] / min(map(times.get, timed)))
+    print("| Contest | Problems | Fastest chosen | Within 10% | Mean loss | Worst |")
+    print("| --- | ---: | ---: | ---: | ---: | ---: |")
+    for name, ratios in losses.items():
+        shares = (f"{np.mean(np.less_equal(ratios, bound)):.0%}" for bound in (1, 1.1))
+        mean = f"{statistics.geometric_mean(ratios) - 1:.1%}"
+        print("|", " | ".join([name, str(len(ratios)), *shares, mean, f"{max(ratios):.2f}x"]), "|")
+
+
+def store(prices: dict[str, costs.Work], machine: Machine) -> None:
+    fitted = json.loads(costs.FITTED.read_text())
+    kept = fitted["lanes"].get(str(machine.lanes), {})  # for an algorithm that was never timed
+    fitted["lanes"][str(machine.lanes)] = kept | {n: work._asdict() for n, work in prices.items()}
+    costs.FITTED.write_text(json.dumps(fitted, indent=1, sort_keys=True) + "\n")
+
+
+def main() -> None:
+    variants = {variant.name: variant for variant in supported_variants()}
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--variant", choices=variants, default=next(iter(variants)))
+    parser.add_argument("--count", type=int, default=600)
+    parser.add_argument("--seed", type=int, default=1000)
+    parser.add_argument("--times", type=Path)
+    parser.add_argument("--write", action="store_true")
+    options = parser.parse_args()
+    machine = machine_for(variants[options.variant])
+    random = np.random.default_rng(options.seed)
+    problems = [(usual_problem, odd_problem)[i % 2](random) for i in range(options.count)]
+    is_kept = options.times and options.times.exists()
+    known = json.loads(options.times.read_text()) if is_kept else {}
+    measured = [(problem, known.setdefault(repr(problem), {})) for problem in problems]
+    for problem, times in measured:
+        measure(problem, machine, times)
+    if options.times:
+        options.times.write_text(json.dumps(known))
+    if not options.write:
+        judge(measured, machine.costs, machine)
+        return
+    split = math.ceil(len(measured) * 3 / 4)
+    judge(measured[split:], fit(measured[:split], machine), machine)
+    store(fit(measured, machine), machine)
+
+
+if __name__ == "__main__":
+    main()
