@@ -3,6 +3,7 @@ import tests.environment  # noqa: F401 (first: the library reads variables as it
 # isort: split
 import pytest
 
+from pycaffe_lite.layer import registry
 from pycaffe_lite.testing.harness import harness_fixture
 from tests import emulator
 
@@ -20,6 +21,11 @@ def in_scratch_folder(tmp_path, monkeypatch):
     yield
     fault = DRIVER and DRIVER.recover()
     assert not fault
+
+
+@pytest.fixture(autouse=True)
+def registry_is_left_as_found(monkeypatch):
+    monkeypatch.setattr(registry, "_types", dict(registry._types))
 
 
 @pytest.fixture

@@ -1,7 +1,10 @@
 """Holds BLAS to one thread while our pool calls it, and then gives it back as it was.
 
-The limit is process-wide and slow to set. So it is counted across threads, taken by the first call
-that needs it, and kept until that thread's pass ends.
+The limit is process-wide. So it is shared among threads, taken by the first call that needs it,
+and kept until that thread's pass ends.
+
+Nothing here counts: an interrupt can strike between any two lines, and a count would then be wrong
+for good. Whatever one leaves behind, the end of the thread's next pass puts right.
 """
 
 from __future__ import annotations
@@ -19,7 +22,14 @@ from pycaffe_lite.backend.base import Call
 def _libraries() -> Any:
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController().select(user_api="blas")
+    return ThreadpoolController().select(user_api="blas").lib_controllers
+
+
+def _set_threads(library: Any, count: int) -> None:
+    # From 3.8 on, threadpoolctl's public setter obeys only the first thread that called it. A
+    # pass may run on any thread, and must not take that place from the user's.
+    setter = getattr(library, "_real_set_num_threads", library.set_num_threads)
+    setter(count)
 
 
 class _Limit:
@@ -27,28 +37,37 @@ class _Limit:
         self.lock = threading.Lock()
         self.holders: set[int] = set()
         self.running: set[int] = set()
-        self.limiter: Any = None
+        self.originals: list[tuple[Any, int]] = []
+        """Each library with the count to give back. Empty when there is nothing to undo."""
 
     def take(self) -> None:
         with self.lock:
-            if self.limiter is None:
-                self.limiter = _libraries().limit(limits=1)
+            if not self.originals:
+                self.originals = [(each, each.get_num_threads()) for each in _libraries()]
+            if not self.holders:
+                for library, _ in self.originals:
+                    _set_threads(library, 1)
             self.holders.add(threading.get_ident())
 
     def release(self) -> None:
         with self.lock:
+            self.running.discard(threading.get_ident())
             self.holders.discard(threading.get_ident())
-            if not self.holders and self.limiter is not None:
-                self.limiter.restore_original_limits()
-                self.limiter = None
+            if not self.holders:
+                for library, count in self.originals:
+                    _set_threads(library, count)
+                self.originals = []
 
     def run(self, call: Call) -> None:
-        with self.lock:
-            self.running.add(threading.get_ident())
+        thread = threading.get_ident()
+        if thread not in self.holders:
+            self.take()
         try:
+            with self.lock:
+                self.running.add(thread)
             call()
         finally:
-            self.running.discard(threading.get_ident())
+            self.running.discard(thread)
 
     def before_fork(self) -> None:
         """A child that is forked while BLAS holds its own lock would wait on that for ever."""
@@ -62,16 +81,16 @@ class _Limit:
 
 
 class _Pass(threading.local):
-    depth = 0
-    holding = False
+    """A pass inside another ends both. The outer one's calls then each take the limit anew."""
+
+    is_open = False
 
     def __enter__(self) -> None:
-        self.depth += 1
+        self.is_open = True
 
     def __exit__(self, *exception: object) -> None:
-        self.depth -= 1
-        if self.holding and not self.depth:
-            self.holding = False
+        self.is_open = False
+        if _limit.originals:
             _limit.release()
 
 
@@ -84,10 +103,10 @@ os.register_at_fork(
 
 def single_threaded(call: Call) -> Call:
     def limited() -> None:
-        with whole_pass:
-            if not whole_pass.holding:
-                _limit.take()
-                whole_pass.holding = True
+        if whole_pass.is_open:
             _limit.run(call)
+        else:
+            with whole_pass:
+                _limit.run(call)
 
     return limited
