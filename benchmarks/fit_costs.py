@@ -130,7 +130,9 @@ def measure(problem: Problem, machine: Machine, times: Times) -> None:
         prices = {n: w.at(machine.costs[n]) for n, w in contest.items() if n in machine.costs}
         for name in contest.keys() - times.keys():
             if prices.get(name, 0) <= HOPELESS * min(prices.values(), default=0):
-                times[name] = nanoseconds(runner(problem, name, machine), ballast.max if is_large else int)
+                times[name] = nanoseconds(
+                    runner(problem, name, machine), ballast.max if is_large else int
+                )
 
 
 def fit(measured: list[tuple[Problem, Times]], machine: Machine) -> dict[str, costs.Work]:

@@ -60,6 +60,9 @@ class Blob:
     def __repr__(self) -> str:
         return f"Blob({self._shape}, dtype={self.dtype})"
 
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        return super().__reduce_ex__(2)  # the older protocols can carry slots only in this form
+
     def _replace_memory(self, dtype: DType) -> None:
         self._data, self._diff = Memory(self._count, dtype), Memory(self._count, dtype)
         self._layout = object()  # a new one tells layers that their programs are out of date

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any, SupportsIndex, TypeVar
 
 import numpy as np
@@ -23,6 +23,8 @@ class BlobList(list[Blob]):
     _place = located()
     _is_settled = False
     """Whether the layer has fixed the count and the shapes, so that a new blob must match."""
+    _shared: Collection[int] = ()
+    """The positions whose memory other layers use too, and would go on using."""
 
     def add_blob(self, *shape: Sizes) -> None:
         """Append a blob of zeros, in the layer's dtype."""
@@ -42,6 +44,10 @@ class BlobList(list[Blob]):
         if self._is_settled and list(map(_kind, blobs)) != list(map(_kind, self)):
             with self._place:
                 raise InvalidInputError(f"it has the blobs {list(self)}, and cannot take {blobs}")
+        for index in self._shared:
+            if blobs[index : index + 1] != self[index : index + 1]:
+                with self._place:
+                    raise InvalidInputError(f"other layers share blob {index}: {HOW_TO_ASSIGN}")
         super().__setitem__(slice(None), blobs)
 
     def __setitem__(self, index: Any, value: Any) -> None:
@@ -78,6 +84,16 @@ class BlobList(list[Blob]):
 
     def clear(self) -> None:
         del self[:]
+
+    def reverse(self) -> None:
+        self._become(self[::-1])
+
+    def sort(self, **options: Any) -> None:
+        self._become(sorted(self, **options))
+
+    def __imul__(self, times: SupportsIndex) -> BlobList:  # type: ignore[misc]
+        self._become(list(self) * times)
+        return self
 
     def _grow(self, blobs: Iterable[Blob]) -> None:
         """Add blobs that the layer itself asks for, settled or not."""

@@ -151,12 +151,14 @@ class Net:
         names = [extra] if isinstance(extra, str) else list(extra)
         if not all(isinstance(name, str) for name in names):
             raise InvalidTypeError("the first argument names blobs: pass an array as name=array")
-        return usual + [self._known("blob", name, self.blobs) for name in names]
+        return usual + [self._known("blob", name, self._graph.blobs) for name in names]
 
     def _fitted(self, given: Mapping[str, ArrayLike], names: list[str], kind: str) -> Arrays:
         with located(self._graph.file):
             feeding.require_names(given, names, kind)
-            return {n: feeding.fitted(n, given[n], self.blobs[n]._array_shape) for n in names}
+            return {
+                n: feeding.fitted(n, given[n], self._graph.blobs[n]._array_shape) for n in names
+            }
 
     def reshape(self) -> None:
         """Carry the inputs' shapes through the net. `forward` does so too."""
@@ -176,9 +178,9 @@ class Net:
         names = self._wanted(usual, blobs)
         if inputs:
             for name, values in self._fitted(inputs, self.inputs, "inputs").items():
-                self.blobs[name]._load(values)
+                self._graph.blobs[name]._load(values)
         self._graph.forward(first, last)
-        return {name: self.blobs[name].data for name in names}
+        return {name: self._graph.blobs[name].data for name in names}
 
     def backward(
         self,
@@ -194,9 +196,9 @@ class Net:
         names = self._wanted(usual, diffs)
         if outputs:
             for name, values in self._fitted(outputs, self.outputs, "outputs").items():
-                self.blobs[name].diff[...] = values
+                self._graph.blobs[name].diff[...] = values
         self._graph.backward(first, last)
-        return {name: self.blobs[name].diff for name in names}
+        return {name: self._graph.blobs[name].diff for name in names}
 
     def _check_positions(self, *positions: int) -> None:
         if not all(0 <= position < len(self.layers) for position in positions):
@@ -216,7 +218,9 @@ class Net:
 
     def _batch_size(self, arrays: Mapping[str, Array]) -> int:
         require(arrays, "give the inputs as keyword arguments")
-        return (self.blobs[self._known("blob", next(iter(arrays)), self.blobs)].shape or (1,))[0]
+        blobs = self._graph.blobs
+        name = self._known("blob", next(iter(arrays)), blobs)
+        return (blobs[name].shape or (1,))[0]
 
     def forward_all(self, blobs: Names = None, **inputs: ArrayLike) -> Arrays:
         """Run any number of samples, a batch at a time. Returns arrays that the caller owns."""
@@ -290,7 +294,7 @@ class Net:
     def copy_from(self, path: FilePath) -> None:
         """Load a caffemodel or HDF5 weights into layers of the same names, or change nothing."""
         with using(path):
-            room = sum(blob.count for layer in self.layers for blob in layer.blobs)
+            room = sum(blob.count for node in self._graph.nodes for blob in node.layer.blobs)
             self._load(reading.read_weights(path, room), os.fsdecode(path))
 
     load_hdf5 = copy_from

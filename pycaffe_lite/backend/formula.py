@@ -48,6 +48,7 @@ _IN_NUMPY: dict[str, Callable[..., Any]] = {
 # NumPy's scalars call these for their operators: np.float32(2) * x.
 _OPERATORS_OF_UFUNCS = {
     "add": "__radd__", "subtract": "__rsub__", "multiply": "__rmul__", "divide": "__rtruediv__",
+    "floor_divide": "__rfloordiv__", "remainder": "__rmod__",
     "power": "__rpow__", "less": "__gt__", "less_equal": "__ge__", "greater": "__lt__",
     "greater_equal": "__le__", "equal": "__eq__", "not_equal": "__ne__",
 }
@@ -103,8 +104,12 @@ class Symbol:
     def __or__(self, other: Symbol | float) -> Symbol:
         return self.trace.add("max", (self != 0, other != 0))
 
+    def __xor__(self, other: Symbol | float) -> Symbol:
+        return (self != 0) != (other != 0)
+
     __rand__ = __and__
     __ror__ = __or__
+    __rxor__ = __xor__
 
     def __invert__(self) -> Symbol:
         return self == 0
@@ -130,6 +135,9 @@ class Symbol:
     def __rmod__(self, other: float) -> Symbol:
         return other - other // self * self
 
+    def __divmod__(self, other: Symbol | float) -> tuple[Symbol, Symbol]:
+        return self // other, self % other
+
     def __bool__(self) -> bool:
         raise InvalidTypeError(
             "a formula cannot branch on a value: write where(condition, a, b) for `if`, & and | "
@@ -139,7 +147,7 @@ class Symbol:
     def __float__(self, *_: object) -> NoReturn:
         _refuse("turn a value into a Python number, as the math module does")
 
-    __int__ = __round__ = __float__
+    __int__ = __index__ = __round__ = __trunc__ = __float__
 
     def __getitem__(self, *_: object) -> NoReturn:
         _refuse("see more than one element")

@@ -40,6 +40,9 @@ def _elementwise(onnx: Builder, form: forms.Elementwise, x: Wires, shapes: Shape
         # A result takes its shape from every input, whether or not it reads it.
         for position in sorted(set(range(len(x))) - read):
             results[index] = onnx("Expand", results[index], x[position].sizes())
+        for position, constant in enumerate(form.constants, len(x)):
+            if isinstance(constant, Tensor) and constant.shape and position not in read:
+                results[index] = onnx("Expand", results[index], constant.shape)
     return results
 
 

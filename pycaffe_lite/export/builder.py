@@ -9,7 +9,7 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 from pycaffe_lite.backend.forms import Form
-from pycaffe_lite.backend.formula import Formula, Function, trace
+from pycaffe_lite.backend.formula import Formula, Function, Symbol, log, trace, where
 from pycaffe_lite.backend.tensor import Shape, Tensor
 from pycaffe_lite.layer.base import Layer
 
@@ -24,6 +24,11 @@ END = 2**62
 
 def _operator(kind: str, swap: bool = False) -> Callable[[Wire, object], Wire]:
     return lambda wire, other: wire.builder(kind, *((other, wire) if swap else (wire, other)))
+
+
+def _log1p(x: Symbol) -> Symbol:
+    """ONNX lacks it. Near 0, where 1 + x would round x away, the series is exact to float32."""
+    return where(abs(x) < 0.01, x * (1 - x * (0.5 - x / 3)), log(1 + x))
 
 
 class Wire:
@@ -117,7 +122,7 @@ class Builder:
         if op == "where":
             return self("Where", self("Cast", operands[0], to=BOOL), *operands[1:])
         if op == "log1p":
-            return self("Log", self("Add", operands[0], 1.0))
+            return self.formula(_log1p, operands[0])[0]
         return self(op.title(), *operands)
 
 

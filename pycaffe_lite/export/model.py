@@ -25,7 +25,7 @@ def _exporter(step: Step) -> tuple[Exporter, object] | None:
     assert isinstance(step, LayerStep)
     layer = step.node.layer
     cls = next((cls for cls in type(layer).__mro__ if cls in EXPORTERS), None)
-    if cls is None or not keeps(layer, cls, *FORWARD):
+    if cls is None or not (keeps(layer, cls, *FORWARD) and has_our(layer, *FORWARD)):
         return None
     return EXPORTERS[cls], layer
 

@@ -10,7 +10,7 @@ from pycaffe_lite.blob import Blob
 from pycaffe_lite.errors import located
 from pycaffe_lite.flow.layer_step import LayerStep
 from pycaffe_lite.flow.prune import prune
-from pycaffe_lite.flow.twins import twin_of
+from pycaffe_lite.flow.twins import Twins
 from pycaffe_lite.graph.aliases import memory_roots
 from pycaffe_lite.graph.graph import Graph
 from pycaffe_lite.graph.node import Node
@@ -23,11 +23,13 @@ def flow_of(graph: Graph, outputs: Iterable[str], keeps_effects: bool) -> Flow:
     """
     flow = _Wiring(graph).flow(outputs)
     prune(flow, keeps_effects)
+    nodes = [step.node for step in flow.steps if isinstance(step, LayerStep)]
+    twins = Twins(nodes, graph.dtype)
     for step in flow.steps:
         shapes = [value.shape for value in step.inputs]
         if isinstance(step, LayerStep):
             with located(graph.file, step.name):
-                step.take(twin_of(step.node, shapes, graph.dtype))
+                step.take(twins.of(step.node, shapes))
             results = [blob._array_shape for blob in step.node.top]
         else:
             results = shapes[1:]  # ShapedLike

@@ -21,6 +21,7 @@ class JointPass:
         self._layouts = [blob._layout for blob in self._blobs]
         self._backend, self._merged = active.backend, list[MergedNorm]()
         self._formulas: list[tuple[Node, Program]] = []  # a user may change their constants
+        self._attributes = [vars(node.layer) for node in nodes if node not in self.sources]
         self.program = Program(is_whole_pass=True)
 
     @classmethod
@@ -50,6 +51,9 @@ class JointPass:
         layouts = [blob._layout for blob in self._blobs]
         if active.backend is not self._backend or layouts != self._layouts:
             return False
+        for attributes in self._attributes:
+            if "forward" in attributes or "backward" in attributes or "reshape" in attributes:
+                return False  # a method was patched
         for node, program in self._formulas:
             node.reshape()
             if node.computer is None or node.computer._forward is not program:

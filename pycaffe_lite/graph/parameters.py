@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import TypeVar
@@ -11,6 +11,7 @@ from typing import TypeVar
 from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.backend.tensor import Shape
 from pycaffe_lite.blob import Blob
+from pycaffe_lite.containers import BlobList
 from pycaffe_lite.errors import located, require
 from pycaffe_lite.graph.node import Node
 from pycaffe_lite.graph.refit import refitted
@@ -26,9 +27,15 @@ T = TypeVar("T")
 class Learnable:
     """A blob that no earlier layer owns, with what every layer that shares it has said."""
 
-    blob: Blob
+    blobs: Sequence[Blob]
+    index: int
     owner: str
     spec: ParamSpec
+
+    @property
+    def blob(self) -> Blob:
+        """The one that the layer has now, since a user may assign another."""
+        return self.blobs[self.index]
 
 
 def share_by_name(nodes: list[Node]) -> list[Learnable]:
@@ -44,11 +51,18 @@ def share_by_name(nodes: list[Node]) -> list[Learnable]:
                 if spec.name in named:
                     _borrow(blob, spec, named[spec.name])
                     node.borrowed.append(index)
+                    _pin(blobs, index)
+                    _pin(named[spec.name].blobs, named[spec.name].index)
                     continue
-                learnables.append(Learnable(blob, node.name, spec))
+                learnables.append(Learnable(blobs, index, node.name, spec))
                 if spec.name:
                     named[spec.name] = learnables[-1]
     return learnables
+
+
+def _pin(blobs: Sequence[Blob], index: int) -> None:
+    if isinstance(blobs, BlobList):
+        blobs._shared = {*blobs._shared, index}
 
 
 def _borrow(blob: Blob, spec: ParamSpec, source: Learnable) -> None:

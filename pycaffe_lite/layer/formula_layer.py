@@ -29,7 +29,7 @@ class _Computer(ComputeLayer):
         assert self.formula
         formula, literals = literals_as_inputs(self.formula)
         weights = [pair.data for pair in self.weights]
-        broadcasts = self.formula.arity > 1
+        broadcasts = self.formula.arity > 1 or bool(weights)
         return forms.Elementwise(formula, (*weights, *literals), broadcasts)
 
     def resolve(self, bottom: Shapes) -> Shapes:
@@ -105,8 +105,10 @@ class FormulaLayer(Layer):
         computer.reshape(bottom, top)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
-        if not self._computer._is_set_up:
-            self.reshape(bottom, top)
+        # A subclass's own reshape need not call ours, which does the tracing.
+        has_own_reshape = getattr(self.reshape, "__func__", None) is not FormulaLayer.reshape
+        if has_own_reshape or not self._computer._is_set_up:
+            FormulaLayer.reshape(self, bottom, top)
         self._computer.forward(bottom, top)
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:

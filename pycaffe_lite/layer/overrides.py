@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from pycaffe_lite.backend.forms import Form
 from pycaffe_lite.layer.base import Layer
+from pycaffe_lite.layer.builtin import BuiltinLayer
 from pycaffe_lite.layer.compute import ComputeLayer
 from pycaffe_lite.layer.formula_layer import FormulaLayer
 
@@ -25,13 +26,20 @@ def keeps(layer: Layer, cls: type, *methods: str) -> bool:
 
 def has_our(layer: Layer, *methods: str) -> bool:
     """Whether these methods are the library's, and not a subclass's or a patch."""
-    modules = (getattr(getattr(layer, name), "__module__", None) or "" for name in methods)
-    return vars(layer).keys().isdisjoint(methods) and all(m.startswith(PACKAGE) for m in modules)
+    is_patched = not vars(layer).keys().isdisjoint(methods)
+    return not is_patched and all(_is_ours(getattr(layer, name)) for name in methods)
+
+
+def _is_ours(method: object) -> bool:
+    # Not by __module__, which functools.wraps copies from our method onto a user's.
+    module: str = getattr(method, "__globals__", {}).get("__name__", "")
+    return module.startswith(PACKAGE)
 
 
 def is_stock(layer: Layer) -> bool:
     """Whether a new layer from the same message would be the same."""
-    return type(layer).__module__.startswith(PACKAGE) and has_our(layer, *FORWARD)
+    is_our_class = isinstance(layer, BuiltinLayer) and type(layer).__module__.startswith(PACKAGE)
+    return is_our_class and has_our(layer, *FORWARD)
 
 
 def computer_of(layer: Layer) -> ComputeLayer | None:

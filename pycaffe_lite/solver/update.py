@@ -74,16 +74,24 @@ class Updater:
             self._rate.memory.host[0] = self._last_rate = min(rate, 3e38)
         self._program.run(active.backend)
 
+    def _distinct(self) -> dict[int, Learnable]:
+        """By position. A blob that a user has put into two layers takes one step."""
+        first: dict[Blob, int] = {}
+        for index, each in enumerate(self._learnables):
+            first.setdefault(each.blob, index)
+        return {index: self._learnables[index] for index in first.values()}
+
     def _describe(self, param: SolverParameter, settings: tuple[float, ...]) -> Program:
         program, share = Program(is_whole_pass=True), 1 / param.iter_size
         program.copy(self._shrink, share if param.clip_gradients < 0 else 0.0)
+        distinct = self._distinct()
         if param.clip_gradients >= 0:
-            for each in self._learnables:
+            for each in distinct.values():
                 program.sum(self._shrink, square, each.blob._tensor(diff=True), accumulate=True)
             program.map(self._shrink, _clipped, self._shrink, param.clip_gradients, share)
 
         formula = _formula(self._rule, param.regularization_type == "L1")
-        for index, each in enumerate(self._learnables):
+        for index, each in distinct.items():
             history = self.history[index :: len(self._learnables)]
             for blob in history:
                 if blob._data.is_blank:  # loading weights may have given it another shape

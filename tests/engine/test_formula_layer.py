@@ -58,6 +58,8 @@ FUNCTIONS = {
         lambda x: np.where((x > 0) & ~(x >= 1) | (x < -1), x * x, np.floor(x) + 1 / x),
     ),
     "remainders": (lambda x: x % 0.5 + x // 0.5,) * 2,
+    "divmod": (lambda x: sum(divmod(x, 0.5)) + np.float32(3) % (x * x + 4),) * 2,
+    "either": (lambda x: (x > 0) ^ (x > 0.5),) * 2,
     "numbers": (
         lambda x: np.float32(2) * x / f.sqrt(2) + np.array([3]) - (np.float64(0) < x),
         lambda x: 2 * x / math.sqrt(2) + 3 - (x > 0),
@@ -85,6 +87,21 @@ def test_frozen_and_exported(on_cpu, name):
     net = net_of(inputs(x=x.shape) + layer("Own", "y", "x"), dtype=x.dtype)
     on_cpu.assert_close(net.freeze().forward(x=x)["y"], reference(x.astype(float)))
     assert_close(exported(net, x=x)["y"], reference(x.astype(float)), 1e-5)
+
+
+def test_log1p_is_exported_without_losing_small_values():
+    register(f.log1p)
+    x = np.float32([1e-12, -1e-6, 0.009, 0.011, 3])
+    net = net_of(inputs(x=x.shape) + layer("Own", "y", "x"))
+    np.testing.assert_allclose(exported(net, x=x)["y"], np.log1p(x), rtol=1e-5)
+
+
+def test_a_formula_layer_may_have_a_reshape_of_its_own():
+    register(lambda x: 2 * x, reshape=lambda self, bottom, top: top[0].reshape(*bottom[0].shape))
+    net = net_of(inputs(x=(1,)) + layer("Own", "y", "x"))
+    net.forward()
+    net.blobs["x"].reshape(3)
+    assert net.forward(x=[1, 2, 3])["y"].tolist() == [2, 4, 6]
 
 
 def gradient_at(function, x):
@@ -216,6 +233,7 @@ def test_it_fuses_with_its_neighbours(on_cpu, name, passes):
         (lambda x: np.clip(x, 0, 1), "np.clip"),
         (lambda x: np.asarray(x), "NumPy array"),
         (lambda x: math.exp(x), "math module"),
+        (lambda x: math.trunc(x), "math module"),
         (lambda x: x.sum(), r"no \.sum"),
         (lambda x: x[0], "more than one element"),
         (lambda x: x * np.ones(3), "must be a bottom"),

@@ -1,5 +1,7 @@
 """What users override or set on a layer holds in every way of running it."""
 
+import functools
+import gc
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -126,6 +128,77 @@ def test_freezing_takes_a_snapshot_of_what_was_set():
     assert frozen.forward(x=[1, 2, 3])["y"].tolist() == [105, 110, 115]
     assert net.forward(x=[1, 2])["y"].tolist() == [0, 0]
     assert Stateful.setups == setups
+
+
+def test_a_wrapped_method_of_ours_is_not_taken_for_ours():
+    base = type(caffe.create_layer("ReLU"))
+
+    @functools.wraps(base.forward)
+    def forward(self, bottom, top):
+        top[0].data.fill(7)
+
+    caffe.register_layer("Wrapped")(type("Wrapped", (base,), {"forward": forward}))
+    net = net_of(inputs(x=(2,)) + layer("Wrapped", "y", "x"))
+    assert net.freeze().forward(x=[1, -1])["y"].tolist() == [7, 7]
+    with pytest.raises(caffe.CaffeError, match="code of its own"):
+        caffe.export_onnx(net, "net.onnx")
+
+
+def test_a_method_that_is_patched_between_solver_steps_runs():
+    text = inputs(x=X.shape) + conv("c", "x", 4, 1) + layer("ReLU", "r", "c")
+    written("net", text + layer("Reduction", "loss", "r", "loss_weight: 1"))
+    solver = caffe.SGDSolver(written("solver", 'net: "net" base_lr: 0 lr_policy: "fixed"'))
+    solver.step(3)
+    solver.net.layer_dict["r"].forward = lambda bottom, top: top[0].data.fill(1)
+    solver.step(1)
+    assert solver.net.blobs["loss"].data == X.size
+
+
+class Elementwise(caffe.Layer):
+    def reshape(self, bottom, top):
+        top[0].reshape(*bottom[0].shape)
+
+
+def test_slots_views_and_own_rules_of_pickling_survive_freezing():
+    closed = []
+
+    @caffe.register_layer("Unusual")
+    class Unusual(Elementwise):
+        __slots__ = ("gain",)
+
+        def setup(self, bottom, top):
+            self.gain = 3
+            self.source = bottom[0].data
+
+        def forward(self, bottom, top):
+            top[0].data[...] = self.gain * self.source
+
+        def __getstate__(self):
+            raise TypeError("not to be pickled")
+
+        def __del__(self):
+            closed.append(True)
+
+    net = net_of(inputs(x=(2,)) + layer("Unusual", "y", "x"))
+    assert net.freeze().forward(x=[1, 2])["y"].tolist() == [3, 6]
+    gc.collect()
+    assert not closed
+
+
+def test_what_two_layers_share_their_frozen_copies_share():
+    @caffe.register_layer("Passing")
+    class Passing(Elementwise):
+        def forward(self, bottom, top):
+            self.notes.append(bottom[0].data.sum())
+            top[0].data[...] = self.notes[0]
+
+    net = net_of(inputs(x=(1,)) + layer("Passing", "a", "x") + layer("Passing", "y", "a"))
+    net.layer_dict["a"].notes = net.layer_dict["y"].notes = notes = []
+    frozen = net.freeze()
+    assert frozen.forward(x=[5])["y"] == 5
+    twins = [step.node.layer for step in frozen._stages]
+    assert twins[0].notes is twins[1].notes
+    assert notes == []
 
 
 def test_tops_that_were_filled_once_are_kept():

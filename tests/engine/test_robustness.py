@@ -26,7 +26,11 @@ from tests.helpers import (
 from tests.layers.cases import CASES
 
 SMALL = inputs(x=(1, 3)) + dense("y", "x", 2)
-CLONES = [copy.deepcopy, lambda thing: pickle.loads(pickle.dumps(thing))]
+CLONES = [
+    copy.deepcopy,
+    lambda thing: pickle.loads(pickle.dumps(thing)),
+    lambda thing: pickle.loads(pickle.dumps(thing, protocol=0)),
+]
 
 
 @pytest.mark.parametrize("clone", CLONES)
@@ -80,6 +84,9 @@ def test_a_copied_layer_and_a_copied_dnn_net_run_on_their_own():
         "net.params['y'].insert(0, None)",
         "net.params['y'] += [values]",
         "net.params['y'].clear()",
+        "net.params['y'].reverse()",
+        "net.params['y'].sort(key=lambda blob: blob.count)",
+        "net.params['y'] *= 2",
         "del net.params['y'][0]",
         "net.params['y'] = [values]",
         "net.params.update(y=values)",
@@ -103,6 +110,24 @@ def test_a_blob_that_fits_may_be_assigned():
     blob.data[...] = 2
     net.params["y"][0] = blob
     assert net.forward(x=[[1, 2, 3]])["y"].tolist() == [[12, 12]]
+
+
+def test_an_assigned_blob_is_the_one_that_learns():
+    written("net", SMALL + layer("Reduction", "loss", "y", "loss_weight: 1"))
+    solver = caffe.SGDSolver(written("solver", 'net: "net" base_lr: 0.5 lr_policy: "fixed"'))
+    solver.step(2)
+    blob = solver.net.params["y"][0] = caffe.Blob(2, 3)
+    solver.net.blobs["x"].data[...] = [2, 4, 6]
+    solver.step(1)
+    assert blob.data.tolist() == [[-1, -2, -3]] * 2
+
+
+def test_a_blob_that_layers_share_cannot_be_replaced_in_one():
+    shared = 'param { name: "w" }'
+    net = net_of(inputs(x=(1, 3)) + dense("a", "x", 2, shared) + dense("b", "x", 2, shared))
+    for name in "ab":
+        with pytest.raises(caffe.CaffeError, match=f"layer '{name}'.*share blob 0"):
+            net.params[name][0] = caffe.Blob(2, 3)
 
 
 CHAIN = (

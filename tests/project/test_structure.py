@@ -27,6 +27,20 @@ def test_imports_follow_the_architecture_table():
                 assert row.get(part, row["__init__"]) >= row[own], f"{path} imports {name}"
 
 
+def test_no_pass_imports_a_concrete_layer():
+    package = ROOT / "pycaffe_lite"
+    folders = [
+        path.name for path in (package / "layer").iterdir() if (path / "__init__.py").exists()
+    ]
+    assert "stock" in folders
+    concrete = tuple(f"pycaffe_lite.layer.{folder}" for folder in folders)
+    passes = [
+        path for part in ("flow", "freeze", "backend") for path in (package / part).rglob("*.py")
+    ]
+    for path in *passes, package / "graph/merged.py", package / "graph/joint.py":
+        assert not [name for name in imported_by(path) if name.startswith(concrete)], path
+
+
 def test_nothing_public_was_removed_or_changed():
     assert public_names.broken(public_names.listed(), public_names.present()) == []
 
