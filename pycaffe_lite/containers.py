@@ -48,6 +48,9 @@ class BlobList(list[Blob]):
             if blobs[index : index + 1] != self[index : index + 1]:
                 with self._place:
                     raise InvalidInputError(f"other layers share blob {index}: {HOW_TO_ASSIGN}")
+        for old, new in zip(self, blobs, strict=False):
+            if old is not new:
+                old._layout = object()  # whatever was bound to it is out of date
         super().__setitem__(slice(None), blobs)
 
     def __setitem__(self, index: Any, value: Any) -> None:
