@@ -22,11 +22,12 @@ import random_layers
 import scipy.optimize
 
 from pycaffe_lite.backend import ops
-from pycaffe_lite.backend.cpu import convolution, costs, sweep
+from pycaffe_lite.backend.cpu import convolution, costs, sweep, trimming
 from pycaffe_lite.backend.cpu._tuned import supported_variants
 from pycaffe_lite.backend.cpu.backend import CpuBackend
 from pycaffe_lite.backend.cpu.channels_last import algorithms
 from pycaffe_lite.backend.cpu.channels_last import ops as last
+from pycaffe_lite.backend.cpu.channels_last.ordinary import ordinary_of
 from pycaffe_lite.backend.cpu.machine import Machine, address_of, machine_for
 from pycaffe_lite.backend.cpu.problem import Problem
 from pycaffe_lite.backend.program import Program
@@ -55,6 +56,8 @@ def usual_problem(random: np.random.Generator) -> Problem:
         problem = Problem(windows, images, 1, channels, filters)
         if kernel > 1 and channels > 3 and random.random() < 0.15:
             problem = Problem(windows, images, channels, 1, 1)
+        if kernel in (2, 4) and stride == 2 and random.random() < 0.5:
+            problem = problem._replace(direction=ops.Direction.TO_IMAGE)
         products = problem.positions * problem.weight_floats
         largest = max(problem.image_floats, problem.output_floats, problem.weight_floats)
         if side >= kernel and 2e5 < products < 1e9 and largest < 5e6:
@@ -71,14 +74,16 @@ def odd_problem(random: np.random.Generator) -> Problem:
     sizes = [inputs // layer["groups"], layer["outputs"] // layer["groups"]]
     if is_transposed:
         sizes.reverse()
-    return Problem(convolution_windows(given, is_transposed), images, layer["groups"], *sizes)
+    windows = convolution_windows(given, is_transposed)
+    windows = trimming.trimmed_windows(windows, trimming.idle_taps(windows))
+    return Problem(windows, images, layer["groups"], *sizes, ops.Direction(is_transposed))
 
 
 def contests(problem: Problem, machine: Machine) -> Iterator[dict[str, costs.Work]]:
     """The algorithms that compete with each other, with their work."""
     for direction in ops.Direction:
         yield convolution.options(problem._replace(direction=direction), machine, False)
-    yield algorithms.options(problem, machine, False)
+    yield algorithms.options(ordinary_of(problem), machine, False)
     if problem.groups * problem.channels > 1:
         yield {"turn": sweep.transposition_work(problem.image_floats, machine)}
 
@@ -100,9 +105,11 @@ def runner(problem: Problem, algorithm: str, machine: Machine) -> Callable[[], o
     if algorithm == "turn":
         program.copy(last.empty(image.shape, FLOAT), image)
     elif is_last:
-        bias = address_of(filled(Tensor.empty(weights.shape[:1], FLOAT)))
-        fixed = last.Filters(weights, groups, bias, low=0)
-        program.add(last.Convolve(image, output, windows, fixed, algorithm))
+        bias = address_of(filled(Tensor.empty((groups * max(channels, filters),), FLOAT)))
+        if problem.direction is ops.Direction.TO_IMAGE:
+            image, output = output, image
+        fixed = last.Filters(weights, bias, low=0)
+        program.add(last.Convolve(image, output, ordinary_of(problem), fixed, algorithm))
     else:
         direction = ops.Direction[algorithm.split()[0].upper()]
         program.add(ops.Convolve(direction, image, weights, output, windows, groups))

@@ -1,39 +1,55 @@
 /* A pool whose caller never waits for a worker that has not begun a task, so a busy machine costs
-   the missing cores and no more. Each thread starts on its own contiguous share of the tasks,
-   which keeps a blob in the cache that wrote it, and then takes what the others have left. */
+   the missing cores and no more.
+
+   Each thread starts on its own contiguous share of a job's tasks, which keeps a blob in the cache
+   that wrote it, and then takes what the others have left. Several callers each post their job in
+   a slot of their own. The workers then divide themselves among the slots, and as many of them
+   stand back as there are further callers. */
 #include "pool.h"
 
-#include <pthread.h>
-#include <sched.h>
-#include <signal.h>
 #include <stdatomic.h>
-#include <stdlib.h>
-#include <time.h>
 
-enum { LINE = 64, SPINS_BETWEEN_YIELDS = 256, IDLE_NANOSECONDS = 300000 };
+#include "system.h"
+
+enum {
+    LINE = 64,
+    OVERREAD = 4 * LINE, /* vector loads may run this far past the end */
+    SLOTS = 16,
+    SPINS_BETWEEN_YIELDS = 256,
+    IDLE_NANOSECONDS = 300000, /* that a worker spins before it sleeps */
+};
 
 typedef struct {
     _Alignas(LINE) _Atomic int64_t next;
     int64_t end;
 } Share;
 
-static struct {
-    Share shares[POOL_MAX_THREADS];
-    _Alignas(LINE) atomic_uint generation;
-    atomic_int open, sleepers;
+typedef struct {
+    _Alignas(LINE) atomic_int is_open;
     Task task;
     const void *job;
     char *scratch;
     size_t scratch_bytes;
-    int team;
-    _Alignas(LINE) atomic_int inside;
-    _Alignas(LINE) atomic_int taken;
-    int workers;
+    uint64_t float_mode;
+    int team; /* members, of whom the caller is 0 */
+    _Alignas(LINE) atomic_int workers_inside;
+    _Alignas(LINE) atomic_int is_taken;
+    Share shares[POOL_MAX_THREADS];
+} Slot;
+
+static struct {
+    Slot slots[SLOTS];
+    _Alignas(LINE) atomic_uint posted_jobs;
+    atomic_int callers, sleepers, used_slots, workers;
+    Bed bed;
 } pool;
 
 static atomic_int wanted_threads = 1;
-static pthread_mutex_t bed = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t bell = PTHREAD_COND_INITIALIZER;
+
+static struct {
+    int64_t *entries;
+    int64_t count, capacity;
+} recording;
 
 typedef struct {
     void *memory;
@@ -41,151 +57,205 @@ typedef struct {
 } Arena;
 
 enum { SCRATCH, WORKSPACE, ARENAS };
-static pthread_key_t arenas_key;
+static ThreadKey arenas_key;
 
 static void free_arenas(void *owned) {
     Arena *arenas = owned;
-    for (int i = 0; i < ARENAS; i++) free(arenas[i].memory);
+    for (int i = 0; i < ARENAS; i++) free_aligned(arenas[i].memory);
     free(arenas);
 }
 
 static void *reserve(int which, size_t bytes) {
-    Arena *arenas = pthread_getspecific(arenas_key);
+    Arena *arenas = own_value(arenas_key);
     if (!arenas) {
-        if (!(arenas = calloc(ARENAS, sizeof(Arena)))) return NULL;
-        pthread_setspecific(arenas_key, arenas);
+        arenas = calloc(ARENAS, sizeof(Arena));
+        if (!arenas) return NULL;
+        set_own_value(arenas_key, arenas);
     }
     Arena *arena = &arenas[which];
     if (!arena->memory || arena->bytes < bytes) {
-        free(arena->memory);
-        /* Vector loads may run a little past the end. */
-        if (posix_memalign(&arena->memory, LINE, bytes + 4 * LINE)) arena->memory = NULL;
+        free_aligned(arena->memory);
+        arena->memory = allocate_aligned(LINE, bytes + OVERREAD);
         arena->bytes = bytes;
     }
     return arena->memory;
 }
 
 void pool_release(void) {
-    Arena *arenas = pthread_getspecific(arenas_key);
-    pthread_setspecific(arenas_key, NULL);
+    Arena *arenas = own_value(arenas_key);
+    set_own_value(arenas_key, NULL);
     if (arenas) free_arenas(arenas);
 }
 
 static void *workspace(size_t bytes) { return reserve(WORKSPACE, bytes); }
 
 static void relax(unsigned spins) {
-    if (spins % SPINS_BETWEEN_YIELDS == 0) sched_yield();
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#elif defined(__aarch64__)
-    __asm__ volatile("yield");
-#endif
+    if (spins % SPINS_BETWEEN_YIELDS == 0) yield_thread();
+    pause_briefly();
 }
 
-int64_t pool_nanoseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+/* Whether a core is left for this worker. Workers are numbered from 1. */
+static int is_wanted(int member) {
+    return member < wanted_threads && member + pool.callers <= wanted_threads;
 }
 
-static void drain(int member) {
-    void *scratch = pool.scratch + member * pool.scratch_bytes;
-    for (int i = 0; i < pool.team; i++) {
-        Share *share = &pool.shares[(member + i) % pool.team];
-        for (int64_t index; (index = atomic_fetch_add(&share->next, 1)) < share->end;)
-            pool.task(pool.job, index, scratch);
+static void drain(Slot *slot, int member) {
+    void *scratch = slot->scratch + member * slot->scratch_bytes;
+    for (int i = 0; i < slot->team; i++) {
+        Share *share = &slot->shares[(member + i) % slot->team];
+        while (share->next < share->end) {
+            const int64_t index = share->next++;
+            if (index < share->end) slot->task(slot->job, index, scratch);
+        }
     }
+}
+
+static void help(Slot *slot, int member) {
+    if (!slot->is_open) return;
+    slot->workers_inside++;
+    if (slot->is_open && member < slot->team) {
+        set_float_mode(slot->float_mode);
+        drain(slot, member);
+    }
+    slot->workers_inside--;
 }
 
 static void await_job(int member, unsigned seen) {
-    int64_t bedtime = pool_nanoseconds() + (member < wanted_threads ? IDLE_NANOSECONDS : 0);
-    for (unsigned spins = 1; pool.generation == seen; spins++) {
+    const int64_t bedtime = now_nanoseconds() + IDLE_NANOSECONDS;
+    for (unsigned spins = 1; pool.posted_jobs == seen && is_wanted(member); spins++) {
         relax(spins);
-        if (spins % SPINS_BETWEEN_YIELDS || pool_nanoseconds() < bedtime) continue;
-        pthread_mutex_lock(&bed);
-        pool.sleepers++;
-        while (pool.generation == seen) pthread_cond_wait(&bell, &bed);
-        pool.sleepers--;
-        pthread_mutex_unlock(&bed);
+        if (spins % SPINS_BETWEEN_YIELDS == 0 && now_nanoseconds() > bedtime) break;
     }
+    if (pool.posted_jobs != seen && is_wanted(member)) return;
+    lock_bed(&pool.bed);
+    pool.sleepers++;
+    while (pool.posted_jobs == seen || !is_wanted(member)) sleep_in(&pool.bed);
+    pool.sleepers--;
+    unlock_bed(&pool.bed);
 }
 
 static void *work(void *number) {
-    int member = (int)(intptr_t)number;
-    for (;;) {
-        unsigned seen = pool.generation;
-        pool.inside++;
-        if (pool.open && member < pool.team) drain(member);
-        pool.inside--;
+    const int member = (int)(intptr_t)number;
+    for (unsigned turn = member;; turn++) {
+        const unsigned seen = pool.posted_jobs;
+        const int slots = pool.used_slots;
+        for (int i = 0; i < slots && is_wanted(member); i++)
+            help(&pool.slots[(turn + i) % slots], member);
         await_job(member, seen);
     }
     return NULL;
 }
 
-/* Returns the size of the team, which is smaller than asked if the system refuses a thread. */
-static int hire(int team) {
-    if (pool.workers + 1 >= team) return team;
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before); /* signals belong to Python's threads */
-    for (pthread_t thread; pool.workers + 1 < team; pool.workers++) {
-        if (pthread_create(&thread, NULL, work, (void *)(intptr_t)(pool.workers + 1))) break;
-        pthread_detach(thread);
+/* If the system refuses a thread, the others take its share. */
+static void hire(int team) {
+    if (pool.workers + 1 >= team) return;
+    lock_bed(&pool.bed);
+    while (pool.workers + 1 < team && !start_thread(work, (void *)(intptr_t)(pool.workers + 1)))
+        pool.workers++;
+    unlock_bed(&pool.bed);
+}
+
+/* NULL if all are taken. */
+static Slot *take_slot(void) {
+    for (int i = 0; i < SLOTS; i++) {
+        if (atomic_exchange(&pool.slots[i].is_taken, 1)) continue;
+        int used = pool.used_slots;
+        while (used <= i && !atomic_compare_exchange_weak(&pool.used_slots, &used, i + 1)) continue;
+        return &pool.slots[i];
     }
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return pool.workers + 1;
+    return NULL;
+}
+
+static void wake_workers(void) {
+    const int awake = pool.workers - pool.sleepers;
+    if (!pool.sleepers || !is_wanted(awake + 1)) return; /* no sleeper has a core */
+    lock_bed(&pool.bed);
+    wake_all(&pool.bed);
+    unlock_bed(&pool.bed);
+}
+
+static void run_in_slot(Slot *slot, int64_t count) {
+    for (int i = 0; i < slot->team; i++) {
+        atomic_store_explicit(&slot->shares[i].next, count * i / slot->team, memory_order_relaxed);
+        slot->shares[i].end = count * (i + 1) / slot->team;
+    }
+    slot->is_open = 1;
+    pool.posted_jobs++;
+    wake_workers();
+    drain(slot, 0);
+    slot->is_open = 0;
+    for (unsigned spins = 1; slot->workers_inside; spins++) relax(spins);
+}
+
+static void run_recorded(Task task, const void *job, int64_t count, void *scratch) {
+    recording.entries[recording.count++] = count;
+    for (int64_t index = 0; index < count; index++) {
+        const int64_t start = now_nanoseconds();
+        task(job, index, scratch);
+        recording.entries[recording.count++] = now_nanoseconds() - start;
+    }
 }
 
 static int run(Task task, const void *job, int64_t count, size_t scratch_bytes) {
     int team = wanted_threads;
     if (count < team) team = count > 1 ? (int)count : 1;
-    scratch_bytes = (scratch_bytes + 5 * LINE - 1) / LINE * LINE;
+    scratch_bytes = (scratch_bytes + OVERREAD + LINE - 1) / LINE * LINE;
     char *scratch = reserve(SCRATCH, team * scratch_bytes);
     if (!scratch) return -1;
-    if (team == 1 || atomic_exchange(&pool.taken, 1)) {
+    if (recording.count + count < recording.capacity) {
+        run_recorded(task, job, count, scratch);
+        return 0;
+    }
+    Slot *slot = team > 1 ? take_slot() : NULL;
+    if (!slot) {
         for (int64_t index = 0; index < count; index++) task(job, index, scratch);
         return 0;
     }
-    pool.team = team = hire(team);
-    pool.task = task;
-    pool.job = job;
-    pool.scratch = scratch;
-    pool.scratch_bytes = scratch_bytes;
-    for (int i = 0; i < team; i++) {
-        atomic_store_explicit(&pool.shares[i].next, count * i / team, memory_order_relaxed);
-        pool.shares[i].end = count * (i + 1) / team;
-    }
-    pool.open = 1;
-    pool.generation++;
-    if (pool.sleepers) {
-        pthread_mutex_lock(&bed);
-        pthread_cond_broadcast(&bell);
-        pthread_mutex_unlock(&bed);
-    }
-    drain(0);
-    pool.open = 0;
-    for (unsigned spins = 1; pool.inside; spins++) relax(spins);
-    pool.taken = 0;
+    slot->task = task;
+    slot->job = job;
+    slot->scratch = scratch;
+    slot->scratch_bytes = scratch_bytes;
+    slot->float_mode = float_mode();
+    slot->team = team;
+    pool.callers++;
+    hire(team);
+    run_in_slot(slot, count);
+    pool.callers--;
+    slot->is_taken = 0;
     return 0;
 }
 
-/* A forked child has none of the parent's workers. */
-static void forget_workers(void) {
+int64_t pool_record(int64_t *log, int64_t capacity) {
+    const int64_t count = recording.count;
+    recording.entries = log;
+    recording.count = 0;
+    recording.capacity = log ? capacity : 0;
+    return count;
+}
+
+/* A forked child has none of the parent's workers, and none of its other callers. */
+static void forget_threads(void) {
+    for (int i = 0; i < pool.used_slots; i++) {
+        pool.slots[i].is_open = 0;
+        pool.slots[i].workers_inside = 0;
+        pool.slots[i].is_taken = 0;
+    }
+    pool.callers = 0;
+    pool.sleepers = 0;
     pool.workers = 0;
-    pool.open = pool.sleepers = pool.inside = pool.taken = 0;
-    pthread_mutex_init(&bed, NULL);
-    pthread_cond_init(&bell, NULL);
+    make_bed(&pool.bed);
 }
 
 static void initialise(void) {
-    pthread_key_create(&arenas_key, free_arenas);
-    pthread_atfork(NULL, NULL, forget_workers);
+    make_bed(&pool.bed);
+    create_key(&arenas_key, free_arenas);
+    call_in_forked_child(forget_threads);
 }
 
 const Pool *pool_get(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    static Once once = ONCE_INITIALIZER;
     static const Pool table = {run, workspace};
-    pthread_once(&once, initialise);
+    run_once(&once, initialise);
     return &table;
 }
 

@@ -5,6 +5,7 @@ from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.object cimport PyObject
 from cpython.sequence cimport PySequence_Fast_ITEMS
+from libc.stdint cimport uint64_t
 
 from array import array
 
@@ -30,7 +31,13 @@ cdef extern from "pool.h" nogil:
     void pool_set_threads(int count)
     int pool_threads()
     void pool_release()
-    int64_t pool_nanoseconds()
+    int64_t pool_record(int64_t* log, int64_t capacity)
+
+cdef extern from "system.h" nogil:
+    int FLUSHES_DENORMALS
+    int64_t now_nanoseconds()
+    uint64_t float_mode()
+    void set_float_mode(uint64_t mode)
 
 MAX_THREADS = POOL_MAX_THREADS
 
@@ -51,6 +58,16 @@ def release_scratch():
     """Free what this thread's kernels keep between calls."""
     pool_get()
     pool_release()
+
+
+def record_tasks(run, int64_t[::1] log):
+    """Call `run` with every job on this thread. Returns the part of `log` that pool.h describes."""
+    pool_record(&log[0], len(log))
+    try:
+        run()
+    finally:
+        count = pool_record(NULL, 0)
+    return log[:count]
 
 
 cdef check(int status):
@@ -85,19 +102,33 @@ cdef class Call:
         return extent_of(values).start
 
     cdef int aim(self, void* field, object values) except -1:
-        """As `hold`, into a pointer of the job, which `Pointers` can then find and change."""
+        """As `hold`, into a pointer of the job, which is exposed."""
         (<void**>field)[0] = self.hold(values)
+        self.expose(field)
+        return 0
+
+    cdef void expose(self, void* field) noexcept:
+        """Let `Pointers` find and change this pointer of the job."""
         self.fields[self.field_count] = <void**>field
         self.field_count += 1
-        return 0
 
     cdef int run(self) noexcept nogil:
         return 0
 
+    cdef int run_flushing(self) noexcept nogil:
+        """Some processors take a hundred times as long over a denormal number."""
+        if self.keeps_denormals:
+            return self.run()
+        cdef uint64_t callers_mode = float_mode()
+        set_float_mode(callers_mode | FLUSHES_DENORMALS)
+        cdef int status = self.run()
+        set_float_mode(callers_mode)
+        return status
+
     def __call__(self):
         cdef int status
         with nogil:
-            status = self.run()
+            status = self.run_flushing()
         check(status)
 
 
@@ -163,19 +194,19 @@ cdef class Chain:
         cdef PyObject** compiled = PySequence_Fast_ITEMS(self.compiled)
         cdef PyObject* nothing = <PyObject*>None
         cdef int status = 0
-        cdef int64_t now = pool_nanoseconds(), before, pause
+        cdef int64_t now = now_nanoseconds(), before, pause
         while at < count:
             if compiled[at] == nothing:
                 self.calls[at]()
-                before, now = now, pool_nanoseconds()
+                before, now = now, now_nanoseconds()
                 self.ticks[at] = now - before
                 at += 1
                 continue
             with nogil:
                 pause = now + SIGNAL_NANOSECONDS
                 while at < count and compiled[at] != nothing and not status and now < pause:
-                    status = (<Call>compiled[at]).run()
-                    before, now = now, pool_nanoseconds()
+                    status = (<Call>compiled[at]).run_flushing()
+                    before, now = now, now_nanoseconds()
                     self.ticks[at] = now - before
                     at += 1
             check(status)

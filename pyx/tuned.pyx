@@ -11,6 +11,7 @@ cdef extern from "simd/kernels.h" nogil:
     enum:
         MAX_OPERANDS
         MAX_REGISTERS
+        MOST_STAGES
 
     ctypedef struct SweepPlan:
         int64_t inputs, outputs, constants, registers, instructions, loops, row_loop, column_loop
@@ -114,16 +115,22 @@ cdef extern from "simd/kernels.h" nogil:
         float* shift_diff
 
     ctypedef struct WindowPlan:
-        int64_t images, groups, channels, filters
+        int64_t kind, images, groups, channels, filters
         int64_t input[3]
-        int64_t output[3]
+        int64_t grid[3]
         int64_t kernel[3]
         int64_t stride[3]
         int64_t pad[3]
         int64_t dilation[3]
-        int64_t input_pitch, output_pitch, residual_pitch, points
+        int64_t phases[3]
+        int64_t crop[3]
+        int64_t output[3]
+        int64_t stored_kernel[3]
+        int64_t points[3]
+        int64_t slices[3]
+        int64_t input_pitch, output_pitch, residual_pitch, transposed, slice_taps
         int64_t image_block, row_block, panel_block, depth_block, parts
-        int64_t is_pointwise, shares_transform, transposed, kind
+        int64_t is_pointwise, shares_transform, packs_late
         float low, high
         float lrn[3]
 
@@ -134,6 +141,33 @@ cdef extern from "simd/kernels.h" nogil:
         float* bias
         float* slopes
         float* residual
+        float* output
+
+    ctypedef struct BandsPlan:
+        int64_t stages, bands, step
+        int64_t held_lines[MOST_STAGES]
+        int64_t reach[MOST_STAGES]
+        int64_t unit[MOST_STAGES]
+
+    ctypedef struct Bands:
+        BandsPlan plan
+        WindowJob jobs[MOST_STAGES]
+
+    ctypedef struct UnfoldedPlan:
+        int64_t direction, images, groups, channels, filters
+        int64_t image[3]
+        int64_t grid[3]
+        int64_t kernel[3]
+        int64_t stride[3]
+        int64_t pad[3]
+        int64_t dilation[3]
+        int64_t image_block, band, channel_block, filter_block, row_block, parts, output_pitch
+
+    ctypedef struct Unfolded:
+        UnfoldedPlan plan
+        float* image
+        float* weights
+        float* bias
         float* output
 
     ctypedef struct Kernels:
@@ -147,9 +181,10 @@ cdef extern from "simd/kernels.h" nogil:
         int (*pool)(const Pool*, const Pooling*) noexcept nogil
         int (*transpose)(const Pool*, const Transposition*) noexcept nogil
         int (*pack_weights)(const Pool*, const WindowPlan*, const float*, float*) noexcept nogil
-        int (*convolve_channels_last)(const Pool*, const WindowJob*) noexcept nogil
+        int (*slide_windows)(const Pool*, const WindowJob*) noexcept nogil
+        int (*slide_bands)(const Pool*, const Bands*) noexcept nogil
         int (*convolve_planar)(const Pool*, const WindowJob*) noexcept nogil
-        int (*visit_neighbours)(const Pool*, const WindowJob*) noexcept nogil
+        int (*convolve_unfolded)(const Pool*, const Unfolded*) noexcept nogil
         int (*normalize)(const Pool*, const Normalization*) noexcept nogil
         int (*gemm)(const Pool*, const Gemm*) noexcept nogil
         int (*winograd_gradient)(const Pool*, const WindowJob*) noexcept nogil
@@ -269,11 +304,26 @@ cdef class PoolingCall(Call):
 cdef class TranspositionCall(Call):
     cdef Transposition job
     cdef const Kernels* table
+    cdef bint is_from_planar
 
-    def __init__(self, Variant variant, plan, input, output):
+    def __init__(self, Variant variant, plan, input, output, bint is_from_planar=False):
         self.table, self.job.plan = variant.table, plan
+        self.is_from_planar = is_from_planar
         self.aim(&self.job.input, input)
         self.aim(&self.job.output, output)
+
+    def resize(self, tuple input_shape, tuple output_shape):
+        """For a call that turns images between planar and channels-last."""
+        cdef TranspositionPlan* plan = &self.job.plan
+        cdef int64_t pixels = 1
+        for side in input_shape[2:]:
+            pixels *= <int64_t>side
+        if self.is_from_planar:
+            plan.columns = plan.input_pitch = pixels
+        else:
+            plan.rows = plan.output_pitch = pixels
+        plan.input_stride = plan.rows * plan.input_pitch
+        plan.output_stride = plan.columns * plan.output_pitch
 
     cdef int run(self) noexcept nogil:
         return self.table.transpose(shared_pool(), &self.job)
@@ -324,14 +374,65 @@ cdef class WindowCall(Call):
         self.aim(&self.job.bias, bias)
         self.aim(&self.job.slopes, slopes)
         self.aim(&self.job.residual, residual)
-        if kernel == "channels last":
-            self.kernel = variant.table.convolve_channels_last
-        elif kernel == "planar":
+        if kernel == "planar":
             self.kernel = variant.table.convolve_planar
         elif kernel == "gradient":
             self.kernel = variant.table.winograd_gradient
         else:
-            self.kernel = variant.table.visit_neighbours
+            self.kernel = variant.table.slide_windows
+
+    def resize(self, tuple input_shape, tuple output_shape):
+        """For other images, which the arrays have room for."""
+        cdef WindowPlan* plan = &self.job.plan
+        cdef int axis, rank = len(input_shape)
+        for axis in range(5 - rank, 3):
+            plan.input[axis] = input_shape[rank - 3 + axis]
+            plan.output[axis] = output_shape[rank - 3 + axis]
+            plan.grid[axis] = (plan.output[axis] + plan.crop[axis] - 1) // plan.phases[axis] + 1
 
     cdef int run(self) noexcept nogil:
         return self.kernel(shared_pool(), &self.job)
+
+
+cdef class BandsCall(Call):
+    """Of the stages' images, only the first input, the residuals and the last output are used."""
+
+    cdef Bands job
+    cdef const Kernels* table
+
+    def __init__(self, Variant variant, stages, bands, step, held_lines, reach, unit):
+        cdef WindowCall stage
+        cdef BandsPlan* plan = &self.job.plan
+        assert len(stages) <= MOST_STAGES
+        self.table = variant.table
+        self.held += stages
+        plan.stages = len(stages)
+        plan.bands = bands
+        plan.step = step
+        for number, stage in enumerate(stages):
+            self.job.jobs[number] = stage.job
+            plan.held_lines[number] = held_lines[number]
+            plan.reach[number] = reach[number]
+            plan.unit[number] = unit[number]
+            self.expose(&self.job.jobs[number].residual)
+        self.expose(&self.job.jobs[0].input)
+        self.expose(&self.job.jobs[plan.stages - 1].output)
+
+    cdef int run(self) noexcept nogil:
+        return self.table.slide_bands(shared_pool(), &self.job)
+
+
+cdef class UnfoldedCall(Call):
+    cdef Unfolded job
+    cdef const Kernels* table
+
+    def __init__(self, Variant variant, plan, image, weights, bias, output):
+        self.table = variant.table
+        self.job.plan = plan
+        self.aim(&self.job.image, image)
+        self.aim(&self.job.weights, weights)
+        self.aim(&self.job.bias, bias)
+        self.aim(&self.job.output, output)
+
+    cdef int run(self) noexcept nogil:
+        return self.table.convolve_unfolded(shared_pool(), &self.job)

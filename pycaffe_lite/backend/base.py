@@ -37,6 +37,12 @@ class Backend(ABC):
         """How this backend turns the steps of a frozen net into operations."""
         return Lowering(segment, shapes, dtype)
 
+    def elastic_lowering(
+        self, segment: Segment, shapes: Sequence[Shape], dtype: DType
+    ) -> Lowering | None:
+        """One that has run, and whose calls can be resized for smaller images, if that pays."""
+        return None
+
     def port(self, tensor: Tensor, calls: Sequence[Call]) -> Port:
         """For an input or output of a frozen net. `calls` are all that touch its memory."""
         return Port(tensor) if self.device is None else DevicePort(tensor, self.device)

@@ -276,3 +276,13 @@ class LocalResponse(Form):
 
     def result_shape(self, given: Sequence[Shape]) -> Shape:
         return given[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Softmax(Form):
+    """exp(x) over its sum along an axis."""
+
+    axis: int
+
+    def result_shape(self, given: Sequence[Shape]) -> Shape:
+        return given[0]

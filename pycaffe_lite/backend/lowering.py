@@ -6,7 +6,8 @@ with faster ways subclasses it, and the tests hold that subclass to this one.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from pycaffe_lite.backend import elementwise, forms
 from pycaffe_lite.backend.memory import DType
@@ -14,6 +15,29 @@ from pycaffe_lite.backend.program import Program
 from pycaffe_lite.backend.steps import Describer, Segment, Step, Value
 from pycaffe_lite.backend.tensor import Shape, Tensor, require_within_limits
 from pycaffe_lite.errors import CaffeError, located
+
+
+class Resizer(NamedTuple):
+    """Tells a bound call the shapes of the value that it reads and of the one that it writes."""
+
+    resize: Callable[[Shape, Shape], None]
+    source: Value
+    result: Value
+
+
+def shapes_by_forms(segment: Segment, given: Sequence[Shape]) -> dict[Value, Shape]:
+    """For a segment in which every step's form can tell its result."""
+    shapes = dict(zip(segment.inputs, given, strict=True))
+    for step in segment.steps:
+        assert step.form
+        try:
+            shape = step.form.result_shape([shapes[value] for value in step.inputs])
+        except CaffeError as error:
+            located(layer=step.name).mark(error)
+            raise
+        assert shape
+        shapes[step.outputs[0]] = shape
+    return shapes
 
 
 class Lowering:
@@ -64,6 +88,10 @@ class Lowering:
 
     def look_ahead(self) -> None:
         """Called once every shape is known, before any step is lowered."""
+
+    def resizers(self, calls: Sequence[Callable[[], object]]) -> list[Resizer]:
+        """Only of a lowering from Backend.elastic_lowering."""
+        raise NotImplementedError
 
     def describer(self, step: Step) -> Describer:
         """The step's layer, resolved for these shapes."""

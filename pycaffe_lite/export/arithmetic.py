@@ -22,7 +22,6 @@ from pycaffe_lite.layer.stock.eltwise import Eltwise
 from pycaffe_lite.layer.stock.normalization import MVN
 from pycaffe_lite.layer.stock.reduction import ArgMax, Reduction
 from pycaffe_lite.layer.stock.scale import Bias, Broadcasting
-from pycaffe_lite.layer.stock.softmax import Softmax
 
 NOMINAL_EPS = 2.0**-16
 
@@ -153,9 +152,9 @@ def _normalize(onnx: Builder, layer: Normalize, x: Wires, shapes: Shapes) -> Wir
     )
 
 
-@exports(Softmax)
-def _softmax(onnx: Builder, layer: Softmax, x: Wires, shapes: Shapes) -> Wire:
-    return onnx("Softmax", x[0], axis=layer.axis)
+@exports(forms.Softmax)
+def _softmax(onnx: Builder, form: forms.Softmax, x: Wires, shapes: Shapes) -> Wire:
+    return onnx("Softmax", x[0], axis=form.axis)
 
 
 @exports(forms.Dense)

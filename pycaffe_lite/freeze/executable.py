@@ -11,6 +11,7 @@ from pycaffe_lite.backend.base import Backend, Call
 from pycaffe_lite.backend.lowering import Lowering
 from pycaffe_lite.backend.memory import Array, Memory
 from pycaffe_lite.backend.program import memories
+from pycaffe_lite.backend.tensor import Shape
 from pycaffe_lite.errors import OutOfMemoryError
 from pycaffe_lite.freeze.arena import Placement
 
@@ -20,26 +21,33 @@ BYTE = np.dtype(np.uint8)
 
 
 class Executable:
-    def __init__(self, lowering: Lowering, placement: Placement, backend: Backend) -> None:
+    def __init__(
+        self, lowering: Lowering, placement: Placement, backend: Backend, may_point: bool = True
+    ) -> None:
+        """Unless it `may_point` its calls at the caller's arrays, it copies those."""
         self.operations = lowering.program.ops
         bound = list(map(backend.bind, self.operations))
         self._names = [
             name for name, calls in zip(lowering.names, bound, strict=True) for _ in calls
         ]
-        self._run = backend.link([call for calls in bound for call in calls], is_whole_pass=True)
+        self.calls = [call for calls in bound for call in calls]
+        self._run = backend.link(self.calls, is_whole_pass=True)
         ends = Counter(memories([*lowering.inputs, *lowering.outputs]))
 
         def sole_users(memory: Memory) -> list[Call]:
             """None if two inputs or outputs are views of the memory, which only copies serve."""
-            positions = placement.users[memory] if ends[memory] == 1 else ()
+            positions = placement.users[memory] if may_point and ends[memory] == 1 else ()
             return [call for position in positions for call in bound[position]]
 
-        self._inputs = [backend.port(t, sole_users(t.memory)) for t in lowering.inputs]
+        self.inputs = [backend.port(t, sole_users(t.memory)) for t in lowering.inputs]
         self.outputs = [backend.port(t, sole_users(t.memory)) for t in lowering.outputs]
+
+    def fit(self, given: Sequence[Shape]) -> None:
+        """Before a call with inputs of these shapes, which for this class are always the same."""
 
     def __call__(self, inputs: Sequence[Array], targets: Sequence[Array | None]) -> list[Array]:
         """An output goes into its target, which is a blob's data, or else into a new array."""
-        for port, values in zip(self._inputs, inputs, strict=True):
+        for port, values in zip(self.inputs, inputs, strict=True):
             port.put(values)
         results = [port.open(target) for port, target in zip(self.outputs, targets, strict=True)]
         self._run()
@@ -58,10 +66,14 @@ class Workspace:
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
         self.executables: dict[object, Executable] = {}
+        self.inelastic: set[object] = set()
+        """The keys of size classes in which each size needs its own executable."""
         self._arena = Memory(0, BYTE)
         self._operations = 0
 
-    def add(self, key: object, lowering: Lowering, fewest_kept: int) -> Executable:
+    def add(
+        self, key: object, lowering: Lowering, fewest_kept: int, kind: type[Executable] = Executable
+    ) -> Executable:
         """The oldest executables make room, but `fewest_kept` stay: those of one whole pass."""
         place = self.backend.device
         inputs, outputs = memories(lowering.inputs), memories(lowering.outputs)
@@ -71,7 +83,7 @@ class Workspace:
             memory.lodge_in(self._arena, offset, place)
         for memory in placement.constants:
             memory.read(place)
-        executable = Executable(lowering, placement, self.backend)
+        executable = kind(lowering, placement, self.backend)
         kept = self.executables
         while len(kept) >= fewest_kept and (
             len(kept) >= MOST_EXECUTABLES or self._operations > MOST_OPERATIONS

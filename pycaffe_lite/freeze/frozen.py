@@ -22,6 +22,7 @@ from pycaffe_lite.backend.exactness import math
 from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.backend.mode import active
 from pycaffe_lite.backend.steps import Flow, Segment, Value
+from pycaffe_lite.backend.tensor import Shape
 from pycaffe_lite.blob import Blob, checked_shape
 from pycaffe_lite.data import feeding
 from pycaffe_lite.errors import CaffeError, InvalidInputError, InvalidTypeError, located
@@ -29,7 +30,8 @@ from pycaffe_lite.flow.build import flow_of
 from pycaffe_lite.flow.fold import fold
 from pycaffe_lite.flow.fuse import fuse
 from pycaffe_lite.flow.layer_step import LayerStep
-from pycaffe_lite.freeze.executable import Executable, Workspace
+from pycaffe_lite.freeze.elastic import ElasticExecutable, size_class
+from pycaffe_lite.freeze.executable import MOST_EXECUTABLES, Executable, Workspace
 from pycaffe_lite.freeze.opaque import needs_its_blobs, run_layer
 from pycaffe_lite.graph.graph import Graph
 
@@ -166,13 +168,34 @@ class FrozenNet:
 
     def _executable(self, segment: Segment, given: list[Array], workspace: Workspace) -> Executable:
         shapes = [array.shape for array in given]
-        key = segment, get_num_threads(), math.is_exact, *shapes
+        settings = segment, get_num_threads(), math.is_exact
+        key = settings, *shapes
         if executable := workspace.executables.get(key):
+            return executable
+        if executable := self._elastic(segment, settings, shapes, workspace):
+            executable.fit(shapes)
             return executable
         with self._lock:
             lowering = workspace.backend.lowering(segment, shapes, self._dtype)
             lowering.run()
             return workspace.add(key, lowering, len(self._stages))
+
+    def _elastic(
+        self, segment: Segment, settings: object, shapes: list[Shape], workspace: Workspace
+    ) -> Executable | None:
+        """None at the size that the net was frozen with, which gets the best plan there is."""
+        if shapes == [value.shape for value in segment.inputs] or not all(map(all, shapes)):
+            return None
+        largest = list(map(size_class, shapes))
+        key = "elastic", settings, *largest
+        if key in workspace.executables or key in workspace.inelastic:
+            return workspace.executables.get(key)
+        with self._lock:
+            if lowering := workspace.backend.elastic_lowering(segment, largest, self._dtype):
+                return workspace.add(key, lowering, len(self._stages), ElasticExecutable)
+        if len(workspace.inelastic) < MOST_EXECUTABLES:
+            workspace.inelastic.add(key)
+        return None
 
     def _layer_ticks(self) -> Counter[str]:
         ticks = Counter[str]()

@@ -2,7 +2,7 @@
 #ifndef PYCAFFE_LITE_GEMM_H
 #define PYCAFFE_LITE_GEMM_H
 
-#include "channels_last/direct.h"
+#include "panel.h"
 #include "transpose.h"
 
 typedef struct {
@@ -38,16 +38,18 @@ static void pack_panels(const Gemm *job, int64_t first, int64_t count, int64_t k
             const float *b = job->b + (p / per_matrix + (k + done) / plan->k) * plan->b_stride;
             length = min64(depth - done, plan->k - at);
             if (plan->b_transposed) {
-                if (columns < PANEL) fill_run(to + done * PANEL, length * PANEL, (Floats){0});
-                transpose_block(b + column * pitch + at, pitch, columns, length, to + done * PANEL, PANEL, 0);
+                const int64_t width = panel_width(columns);
+                if (columns < width) fill_run(to + done * width, length * width, (Floats){0});
+                transpose_block(b + column * pitch + at, pitch, columns, length, to + done * width, width, 0);
                 continue;
             }
             b += at * pitch + column;
             for (int64_t i = done; i < done + length; i++, b += pitch)
                 for (int64_t j = 0; j < run; j++) {
+                    const int64_t width = panel_width(columns - j * PANEL);
                     __builtin_prefetch(b + 4 * pitch + j * PANEL);
-                    UNROLL for (int v = 0; v < TILE_VECTORS; v++)
-                        store(to + j * size + i * PANEL + v * LANES, load(b + j * PANEL + v * LANES));
+                    UNROLLED_FOR(int v = 0; v < TILE_VECTORS; v++)
+                        if (v * LANES < width) store(to + j * size + i * width + v * LANES, load(b + j * PANEL + v * LANES));
                 }
         }
     }

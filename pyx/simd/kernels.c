@@ -6,10 +6,11 @@
 #include "dots.h"
 #include "gemm.h"
 #include "normalize.h"
-#include "channels_last/neighbours.h"
+#include "channels_last/bands.h"
 #include "channels_last/planar.h"
 #include "channels_last/winograd_gradient.h"
 #include "pooling.h"
+#include "unfolded.h"
 #include "vector_math.h"
 #include "weight_gradient.h"
 
@@ -24,6 +25,23 @@
 #include "sweep.h"
 
 const Kernels JOIN(kernels, VARIANT) = {
-    QUOTE(VARIANT), LANES, TILE_ROWS, TILE_VECTORS, sweep_float, sweep_double, correlate, weight_gradient, dots, pool_planes,
-    transpose, pack_weights, convolve_channels_last, convolve_planar, visit_neighbours, normalize, gemm, winograd_gradient,
+    .name = QUOTE(VARIANT),
+    .lanes = LANES,
+    .tile_rows = TILE_ROWS,
+    .tile_vectors = TILE_VECTORS,
+    .sweep_float = sweep_float,
+    .sweep_double = sweep_double,
+    .correlate = correlate,
+    .weight_gradient = weight_gradient,
+    .dots = dots,
+    .pool = pool_planes,
+    .transpose = transpose,
+    .pack_weights = pack_weights,
+    .slide_windows = slide_windows,
+    .slide_bands = slide_bands,
+    .convolve_planar = convolve_planar,
+    .convolve_unfolded = convolve_unfolded,
+    .normalize = normalize,
+    .gemm = gemm,
+    .winograd_gradient = winograd_gradient,
 };

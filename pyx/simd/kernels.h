@@ -11,9 +11,30 @@ enum { MAX_LOOPS = 40, MAX_OPERANDS = 24, MAX_REGISTERS = 256 };
 
 /* In the order of OPCODES in backend/cpu/bytecode.py. */
 enum {
-    OP_COPY, OP_NEG, OP_ABS, OP_SQRT, OP_EXP, OP_LOG, OP_LOG1P, OP_TANH, OP_FLOOR, OP_SIGMOID, OP_SOFTPLUS,
-    OP_ADD, OP_SUB, OP_MUL, OP_DIV, OP_POW, OP_MAX, OP_MIN, OP_LT, OP_LE, OP_EQ, OP_NE,
-    OP_WHERE, OP_MULADD
+    OP_COPY,
+    OP_NEG,
+    OP_ABS,
+    OP_SQRT,
+    OP_EXP,
+    OP_LOG,
+    OP_LOG1P,
+    OP_TANH,
+    OP_FLOOR,
+    OP_SIGMOID,
+    OP_SOFTPLUS,
+    OP_ADD,
+    OP_SUB,
+    OP_MUL,
+    OP_DIV,
+    OP_POW,
+    OP_MAX,
+    OP_MIN,
+    OP_LT,
+    OP_LE,
+    OP_EQ,
+    OP_NE,
+    OP_WHERE,
+    OP_MULADD
 };
 
 enum { FOLD_NONE, FOLD_SUM, FOLD_MAX };
@@ -33,7 +54,7 @@ typedef struct {
 
 typedef struct {
     SweepPlan plan;
-    const int32_t *code;    /* opcode, target, three sources; then the register of each output */
+    const int32_t *code; /* opcode, target, three sources; then the register of each output */
     const double *constants;
     const int64_t *counts;  /* [loop] */
     const int64_t *strides; /* [loop, then row, then column][operand] */
@@ -70,7 +91,8 @@ typedef struct {
     float *a, *b, *bias, *c;
 } Dots;
 
-/* c[i] = a @ b[i] + a bias for each row; with sums_batch, c = the sum of a[i] @ b[i]. c is dense. */
+/* c[i] = a @ b[i] + a bias for each row; with sums_batch, c = the sum of a[i] @ b[i]. c is dense.
+ */
 typedef struct {
     int64_t batch, m, n, k, a_pitch, b_pitch, a_stride, b_stride;
     int64_t a_transposed, b_transposed, sums_batch, accumulate;
@@ -104,7 +126,8 @@ typedef struct {
     float *input, *output;
 } Transposition;
 
-/* See Normalize in backend/ops.py. Arrays that are not wanted are NULL; with dx it runs backwards. */
+/* See Normalize in backend/ops.py. Arrays that are not wanted are NULL; with dx it runs backwards.
+ */
 typedef struct {
     int64_t images, channels, pixels, channel_block, uses_batch, rectifies;
     float eps;
@@ -116,17 +139,38 @@ typedef struct {
     float *dx, *dy, *scale_diff, *shift_diff;
 } Normalization;
 
-/* In the order of KINDS in backend/cpu/channels_last/kernels.py. */
-enum { WINDOW_WEIGHTED, WINDOW_MAXIMUM, WINDOW_AVERAGE, WINDOW_LRN, WINDOW_STRIPS };
+/* As Kind in backend/cpu/channels_last/plan.py. */
+enum {
+    KIND_DIRECT,
+    KIND_DOTS,
+    KIND_WINOGRAD,
+    KIND_STRIPS,
+    KIND_WEIGHTED,
+    KIND_MAXIMUM,
+    KIND_AVERAGE,
+    KIND_LOCAL_RESPONSE,
+    KIND_SOFTMAX,
+};
 
-/* Work on channels-last images, for the kernels in channels_last/. Axes are depth, height and width. */
+/* Work on channels-last images, for the kernels in channels_last/. Axes are depth, height and
+ * width. */
 typedef struct {
+    int64_t kind;
     int64_t images, groups, channels, filters; /* the last two are per group */
-    int64_t input[3], output[3], kernel[3], stride[3], pad[3], dilation[3];
+    int64_t input[3], grid[3], kernel[3], stride[3], pad[3], dilation[3];
     int64_t input_pitch, output_pitch, residual_pitch; /* floats from one pixel to the next */
-    int64_t points;                                    /* Winograd's, each way; 0 if direct */
+
+    /* A transposed convolution is one ordinary convolution for each phase of its stride. Phase r of
+       window q is output q * phases + r - crop. Any other has one phase, and its grid as output. */
+    int64_t transposed, phases[3], crop[3], output[3];
+    int64_t stored_kernel[3]; /* of the weights before they are packed */
+
+    /* Winograd's points along each axis, which are 1 where it is not transformed. The kernel is cut
+       into slices, which have slice_taps along each transformed axis, and one along any other. */
+    int64_t points[3], slices[3], slice_taps;
+
     int64_t image_block, row_block, panel_block, depth_block, parts;
-    int64_t is_pointwise, shares_transform, transposed, kind;
+    int64_t is_pointwise, shares_transform, packs_late;
     float low, high; /* results are clamped to these */
     float lrn[3];    /* k, alpha and beta */
 } WindowPlan;
@@ -135,6 +179,34 @@ typedef struct {
     WindowPlan plan;
     float *input, *weights, *bias, *slopes, *residual, *output;
 } WindowJob;
+
+enum { MOST_STAGES = 8 };
+
+/* Jobs over 2-D images, of which each reads the one before. See channels_last/bands.h. */
+typedef struct {
+    int64_t stages, bands, step;
+    int64_t held_lines[MOST_STAGES]; /* of each stage's output, at most */
+    int64_t reach[MOST_STAGES];      /* the input lines under one window */
+    int64_t unit[MOST_STAGES];       /* the output lines that are made together */
+} BandsPlan;
+
+typedef struct {
+    BandsPlan plan;
+    WindowJob jobs[MOST_STAGES];
+} Bands;
+
+/* A planar convolution as a product with the matrix of its windows. See unfolded.h. */
+typedef struct {
+    int64_t direction, images, groups, channels, filters; /* the last two are per group */
+    int64_t image[3], grid[3], kernel[3], stride[3], pad[3], dilation[3];
+    int64_t image_block, band, channel_block, filter_block, row_block, parts;
+    int64_t output_pitch; /* from pixel to pixel if the output is channels-last, and otherwise 0 */
+} UnfoldedPlan;
+
+typedef struct {
+    UnfoldedPlan plan;
+    float *image, *weights, *bias, *output;
+} Unfolded;
 
 /* Each function returns 0, or -1 when memory ran out. */
 typedef struct {
@@ -148,9 +220,10 @@ typedef struct {
     int (*pool)(const Pool *, const Pooling *);
     int (*transpose)(const Pool *, const Transposition *);
     int (*pack_weights)(const Pool *, const WindowPlan *, const float *source, float *packed);
-    int (*convolve_channels_last)(const Pool *, const WindowJob *);
+    int (*slide_windows)(const Pool *, const WindowJob *);
+    int (*slide_bands)(const Pool *, const Bands *);
     int (*convolve_planar)(const Pool *, const WindowJob *);
-    int (*visit_neighbours)(const Pool *, const WindowJob *);
+    int (*convolve_unfolded)(const Pool *, const Unfolded *);
     int (*normalize)(const Pool *, const Normalization *);
     int (*gemm)(const Pool *, const Gemm *);
     int (*winograd_gradient)(const Pool *, const WindowJob *);

@@ -15,8 +15,6 @@ INLINE double sum_lanes(Floats value) {
     return (double)(quad[0] + quad[1]) + (quad[2] + quad[3]);
 }
 
-INLINE Floats first_lanes(Floats value, int64_t count) { return (Floats)((Ints)value & (lane_numbers() < (int32_t)count)); }
-
 /* The sum over a channel of x - centre, or of its square. */
 INLINE double sum_deviations(const NormalizationPlan *plan, const float *x, float centre, const int squares) {
     double total = 0;

@@ -11,9 +11,11 @@ INLINE int64_t strip_length(const TranspositionPlan *plan) {
     return max64(TRANSPOSED_PER_TASK / min64(plan->rows, plan->columns) / 16, 2) * 16;
 }
 
-INLINE void transpose_quads(const float *from, int64_t from_pitch, int last_row, float *to, int64_t to_pitch) {
+INLINE void transpose_quads(const float *from, int64_t from_pitch, int last_row, float *to,
+                            int64_t to_pitch) {
     Quad a = *(const LooseQuad *)from, b = *(const LooseQuad *)(from + from_pitch);
-    Quad c = *(const LooseQuad *)(from + 2 * from_pitch), d = *(const LooseQuad *)(from + last_row * from_pitch);
+    Quad c = *(const LooseQuad *)(from + 2 * from_pitch),
+         d = *(const LooseQuad *)(from + last_row * from_pitch);
     Quad ab_low = SHUFFLE_QUAD(a, b, 0, 4, 1, 5), ab_high = SHUFFLE_QUAD(a, b, 2, 6, 3, 7);
     Quad cd_low = SHUFFLE_QUAD(c, d, 0, 4, 1, 5), cd_high = SHUFFLE_QUAD(c, d, 2, 6, 3, 7);
     *(LooseQuad *)to = SHUFFLE_QUAD(ab_low, cd_low, 0, 1, 4, 5);
@@ -22,21 +24,52 @@ INLINE void transpose_quads(const float *from, int64_t from_pitch, int last_row,
     *(LooseQuad *)(to + 3 * to_pitch) = SHUFFLE_QUAD(ab_high, cd_high, 2, 3, 6, 7);
 }
 
-static void transpose_block(const float *from, int64_t from_pitch, int64_t rows, int64_t columns, float *to,
-                            int64_t to_pitch, int is_tall) {
-    const int64_t whole_rows = rows / 4 * 4, whole_columns = columns / 4 * 4;
-    /* Four long lines of the planar side at a time, which the prefetcher can follow. */
-    for (int64_t outer = 0; outer < (is_tall ? whole_columns : whole_rows); outer += 4)
-        for (int64_t inner = 0; inner < (is_tall ? whole_rows : whole_columns); inner += 4) {
-            const int64_t row = is_tall ? inner : outer, column = is_tall ? outer : inner;
-            transpose_quads(from + row * from_pitch + column, from_pitch, 3,
-                            to + column * to_pitch + row, to_pitch);
-        }
-    for (int64_t row = whole_rows; row < rows; row++)
-        for (int64_t column = 0; column < whole_columns; column++)
-            to[column * to_pitch + row] = from[row * from_pitch + column];
-    for (int64_t column = whole_columns; column < columns; column++)
-        for (int64_t row = 0; row < rows; row++) to[column * to_pitch + row] = from[row * from_pitch + column];
+/* Shuffles that stay within each quad of a vector. */
+#define QUAD_ZIP_LOW(i) i / 4 * 4 + i % 4 / 2 + i % 2 * LANES
+#define QUAD_ZIP_HIGH(i) QUAD_ZIP_LOW(i) + 2
+#define QUAD_PAIRS_LOW(i) i / 4 * 4 + i % 2 + i % 4 / 2 * LANES
+#define QUAD_PAIRS_HIGH(i) QUAD_PAIRS_LOW(i) + 2
+
+/* LANES rows of four columns. */
+INLINE void transpose_vectors(const float *from, int64_t from_pitch, float *to, int64_t to_pitch) {
+    Floats rows[4];
+    UNROLLED_FOR (int i = 0; i < 4; i++)
+        rows[i] = load_quads(from + i * from_pitch, 4 * from_pitch);
+    const Floats ab_low = SHUFFLE(rows[0], rows[1], EACH_LANE(QUAD_ZIP_LOW));
+    const Floats ab_high = SHUFFLE(rows[0], rows[1], EACH_LANE(QUAD_ZIP_HIGH));
+    const Floats cd_low = SHUFFLE(rows[2], rows[3], EACH_LANE(QUAD_ZIP_LOW));
+    const Floats cd_high = SHUFFLE(rows[2], rows[3], EACH_LANE(QUAD_ZIP_HIGH));
+    store(to, SHUFFLE(ab_low, cd_low, EACH_LANE(QUAD_PAIRS_LOW)));
+    store(to + to_pitch, SHUFFLE(ab_low, cd_low, EACH_LANE(QUAD_PAIRS_HIGH)));
+    store(to + 2 * to_pitch, SHUFFLE(ab_high, cd_high, EACH_LANE(QUAD_PAIRS_LOW)));
+    store(to + 3 * to_pitch, SHUFFLE(ab_high, cd_high, EACH_LANE(QUAD_PAIRS_HIGH)));
+}
+
+/* The inner loop follows the longer side, so that the prefetcher sees a few long lines. */
+static void transpose_block(const float *from, int64_t from_pitch, int64_t rows, int64_t columns,
+                            float *to, int64_t to_pitch, int is_tall) {
+    const int64_t vector_rows = rows / LANES * LANES;
+    const int64_t quad_rows = rows / 4 * 4;
+    const int64_t quad_columns = columns / 4 * 4;
+    if (is_tall) {
+        for (int64_t x = 0; x < quad_columns; x += 4)
+            for (int64_t y = 0; y < vector_rows; y += LANES)
+                transpose_vectors(from + y * from_pitch + x, from_pitch, to + x * to_pitch + y,
+                                  to_pitch);
+    } else {
+        for (int64_t y = 0; y < vector_rows; y += LANES)
+            for (int64_t x = 0; x < quad_columns; x += 4)
+                transpose_vectors(from + y * from_pitch + x, from_pitch, to + x * to_pitch + y,
+                                  to_pitch);
+    }
+    for (int64_t y = vector_rows; y < quad_rows; y += 4)
+        for (int64_t x = 0; x < quad_columns; x += 4)
+            transpose_quads(from + y * from_pitch + x, from_pitch, 3, to + x * to_pitch + y,
+                            to_pitch);
+    for (int64_t y = quad_rows; y < rows; y++)
+        for (int64_t x = 0; x < quad_columns; x++) to[x * to_pitch + y] = from[y * from_pitch + x];
+    for (int64_t x = quad_columns; x < columns; x++)
+        for (int64_t y = 0; y < rows; y++) to[x * to_pitch + y] = from[y * from_pitch + x];
 }
 
 static void transposition_task(const void *untyped, int64_t task, void *scratch) {
@@ -44,15 +77,32 @@ static void transposition_task(const void *untyped, int64_t task, void *scratch)
     const Transposition *job = untyped;
     const TranspositionPlan plan = job->plan;
     const int is_tall = plan.rows > plan.columns;
-    const int64_t strip = strip_length(&plan), first = take_digit(&task, ceil_div(max64(plan.rows, plan.columns), strip)) * strip;
+    const int64_t strip = strip_length(&plan),
+                  first =
+                      take_digit(&task, ceil_div(max64(plan.rows, plan.columns), strip)) * strip;
     const int64_t rows = is_tall ? min64(strip, plan.rows - first) : plan.rows;
     const int64_t columns = is_tall ? plan.columns : min64(strip, plan.columns - first);
-    const float *from = job->input + task * plan.input_stride + first * (is_tall ? plan.input_pitch : 1);
+    const float *from =
+        job->input + task * plan.input_stride + first * (is_tall ? plan.input_pitch : 1);
     float *to = job->output + task * plan.output_stride + first * (is_tall ? 1 : plan.output_pitch);
     if (rows == 3 && plan.output_pitch == 3) { /* a picture: each pixel spills into the next */
         int64_t column = 0;
-        for (; column + 4 < columns; column += 4) transpose_quads(from + column, plan.input_pitch, 2, to + 3 * column, 3);
-        for (int64_t i = 3 * column; i < 3 * columns; i++) to[i] = from[i % 3 * plan.input_pitch + i / 3];
+        for (; column + 4 < columns; column += 4)
+            transpose_quads(from + column, plan.input_pitch, 2, to + 3 * column, 3);
+        for (int64_t i = 3 * column; i < 3 * columns; i++)
+            to[i] = from[i % 3 * plan.input_pitch + i / 3];
+        return;
+    }
+    if (columns < 4 && is_tall && rows > 4) { /* the reverse: a spare column is read and dropped */
+        float turned[4][LANES] __attribute__((aligned(VECTOR_BYTES)));
+        int64_t row = 0;
+        for (; row + LANES <= rows; row += LANES) {
+            transpose_vectors(from + row * plan.input_pitch, plan.input_pitch, turned[0], LANES);
+            for (int64_t x = 0; x < columns; x++)
+                store(to + x * plan.output_pitch + row, load(turned[x]));
+        }
+        transpose_block(from + row * plan.input_pitch, plan.input_pitch, rows - row, columns,
+                        to + row, plan.output_pitch, 1);
         return;
     }
     transpose_block(from, plan.input_pitch, rows, columns, to, plan.output_pitch, is_tall);
@@ -60,12 +110,17 @@ static void transposition_task(const void *untyped, int64_t task, void *scratch)
 
 static int transpose(const Pool *pool, const Transposition *job) {
     const TranspositionPlan *plan = &job->plan;
-    return pool->run(transposition_task, job, plan->batch * ceil_div(max64(plan->rows, plan->columns), strip_length(plan)), 0);
+    return pool->run(transposition_task, job,
+                     plan->batch * ceil_div(max64(plan->rows, plan->columns), strip_length(plan)),
+                     0);
 }
 
 /* The same, of dense matrices. */
-static int turn(const Pool *pool, int64_t batch, int64_t rows, int64_t columns, float *from, float *to) {
-    return transpose(pool, &(Transposition){{batch, rows, columns, columns, rows, rows * columns, rows * columns}, from, to});
+static int turn(const Pool *pool, int64_t batch, int64_t rows, int64_t columns, float *from,
+                float *to) {
+    return transpose(
+        pool, &(Transposition){
+                  {batch, rows, columns, columns, rows, rows * columns, rows * columns}, from, to});
 }
 
 #endif

@@ -4,17 +4,27 @@
 
 #include <stdint.h>
 #include <string.h>
+#ifdef __AVX__
+#include <immintrin.h>
+#endif
 
 #define INLINE static inline __attribute__((always_inline))
 #ifndef UNROLL
-#define UNROLL _Pragma("GCC unroll 16")
+#define UNROLL _Pragma("GCC unroll 20")
 #endif
+#define UNROLLED_FOR(...) UNROLL for (__VA_ARGS__)
+#define NOINLINE static __attribute__((noinline))
 #define JOIN_(a, b) a##_##b
 #define JOIN(a, b) JOIN_(a, b)
 #define QUOTE_(a) #a
 #define QUOTE(a) QUOTE_(a)
 
 #define LANES (VECTOR_BYTES / 4)
+#if defined(__AVX512F__) && VECTOR_BYTES == 64
+#define IS_AVX512 1
+#elif defined(__FMA__) && VECTOR_BYTES == 32
+#define IS_AVX2 1
+#endif
 /* A register tile is TILE_ROWS x TILE_VECTORS sums. The planners read both from the kernels. */
 enum { TILE_ROWS = 6 };
 
@@ -47,7 +57,7 @@ typedef Quad LooseQuad __attribute__((aligned(4), may_alias));
 
 /* total += a * b, with all three in registers and `total` staying in its own. Left to itself, GCC
    loads an operand again for each product and moves the totals about, until it spills. */
-#if (defined(__AVX512F__) && VECTOR_BYTES == 64) || (defined(__FMA__) && VECTOR_BYTES == 32)
+#if IS_AVX512 || IS_AVX2
 #define MULTIPLY_ADD(total, a, b) __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(total) : "v"(a), "v"(b))
 #else
 #define MULTIPLY_ADD(total, a, b) ((total) += (a) * (b))
@@ -64,6 +74,8 @@ typedef Quad LooseQuad __attribute__((aligned(4), may_alias));
 INLINE int64_t min64(int64_t a, int64_t b) { return a < b ? a : b; }
 INLINE int64_t max64(int64_t a, int64_t b) { return a > b ? a : b; }
 INLINE int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+INLINE int64_t round_up(int64_t size, int64_t unit) { return ceil_div(size, unit) * unit; }
+INLINE int is_within(int64_t index, int64_t size) { return (uint64_t)index < (uint64_t)size; }
 
 /* Room for a spill, in an odd number of cache lines. */
 INLINE int64_t padded_pitch(int64_t floats) { return (ceil_div(floats + LANES - 1, 16) | 1) * 16; }
@@ -78,9 +90,12 @@ INLINE Floats choose(Ints mask, Floats yes, Floats no) {
 }
 
 /* A NaN in `value` is kept, and one in `bound` passed over. */
-#if defined(__AVX__) && VECTOR_BYTES == 32
-INLINE Floats at_least(Floats value, Floats bound) { return __builtin_ia32_maxps256(bound, value); }
-INLINE Floats at_most(Floats value, Floats bound) { return __builtin_ia32_minps256(bound, value); }
+#if IS_AVX512
+INLINE Floats at_least(Floats value, Floats bound) { return _mm512_max_ps(bound, value); }
+INLINE Floats at_most(Floats value, Floats bound) { return _mm512_min_ps(bound, value); }
+#elif IS_AVX2
+INLINE Floats at_least(Floats value, Floats bound) { return _mm256_max_ps(bound, value); }
+INLINE Floats at_most(Floats value, Floats bound) { return _mm256_min_ps(bound, value); }
 #else
 INLINE Floats at_least(Floats value, Floats bound) { return choose(bound > value, bound, value); }
 INLINE Floats at_most(Floats value, Floats bound) { return choose(bound < value, bound, value); }
@@ -88,10 +103,21 @@ INLINE Floats at_most(Floats value, Floats bound) { return choose(bound < value,
 
 /* Stores the first `count` lanes, fewer than all. */
 INLINE void store_first(float *to, Floats value, int64_t count) {
-#if defined(__AVX__) && VECTOR_BYTES == 32 /* in registers: a detour through memory would stall */
+#if IS_AVX512
+    _mm512_mask_storeu_ps(to, (1u << count) - 1, value);
+#elif IS_AVX2 /* in registers: a detour through memory would stall, and a masked store is slow */
     Quad part = {value[0], value[1], value[2], value[3]};
-    if (count & 4) *(LooseQuad *)to = part, part = (Quad){value[4], value[5], value[6], value[7]}, to += 4;
-    if (count & 2) to[0] = part[0], to[1] = part[1], part = SHUFFLE_QUAD(part, part, 2, 3, 2, 3), to += 2;
+    if (count & 4) {
+        *(LooseQuad *)to = part;
+        part = (Quad){value[4], value[5], value[6], value[7]};
+        to += 4;
+    }
+    if (count & 2) {
+        to[0] = part[0];
+        to[1] = part[1];
+        part = SHUFFLE_QUAD(part, part, 2, 3, 2, 3);
+        to += 2;
+    }
     if (count & 1) to[0] = part[0];
 #else
     const float *from = (const float *)&value;
@@ -113,6 +139,34 @@ INLINE void store_lanes(float *to, Floats value, int64_t count) {
 }
 
 INLINE void store_before(float *to, Floats value, const float *limit) { store_lanes(to, value, limit - to); }
+
+/* Whole vectors, so the last may spill past `count`. */
+INLINE void copy_run(float *to, const float *from, int64_t count) {
+    int64_t i = 0;
+    do store(to + i, load(from + i));
+    while ((i += LANES) < count);
+}
+
+INLINE Floats first_lanes(Floats value, int64_t count) {
+    return (Floats)((Ints)value & (lane_numbers() < (int32_t)count));
+}
+
+/* A vector of quads that lie `step` floats apart. */
+INLINE Floats load_quads(const float *from, int64_t step) {
+#if IS_AVX512
+    __m512 quads = _mm512_castps128_ps512(_mm_loadu_ps(from));
+    quads = _mm512_mask_broadcast_f32x4(quads, 0x00f0, _mm_loadu_ps(from + step));
+    quads = _mm512_mask_broadcast_f32x4(quads, 0x0f00, _mm_loadu_ps(from + 2 * step));
+    return _mm512_mask_broadcast_f32x4(quads, 0xf000, _mm_loadu_ps(from + 3 * step));
+#elif IS_AVX2
+    const __m256 low = _mm256_castps128_ps256(_mm_loadu_ps(from));
+    return _mm256_insertf128_ps(low, _mm_loadu_ps(from + step), 1);
+#else
+    Floats quads;
+    UNROLLED_FOR(int i = 0; i < LANES / 4; i++) memcpy((Quad *)&quads + i, from + i * step, 16);
+    return quads;
+#endif
+}
 
 /* Adds `parts` arrays that follow each other to `total`, in order. */
 INLINE void add_parts(float *restrict total, const float *restrict partials, int64_t parts, int64_t size) {

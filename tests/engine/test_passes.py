@@ -167,7 +167,7 @@ def test_parts_are_written_straight_into_their_join():
     with pinned("last direct"):
         frozen.forward(x=np.ones((1, 32, 12, 12)))
     kinds = [type(op).__name__ for op in operations(frozen)]
-    assert kinds == ["Map", "Convolve", "Convolve", "Map"]  # the Maps turn the layout
+    assert kinds == ["Turn", "Convolve", "Convolve", "Turn"]
 
 
 def algorithm_at(frozen, x):

@@ -1,87 +1,118 @@
 """Every tuned algorithm, in every variant, against the general path in float64."""
 
+from collections import defaultdict
+
 import numpy as np
 import pytest
 
 import pycaffe_lite as caffe
 from pycaffe_lite.backend import formula
+from pycaffe_lite.backend.cpu import convolution
+from pycaffe_lite.backend.cpu.channels_last import ops as last
 from pycaffe_lite.backend.mode import active
 from pycaffe_lite.backend.program import Program
 from pycaffe_lite.backend.tensor import NotAView, Tensor
-from tests.helpers import assert_close, conv, inputs, layer, net_of, pinned, randomize
+from tests.helpers import assert_close, conv, inputs, layer, net_of, operations, pinned, randomize
 
 SEEDS = range(4)
 
 
-def results(text, dtype, seed, frozen):
-    net, random = (
-        randomize(net_of(f"force_backward: true {text}", dtype=dtype), seed),
-        np.random.default_rng(seed),
-    )
+def results(text, dtype, seed):
+    net = randomize(net_of(f"force_backward: true {text}", dtype=dtype), seed)
+    random = np.random.default_rng(seed)
     x = random.normal(size=net.blobs["x"].shape).astype(np.float32)
     y = net.forward(x=x)["y"]
-    dx = net.backward(y=random.normal(size=y.shape))["x"]
-    return [
-        y,
-        dx,
-        *(blob.diff for blob in net.params.get("y", [])),
-        net.freeze().forward(x=x)["y"] if frozen else y,
-    ]
+    dx = net.backward(y=random.normal(0.5, size=y.shape))["x"]  # so no bias gradient cancels to 0
+    frozen = net.freeze()
+    found = [y, dx, *(blob.diff for blob in net.params.get("y", [])), frozen.forward(x=x)["y"]]
+    return found, operations(frozen)
 
 
 def compare(text, seed, **choices):
+    """Returns the operations that the frozen net ran."""
     with pinned(algorithm="general"):
-        expected = results(text, np.float64, seed, frozen=False)
+        expected = results(text, np.float64, seed)[0]
     with pinned(**choices):
-        for number, pair in enumerate(
-            zip(results(text, np.float32, seed, frozen=True), expected, strict=True)
-        ):
-            try:
-                assert_close(*pair, tolerance=2e-5)
-            except AssertionError as error:
-                raise AssertionError(f"result {number} of\n{text}") from error
+        found, ran = results(text, np.float32, seed)
+    for number, pair in enumerate(zip(found, expected, strict=True)):
+        try:
+            assert_close(*pair, tolerance=2e-5)
+        except AssertionError as error:
+            raise AssertionError(f"result {number} of\n{text}") from error
+    return ran
 
 
-def random_convolution(random, winograd):
-    axes = random.choice([2, 2, 2, 3] if winograd else [1, 2, 2, 2, 3])
-    kernel, stride, dilation = (
-        random.choice(options, axes) for options in ([1, 1, 2, 3, 3, 5], [1, 1, 2, 3], [1, 1, 1, 2])
-    )
-    if winograd:
-        kernel[-2:], stride, dilation = random.choice([2, 3, 3, 3, 4, 5]), [1], [1]
-    group, pad = (
-        random.choice([1, 1, 1, 2, 5, 19]),
-        random.integers(0, 3, axes) * random.integers(2),
-    )
-    channels, filters = random.choice([1, 3, 8, 17, 70] if group < 5 else [1, 1, 1, 2], 2) // (
-        1,
-        1 + (axes == 3) * (group < 5),
-    ) + (0, axes == 3)
+@pytest.fixture
+def planar_runs(monkeypatch):
+    """The directions in which each planar algorithm was bound."""
+    directions = defaultdict(set)
+
+    def spying(name, bind):
+        def spy(op, machine):
+            directions[name].add(op.direction)
+            return bind(op, machine)
+
+        return spy
+
+    for name, algorithm in convolution.ALGORITHMS.items():
+        spy = algorithm._replace(bind=spying(name, algorithm.bind))
+        monkeypatch.setitem(convolution.ALGORITHMS, name, spy)
+    return directions
+
+
+def random_convolution(random, kind, algorithm="best"):
+    axes = random.choice([2, 2, 2, 3] if algorithm[-1] in "46" else [1, 2, 2, 2, 3])
+    kernel = random.choice([1, 1, 2, 3, 3, 5, 7 + 11 * (axes == 1)], axes)
+    stride = random.choice([1, 1, 2, 3], axes)
+    dilation = random.choice([1, 1, 1, 2], axes)
+    if "winograd" in algorithm:
+        stride = np.minimum(stride, 2)
+        dilation[stride > 1] = 1
+        kernel[-2:] = random.choice([3, 3, 4, 5, 7]) + stride[-2:] - 1
+    if "line" in algorithm and axes > 1:
+        kernel[random.choice([-1, -2])] = 1
+    group = random.choice([1, 1, 1, 2, 5, 19])
+    widths = [1, 3, 8, 17, 70 // (axes - 1 or 1) ** 2] if group < 5 else [1, 1, 1, 2]
+    channels, filters = random.choice(widths, 2)
+    if algorithm == "dots":
+        filters = random.integers(2, 8)
+    pad = random.integers(0, 3, axes) * random.integers(2)
     size = (kernel - 1) * dilation + 1 + 2 * pad + random.integers(0, [60, 21, 6][axes - 1], axes)
-    settings = " ".join(
-        f"{name}: {np.ravel(v).tolist()}"
-        for name, v in {"stride": stride, "dilation": dilation, "pad": pad}.items()
-    )
-    kind, shape = (
-        random.choice(["Convolution", "Deconvolution"]),
-        [random.choice([1, 2, 5]), group * channels, *size],
-    )
+    if kind == "Deconvolution":
+        size = size // stride + 2 * pad + 1
+    window = f"stride: {stride.tolist()} dilation: {dilation.tolist()} pad: {pad.tolist()}"
+    shape = [random.choice([1, 2, 5]), group * channels, *size]
+    settings = f"{window} group: {group}"
     return inputs(x=map(int, shape)) + conv(
-        "y", "x", group * filters, kernel.tolist(), f"{settings} group: {group}", kind
+        "y", "x", group * filters, kernel.tolist(), settings, kind
     )
+
+
+KINDS = "Convolution", "Deconvolution"
+TILED = "winograd4", "winograd6", "winograd_line"
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("algorithm", ["best", "direct", "winograd4", "winograd6"])
-def test_convolution(variant, algorithm, seed):
+@pytest.mark.parametrize("algorithm", ["best", "direct", "unfolded", "turned", *TILED])
+def test_planar_convolution(variant, algorithm, seed, planar_runs):
     random = np.random.default_rng([seed, len(algorithm), ord(algorithm[-1])])
-    for _ in range(6):
+    for kind in KINDS * 3:
         compare(
-            random_convolution(random, "winograd" in algorithm),
-            seed,
-            variant=variant,
-            algorithm=algorithm,
+            random_convolution(random, kind, algorithm), seed, variant=variant, algorithm=algorithm
         )
+    assert len(planar_runs[algorithm]) == {"best": 0, "turned": 2}.get(algorithm, 3)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("algorithm", ["direct", "dots", *TILED])
+def test_channels_last_convolution(variant, algorithm, seed):
+    random = np.random.default_rng([seed, len(algorithm), ord(algorithm[-1]), 1])
+    name = f"last {algorithm}"
+    ran = []
+    for kind in KINDS * 3:
+        text = random_convolution(random, kind, algorithm)
+        ran += compare(text, seed, variant=variant, algorithm=name)
+    assert sum(getattr(op, "algorithm", None) == name for op in ran) >= 2
 
 
 @pytest.mark.parametrize(
@@ -93,27 +124,30 @@ def test_convolution(variant, algorithm, seed):
         ((9, 48, 30, 30), 32, 3, ""),
         ((3, 16, 4, 4), 9, 4, ""),
         ((1, 96, 9, 11), 96, 3, "group: 96 pad: 1"),
+        ((1, 330, 6, 6), 70, 4, "stride: 2 pad: 1"),
+        ((3, 20, 2, 9), 9, 9, "pad: 4"),
     ],
-    ids=["deep", "heavy", "wide", "batched", "one_window", "depthwise"],
+    ids=["deep", "heavy", "wide", "batched", "one_window", "depthwise", "strided", "idle_taps"],
 )
-@pytest.mark.parametrize("algorithm", ["best", "direct", "winograd6"])
+@pytest.mark.parametrize(
+    "algorithm", ["best", "direct", "unfolded", "turned", "winograd6", "last direct"]
+)
 def test_convolutions_that_take_several_blocks(variant, algorithm, shape, filters, kernel, more):
-    compare(
-        inputs(x=shape) + conv("y", "x", filters, kernel, more),
-        0,
-        variant=variant,
-        algorithm=algorithm,
-    )
+    for kind in KINDS:
+        text = inputs(x=shape) + conv("y", "x", filters, kernel, more, kind)
+        compare(text, 0, variant=variant, algorithm=algorithm)
 
 
 @pytest.mark.parametrize("stride", [1, 2])
-@pytest.mark.parametrize("kernel", [3, 5])
-def test_depthwise_strips(variant, kernel, stride):
+@pytest.mark.parametrize("kernel", [3, 4, 5, 7])
+def test_depthwise(variant, kernel, stride):
     random = np.random.default_rng([kernel, stride])
     for channels in 5, 16, 43, 72:
         shape = 2, channels, *map(int, random.integers(kernel, 16, 2))
         more = f"group: {channels} stride: {stride} pad: {random.integers(kernel)}"
-        compare(inputs(x=shape) + conv("y", "x", channels, kernel, more), 0, variant=variant)
+        text = inputs(x=shape) + conv("y", "x", channels, kernel, more)
+        ran = compare(text, 0, variant=variant, algorithm="last depthwise")
+        assert any(isinstance(op, last.Convolve) for op in ran)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -143,29 +177,36 @@ def test_inner_product(variant, seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_pooling_and_lrn(variant, seed):
+def test_pooling_lrn_and_softmax(variant, seed):
     """The exact copy in front makes a frozen net's image channels-last."""
     random = np.random.default_rng(seed)
+    ran = []
     for _ in range(12):
         shape = [int(n) for n in (2, random.choice([2, 9, 40, 77]), *random.integers(4, 40, 2))]
         (kh, kw), (sh, sw) = random.integers(1, 5, (2, 2))
         settings = f"kernel_h: {kh} kernel_w: {kw} stride_h: {sh} stride_w: {sw} "
         settings += f"pad: {random.integers(min(kh, kw))}"
-        last = [
-            layer("Pooling", "y", "c", f"pooling_param {{ pool: {method} {window} }}")
-            for method in ("MAX", "AVE")
-            for window in (settings, settings, "global_pooling: true")
-        ] + [
-            layer("LRN", "y", "c", f"lrn_param {{ local_size: {2 * kh - 1} beta: {beta} }}")
-            for beta in (0.75, 0.5)
-        ]
+        endings = (
+            [
+                layer("Pooling", "y", "c", f"pooling_param {{ pool: {method} {window} }}")
+                for method in ("MAX", "AVE")
+                for window in (settings, settings, "global_pooling: true")
+            ]
+            + [
+                layer("LRN", "y", "c", f"lrn_param {{ local_size: {2 * kh - 1} beta: {beta} }}")
+                for beta in (0.75, 0.5)
+            ]
+            + [layer("Softmax", "y", "c", f"softmax_param {{ axis: {axis} }}") for axis in (1, 3)]
+        )
         copy = layer(
             "ConvolutionDepthwise",
             "c",
             "x",
             f"convolution_param {{ num_output: {shape[1]} kernel_size: 1 bias_term: false }}",
         )
-        compare(inputs(x=shape) + copy + random.choice(last), seed, variant=variant)
+        text = inputs(x=shape) + copy + random.choice(endings)
+        ran += compare(text, seed, variant=variant, algorithm="last depthwise")
+    assert sum(isinstance(op, (last.Pool, last.LocalResponse, last.Softmax)) for op in ran) >= 10
 
 
 @pytest.mark.parametrize("name", ["exp", "log", "log1p", "tanh", "sqrt", "floor"])
@@ -231,7 +272,8 @@ def test_any_number_of_threads(threads):
     before, random = caffe.get_num_threads(), np.random.default_rng(threads)
     caffe.set_num_threads(threads)
     try:
-        for winograd in [False, True] * 4:
-            compare(random_convolution(random, winograd), 0)
+        for algorithm in "best", "unfolded", "turned", "winograd6", "last direct":
+            for kind in KINDS:
+                compare(random_convolution(random, kind, algorithm), 0, algorithm=algorithm)
     finally:
         caffe.set_num_threads(before)

@@ -18,6 +18,9 @@ cdef class Call:
     cdef list held
     cdef void** fields[MOST_FIELDS]
     cdef int field_count
+    cdef public bint keeps_denormals
     cdef int aim(self, void* field, object array) except -1
+    cdef void expose(self, void* field) noexcept
     cdef void* hold(self, object array) except? NULL
     cdef int run(self) noexcept nogil
+    cdef int run_flushing(self) noexcept nogil

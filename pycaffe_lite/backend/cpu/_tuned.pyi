@@ -1,8 +1,9 @@
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from pycaffe_lite.backend.cpu._threads import Call
 from pycaffe_lite.backend.cpu.correlation import Tables
 from pycaffe_lite.backend.memory import Array
+from pycaffe_lite.backend.tensor import Shape
 
 class Variant:
     name: str
@@ -62,8 +63,14 @@ class PoolingCall(Call):
 
 class TranspositionCall(Call):
     def __init__(
-        self, variant: Variant, plan: Mapping[str, object], input: Array, output: Array
+        self,
+        variant: Variant,
+        plan: Mapping[str, object],
+        input: Array,
+        output: Array,
+        is_from_planar: bool = False,
     ) -> None: ...
+    def resize(self, input_shape: Shape, output_shape: Shape) -> None: ...
 
 class NormalizationCall(Call):
     def __init__(
@@ -83,4 +90,22 @@ class PackingCall(Call):
 class WindowCall(Call):
     def __init__(
         self, variant: Variant, kernel: str, plan: Mapping[str, object], *arrays: Array | None
+    ) -> None: ...
+    def resize(self, input_shape: Shape, output_shape: Shape) -> None: ...
+
+class BandsCall(Call):
+    def __init__(
+        self,
+        variant: Variant,
+        stages: list[WindowCall],
+        bands: int,
+        step: int,
+        held_lines: Sequence[int],
+        reach: Sequence[int],
+        unit: Sequence[int],
+    ) -> None: ...
+
+class UnfoldedCall(Call):
+    def __init__(
+        self, variant: Variant, plan: Mapping[str, object], *arrays: Array | None
     ) -> None: ...

@@ -16,13 +16,15 @@ from pycaffe_lite.backend.cpu import (
     normalization,
     pooling,
     sweep,
+    unfolded,
 )
 from pycaffe_lite.backend.cpu._columns import ColumnsCall
 from pycaffe_lite.backend.cpu._indexing import BoxPoolCall, RowsCall
 from pycaffe_lite.backend.cpu._noise import NoiseCall
 from pycaffe_lite.backend.cpu._threads import Chain
 from pycaffe_lite.backend.cpu.channels_last import kernels
-from pycaffe_lite.backend.cpu.channels_last.ops import WindowOp
+from pycaffe_lite.backend.cpu.channels_last.ops import Bands, Scatter, Turn, WindowOp
+from pycaffe_lite.backend.cpu.elastic import elastic_lowering
 from pycaffe_lite.backend.cpu.lowering import CpuLowering
 from pycaffe_lite.backend.cpu.machine import Machine, address_of, machine_for
 from pycaffe_lite.backend.cpu.ports import port_for
@@ -54,6 +56,13 @@ class CpuBackend(Backend):
             return CpuLowering(segment, shapes, dtype, self.machine)
         return super().lowering(segment, shapes, dtype)
 
+    def elastic_lowering(
+        self, segment: Segment, shapes: Sequence[Shape], dtype: DType
+    ) -> Lowering | None:
+        if dtype == np.float32 and self.machine.is_tuned:
+            return elastic_lowering(segment, shapes, dtype, self.machine)
+        return None
+
     def port(self, tensor: Tensor, calls: Sequence[Call]) -> Port:
         return port_for(tensor, calls)
 
@@ -65,6 +74,13 @@ class CpuBackend(Backend):
                 return convolution.bind(op, self.machine)
             case WindowOp():
                 return [kernels.bind(op, self.machine)]
+            case Turn():
+                return [kernels.bind_turn(op, self.machine)]
+            case Bands():
+                return [kernels.bind_bands(op, self.machine)]
+            case Scatter():
+                pitch = kernels.pitch_of(op.convolve.output)
+                return unfolded.bind(op.convolve, self.machine, pitch)
             case ops.MatMul():
                 return matmul.bind(op, self.machine)
             case ops.Normalize():

@@ -17,6 +17,7 @@ OPCODES = [
     "add", "sub", "mul", "div", "pow", "max", "min", "lt", "le", "eq", "ne", "where", "muladd",
 ]
 # fmt: on
+MAGNIFYING = {"log", "pow", "exp", "sigmoid"}  # the last two make what a logarithm may read
 
 
 class Bytecode(NamedTuple):
@@ -24,6 +25,8 @@ class Bytecode(NamedTuple):
     literals: list[float]  # these follow the scalar inputs among the constants
     registers: int
     instructions: int
+    magnifies: bool
+    """Whether it could tell a denormal number from zero, as a logarithm does."""
 
 
 def _live_terms(formula: Formula) -> dict[int, Term]:
@@ -69,4 +72,5 @@ def compile_formula(formula: Formula, is_tensor: tuple[bool, ...]) -> Bytecode:
         code += [OPCODES.index(term.op), register[index], *(sources * 3)[:3]]
     code += [register[result] for result in results]
     values = [formula.terms[index].value for index in literals]
-    return Bytecode(np.array(code, np.int32), values, count, len(computed))
+    magnifies = any(term.op in MAGNIFYING for term in computed.values())
+    return Bytecode(np.array(code, np.int32), values, count, len(computed), magnifies)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import NamedTuple
@@ -10,32 +11,51 @@ import numpy as np
 
 from pycaffe_lite.backend import ops
 from pycaffe_lite.backend.base import Call
-from pycaffe_lite.backend.cpu import correlation, gemm, general, one_window, planar_winograd
+from pycaffe_lite.backend.cpu import (
+    correlation,
+    gemm,
+    general,
+    one_window,
+    sweep,
+    trimming,
+    turned,
+    unfolded,
+)
+from pycaffe_lite.backend.cpu.channels_last.tiling import TILE_SHAPES, TileShape
 from pycaffe_lite.backend.cpu.choice import Choice, cheapest
 from pycaffe_lite.backend.cpu.costs import Work
 from pycaffe_lite.backend.cpu.machine import Machine
 from pycaffe_lite.backend.cpu.problem import Problem
 from pycaffe_lite.backend.exactness import math
+from pycaffe_lite.backend.formula import trace
+from pycaffe_lite.backend.ops import Direction
+from pycaffe_lite.backend.tensor import Shape, Tensor
+
+TRIMMING_TURNS = 4  # copying short runs of weights takes about as long as turning them this often
 
 
 class Algorithm(NamedTuple):
     work: Callable[[Problem, Machine], Work | None]
     """None if it cannot do the problem."""
     bind: Callable[[ops.Convolve, Machine], list[Call]]
-    is_exact: bool = True
+    is_exact: Callable[[Problem], bool] = lambda problem: True
 
 
-def _winograd(points: int) -> Algorithm:
-    work = functools.partial(planar_winograd.work, points=points)
-    return Algorithm(work, functools.partial(planar_winograd.bind, points=points), is_exact=False)
+def _turned(shape: TileShape | None) -> Algorithm:
+    def is_exact(problem: Problem) -> bool:
+        return shape is None and not problem.has_uneven_phases
+
+    work = functools.partial(turned.work, shape=shape)
+    return Algorithm(work, functools.partial(turned.bind, shape=shape), is_exact)
 
 
 ALGORITHMS = {
     "direct": Algorithm(correlation.work, correlation.bind),
     "pointwise": Algorithm(gemm.pointwise_work, gemm.bind_pointwise),
     "window": Algorithm(one_window.work, one_window.bind),
-    "winograd4": _winograd(4),
-    "winograd6": _winograd(6),
+    "unfolded": Algorithm(unfolded.work, unfolded.bind),
+    "turned": _turned(None),
+    **{name: _turned(shape) for name, shape in TILE_SHAPES.items()},
 }
 
 
@@ -43,7 +63,9 @@ def options(problem: Problem, machine: Machine, is_exact: bool) -> dict[str, Wor
     """Each direction has prices of its own, so the names are such as "to_image direct"."""
     found = {}
     for name, algorithm in ALGORITHMS.items():
-        if (algorithm.is_exact or not is_exact) and (work := algorithm.work(problem, machine)):
+        if is_exact and not algorithm.is_exact(problem):
+            continue
+        if work := algorithm.work(problem, machine):
             found[f"{problem.direction.name.lower()} {name}"] = work
     return found
 
@@ -58,8 +80,30 @@ def choose(problem: Problem, machine: Machine, is_exact: bool) -> Choice:
 def bind(op: ops.Convolve, machine: Machine) -> list[Call]:
     if not op.output.size:  # an empty batch adds nothing to the weights
         return []
-    if op.image.dtype == np.float32 and machine.is_tuned:
-        choice = choose(Problem.of(op), machine, op.is_exact or math.is_exact)
-        if choice.algorithm:
-            return ALGORITHMS[choice.algorithm.split()[-1]].bind(op, machine)
-    return general.bind(op, machine)
+    if op.image.dtype != np.float32 or not machine.is_tuned:
+        return general.bind(op, machine)
+    problem = Problem.of(op)
+    is_exact = op.is_exact or math.is_exact
+    choice = choose(problem, machine, is_exact)
+    if any(cuts := trimming.idle_taps(op.windows)):
+        smaller = problem._replace(windows=trimming.trimmed_windows(op.windows, cuts))
+        copying = sweep.transposition_work(TRIMMING_TURNS * smaller.weight_floats, machine)
+        nanoseconds = choose(smaller, machine, is_exact).nanoseconds
+        if nanoseconds + copying.at(machine.costs["turn"]) < choice.nanoseconds:
+            return _bind_trimmed(op, cuts, machine)
+    if not choice.algorithm:
+        return general.bind(op, machine)
+    return ALGORITHMS[choice.algorithm.split()[-1]].bind(op, machine)
+
+
+def _bind_trimmed(op: ops.Convolve, cuts: Shape, machine: Machine) -> list[Call]:
+    used = trimming.trimmed_weights(op.weights, cuts)
+    dense = Tensor.empty(used.shape, used.dtype)
+    dense.memory.allocate(None)
+    windows = trimming.trimmed_windows(op.windows, cuts)
+    calls = bind(dataclasses.replace(op, weights=dense, windows=windows), machine)
+    if op.direction is not Direction.TO_WEIGHTS:
+        return [sweep.bind(ops.Map((dense,), sweep.COPY, (used,)), machine), *calls]
+    clear = ops.Map((dense,), sweep.COPY, (0.0,))
+    add = ops.Map((used,), trace(lambda a, b: a + b, 2), (used, dense))
+    return [sweep.bind(clear, machine), *calls, sweep.bind(add, machine)]

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 FITTED = Path(__file__).with_name("costs.json")
+COSTED_THREADS = 2  # costs assume this many, so that no choice depends on the number in use
 
 
 class Work(NamedTuple):
@@ -22,13 +23,15 @@ class Work(NamedTuple):
     vectors: float = 0
     """Vectors that are staged, transformed or stored."""
     scalars: float = 0
-    """Floats that are moved one by one, or transposed."""
+    """Floats, or short runs of them, that are moved one by one."""
     loops: float = 0
     """Short loops that are started: rows, windows and register tiles."""
     weights: float = 0
     """Floats of weights that are packed or reordered."""
     streamed: float = 0
     """Floats that come from beyond the second cache, or go there."""
+    turned: float = 0
+    """Floats that are transposed or copied in bulk."""
     calls: float = 1
 
     def at(self, prices: Work) -> float:

@@ -8,11 +8,11 @@ from math import prod
 from pycaffe_lite.backend import ops
 from pycaffe_lite.backend.base import Call
 from pycaffe_lite.backend.cpu._tuned import GemmCall
-from pycaffe_lite.backend.cpu.channels_last.algorithms import beyond_l2
 from pycaffe_lite.backend.cpu.costs import Work
 from pycaffe_lite.backend.cpu.machine import (
     Machine,
     address_of,
+    beyond_l2,
     ceil_div,
     even_block,
     get_num_threads,

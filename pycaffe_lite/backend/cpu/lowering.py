@@ -7,6 +7,7 @@ when a step needs the other layout.
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 from math import prod
@@ -15,9 +16,10 @@ from typing import NamedTuple
 import numpy as np
 
 from pycaffe_lite.backend import forms, ops
-from pycaffe_lite.backend.cpu import convolution, sweep
-from pycaffe_lite.backend.cpu.channels_last import algorithms, phases
+from pycaffe_lite.backend.cpu import convolution, sweep, trimming
+from pycaffe_lite.backend.cpu.channels_last import algorithms, bands
 from pycaffe_lite.backend.cpu.channels_last import ops as last
+from pycaffe_lite.backend.cpu.channels_last.ordinary import Ordinary, ordinary_of
 from pycaffe_lite.backend.cpu.choice import Choice, cheapest
 from pycaffe_lite.backend.cpu.machine import Machine, address_of
 from pycaffe_lite.backend.cpu.problem import Problem
@@ -28,12 +30,17 @@ from pycaffe_lite.backend.program import Program
 from pycaffe_lite.backend.steps import Segment, Step, Value
 from pycaffe_lite.backend.tensor import NotAView, Shape, Tensor
 
+SCATTERING = "to_image unfolded"
+MOST_CLASSES = 256
+FEWEST_SOFTMAX_ROWS = 16
+
 
 class Offer(NamedTuple):
     """The best way to convolve in each layout."""
 
     planar: Choice
     last: Choice
+    ordinary: Ordinary | None = None
 
 
 class CpuLowering(Lowering):
@@ -42,18 +49,30 @@ class CpuLowering(Lowering):
     ) -> None:
         super().__init__(segment, shapes, dtype)
         self._machine = machine
-        self._last: dict[Value, Tensor] = {}
+        self.last: dict[Value, Tensor] = {}
         self._slots: dict[Value, Tensor] = {}  # set aside, and perhaps not yet written
         self._homes: dict[Value, tuple[Value, int]] = {}  # a join, and the first channel in it
+        self._forms: dict[Step, forms.Convolution] = {}  # without their idle taps
         self._offers: dict[Step, Offer] = {}
         self._wanted_last: set[Value] = set()
+
+    def run(self) -> None:
+        super().run()
+        self.join_bands()
+
+    def join_bands(self) -> None:
+        kept = list(bands.joined(self.program.ops, self.outputs, self._machine))
+        self.names = [self.names[position] for position, _ in kept]
+        self.program.ops = [op for _, op in kept]
 
     def look_ahead(self) -> None:
         for step in reversed(self.segment.steps):
             form = step.form
             if isinstance(form, forms.Convolution) and not step.describer:
-                offer = self._offers[step] = self._offer(step, form)
-                wants_last = self._prefers_last(step, offer, has_last=True, has_planar=False)
+                self._forms[step] = _trimmed(step, form, self.shapes[step.inputs[0]][2:])
+                offer = self._offers[step] = self._offer(step, self._forms[step])
+                wants_last = self.prefers_last(step, offer, has_last=True, has_planar=False)
+                wants_last |= offer.planar.algorithm == SCATTERING
             else:
                 keeps_layout = not isinstance(form, (forms.View, forms.Dense))
                 wants_last = keeps_layout and not self._wanted_last.isdisjoint(step.outputs)
@@ -72,33 +91,26 @@ class CpuLowering(Lowering):
         is_exact = form.is_exact or math.is_exact
         windows = form.windows(tuple(size))
         sizes = channels // form.groups, form.filters // form.groups
-        if not form.is_transposed:
-            planar = ordinary = Problem(windows, images, form.groups, *sizes)
-        else:
-            planar = Problem(windows, images, form.groups, *sizes[::-1], form.forwards)
-            ordinary = None
-            if phases.has_phases(form, is_exact):
-                filters = prod(form.stride) * form.filters
-                ordinary = Problem(
-                    phases.phase_windows(form, tuple(size)), images, 1, channels, filters
-                )
-        return _offer(planar, ordinary, self._machine, is_exact)
+        if form.is_transposed:
+            sizes = sizes[::-1]
+        problem = Problem(windows, images, form.groups, *sizes, form.forwards)
+        return _offer(problem, self._machine, is_exact)
 
-    def _prefers_last(self, step: Step, offer: Offer, has_last: bool, has_planar: bool) -> bool:
+    def prefers_last(self, step: Step, offer: Offer, has_last: bool, has_planar: bool) -> bool:
         form = step.form
         assert isinstance(form, forms.Convolution)
         turn_in = self._conversion(step.inputs[0])
         turn_out = self._conversion(step.outputs[0])
         is_wanted_last = step.outputs[0] in self._wanted_last
-        planar = offer.planar.nanoseconds + turn_in * (not has_planar) + turn_out * is_wanted_last
+        planar = offer.planar.nanoseconds + turn_out * is_wanted_last
+        if not has_planar:  # scattering would otherwise turn its input, and has counted that
+            planar += -turn_in if offer.planar.algorithm == SCATTERING else turn_in
         in_last = (
             offer.last.nanoseconds + turn_in * (not has_last) + turn_out * (not is_wanted_last)
         )
         # These passes over the result take about as long as turning it.
         if form.activation or form.has_residual:
             planar += turn_out
-        if form.is_transposed and prod(form.stride) > 1:
-            in_last += turn_out
         return in_last < planar
 
     def _conversion(self, value: Value) -> float:
@@ -118,28 +130,30 @@ class CpuLowering(Lowering):
         for part in reversed(nested[:-1]):
             whole, first = self._homes[part]
             self._slots[part] = self._slots[whole][:, first : first + self.shapes[part][1]]
-        self._last[value] = self._slots[value]
-        return self._last[value]
+        self.last[value] = self._slots[value]
+        return self.last[value]
 
     def _as_last(self, value: Value) -> Tensor:
-        if value not in self._last:
+        if value not in self.last:
             planar = self.planar[value]
             if planar.shape[1] == 1 or prod(planar.shape[2:]) == 1:  # the layouts are the same
                 strides = last.empty(planar.shape, self.dtype).strides
                 return Tensor(planar.memory, planar.shape, strides, planar.offset)
-            self.program.copy(self._new_last(value), planar)
-        return self._last[value]
+            self.program.add(last.Turn(planar, self._new_last(value), is_from_planar=True))
+        return self.last[value]
 
     def as_planar(self, value: Value) -> Tensor:
         if value not in self.planar:
-            if self._last[value].is_dense:
-                self.planar[value] = self._last[value]
+            if self.last[value].is_dense:
+                self.planar[value] = self.last[value]
             else:
-                self.program.copy(self.new_planar(value), self._last[value])
+                self.program.add(
+                    last.Turn(self.last[value], self.new_planar(value), is_from_planar=False)
+                )
         return self.planar[value]
 
     def _as_it_is(self, value: Value) -> Tensor:
-        return self._last.get(value) or self.planar[value]
+        return self.last.get(value) or self.planar[value]
 
     def lower(self, step: Step) -> None:
         if not self._lower_last(step):
@@ -150,14 +164,14 @@ class CpuLowering(Lowering):
         form = step.form
         if offer := self._offers.get(step):
             source = step.inputs[0]
-            if not self._prefers_last(step, offer, source in self._last, source in self.planar):
-                return False
-            assert isinstance(form, forms.Convolution)
-            self._convolve(step, form, offer.last.algorithm)
+            if self.prefers_last(step, offer, source in self.last, source in self.planar):
+                self._convolve(step, self._forms[step], offer)
+            else:
+                self._convolve_planar(step, self._forms[step], offer)
             return True
-        if self._last.keys().isdisjoint(step.inputs) or isinstance(
-            form, (forms.View, forms.Linear)
-        ):
+        if isinstance(form, forms.Softmax) and self._softmax(step, form):
+            return True
+        if self.last.keys().isdisjoint(step.inputs) or isinstance(form, (forms.View, forms.Linear)):
             return False
         x, result = self._as_it_is(step.inputs[0]), step.outputs[0]
         if isinstance(form, forms.Join) and form.axis == 1:
@@ -172,6 +186,23 @@ class CpuLowering(Lowering):
             return self._try_strided(step)
         return True
 
+    def _softmax(self, step: Step, form: forms.Softmax) -> bool:
+        """False unless there are many short rows, each of which is contiguous."""
+        (source,), (result,) = step.inputs, step.outputs
+        shape = self.shapes[source]
+        classes = shape[form.axis]
+        if not 0 < classes <= MOST_CLASSES or prod(shape) < FEWEST_SOFTMAX_ROWS * classes:
+            return False
+        if form.axis == 1 and source in self.last:
+            self.program.add(last.Softmax(self.last[source], self._new_last(result)))
+            return True
+        if prod(shape[form.axis + 1 :]) > 1:
+            return False
+        pair = self.as_planar(source), self.new_planar(result)
+        x, y = (tensor.reshape(tensor.size // classes, classes, 1) for tensor in pair)
+        self.program.add(last.Softmax(x, y))
+        return True
+
     def _join(self, step: Step) -> None:
         """A part that was written into its place is not copied."""
         whole = self._new_last(step.outputs[0])
@@ -182,7 +213,7 @@ class CpuLowering(Lowering):
 
     def _apply(self, step: Step, form: forms.Elementwise) -> None:
         shape = self.shapes[step.outputs[0]]
-        if any(self.shapes[value] == shape and value in self._last for value in step.inputs):
+        if any(self.shapes[value] == shape and value in self.last for value in step.inputs):
             as_last = (v for v in step.inputs if self.shapes[v] == shape)
             converted = {value: self._as_last(value) for value in as_last}
             inputs = [converted.get(value) or self._as_it_is(value) for value in step.inputs]
@@ -209,7 +240,7 @@ class CpuLowering(Lowering):
             return False
         self.program.ops += trial.ops
         for value, tensor, stay in zip(step.outputs, outputs, stays, strict=True):
-            (self._last if stay else self.planar)[value] = tensor
+            (self.last if stay else self.planar)[value] = tensor
         return True
 
     def describe_linear(
@@ -219,46 +250,61 @@ class CpuLowering(Lowering):
         self.describe_sums(form, inputs[0], y, form.bias)
         self.describe_finish(step, form, y, inputs[1:], adds_bias=False)
 
-    def _convolve(self, step: Step, form: forms.Convolution, algorithm: str) -> None:
+    def _convolve_planar(self, step: Step, form: forms.Convolution, offer: Offer) -> None:
+        source, *others = step.inputs
+        residuals = list(map(self.as_planar, others))
+        if offer.planar.algorithm == SCATTERING and source in self.last:
+            y = self.new_planar(step.outputs[0])
+            convolve = form.op(form.forwards, self.last[source], form.weights, y, form.bias)
+            self.program.add(last.Scatter(convolve))
+            self.describe_finish(step, form, y, residuals, adds_bias=False)
+            return
+        x = self.as_planar(source)
+        self.describe_linear(step, form, [x, *residuals], self.new_planar(step.outputs[0]))
+
+    def _convolve(self, step: Step, form: forms.Convolution, offer: Offer) -> None:
         x, *residuals = map(self._as_last, step.inputs)
         y = self._new_last(step.outputs[0])
-        if last.Filters not in step.derived:
-            step.derived[last.Filters] = _filters(form)
-        filters = step.derived[last.Filters]
-        if not form.is_transposed:
-            windows = form.windows(x.shape[2:])
-            self.program.add(last.Convolve(x, y, windows, filters, algorithm, *residuals))
-            return
-        windows = phases.phase_windows(form, x.shape[2:])
-        if prod(form.stride) == 1:
-            self.program.add(last.Convolve(x, y, windows, filters, algorithm))
-        else:
-            apart = last.empty((x.shape[0], filters.weights.shape[0], *windows.grid), self.dtype)
-            self.program.add(last.Convolve(x, apart, windows, filters, algorithm))
-            for target, source in phases.interleaving(form, apart, y):
-                self.program.copy(target, source)
-        if residuals:
-            self.describe_finish(step, form, y, residuals, adds_bias=False)
+        key = last.Filters, form
+        if key not in step.derived:
+            step.derived[key] = _filters(form)
+        assert offer.ordinary
+        filters = step.derived[key]
+        self.program.add(
+            last.Convolve(x, y, offer.ordinary, filters, offer.last.algorithm, *residuals)
+        )
 
 
 @functools.lru_cache(maxsize=2048)
-def _offer(planar: Problem, ordinary: Problem | None, machine: Machine, is_exact: bool) -> Offer:
-    options = algorithms.options(ordinary, machine, is_exact) if ordinary else {}
-    in_last = cheapest(options, machine)
-    return Offer(convolution.choose(planar, machine, is_exact), in_last)
+def _offer(problem: Problem, machine: Machine, is_exact: bool) -> Offer:
+    ordinary = ordinary_of(problem)
+    in_last = cheapest(algorithms.options(ordinary, machine, is_exact), machine)
+    return Offer(convolution.choose(problem, machine, is_exact), in_last, ordinary)
+
+
+def _trimmed(step: Step, form: forms.Convolution, size: Shape) -> forms.Convolution:
+    windows = form.windows(size)
+    cuts = trimming.idle_taps(windows)
+    if not any(cuts):
+        return form
+    key = "trimmed", cuts
+    if key not in step.derived:
+        used = trimming.trimmed_weights(form.weights, cuts)
+        weights = Tensor.holding(used.to_numpy(), used.dtype)
+        pad = trimming.trimmed_windows(windows, cuts).pad
+        step.derived[key] = dataclasses.replace(form, weights=weights, pad=pad)
+    trimmed: forms.Convolution = step.derived[key]
+    return trimmed
 
 
 def _filters(form: forms.Convolution) -> last.Filters:
-    weights = phases.phase_weights(form) if form.is_transposed else form.weights
-
     def for_each_filter(constant: forms.Constant) -> Array:
-        values = np.resize(forms.values_of(constant), weights.shape[0])
+        values = np.resize(forms.values_of(constant), form.filters)
         with np.errstate(over="ignore"):
-            return address_of(Tensor.holding(values, weights.dtype))
+            return address_of(Tensor.holding(values, form.weights.dtype))
 
-    filters = last.Filters(weights, form.groups, for_each_filter(form.bias or 0.0))
-    # Phases are not yet in their places, so they can take no residual, nor what follows one.
-    if form.activation and not (form.is_transposed and form.has_residual):
+    filters = last.Filters(form.weights, for_each_filter(form.bias or 0.0))
+    if form.activation:
         slopes = form.activation.slopes
         filters.slopes = None if slopes is None else for_each_filter(slopes)
         filters.low = form.activation.low

@@ -82,6 +82,11 @@ def address_of(tensor: Tensor | None) -> Array | None:
     return None if tensor is None else tensor.memory.host[tensor.offset :]
 
 
+def beyond_l2(floats: float, machine: Machine) -> float:
+    """Of an array this large, the part that a pass over it does not find in the second cache."""
+    return max(floats - machine.caches.l2 / 2, 0)
+
+
 def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
 

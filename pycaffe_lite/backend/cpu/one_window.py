@@ -5,9 +5,8 @@ from __future__ import annotations
 from pycaffe_lite.backend import ops
 from pycaffe_lite.backend.base import Call
 from pycaffe_lite.backend.cpu import matmul, sweep
-from pycaffe_lite.backend.cpu.channels_last.algorithms import beyond_l2
 from pycaffe_lite.backend.cpu.costs import Work
-from pycaffe_lite.backend.cpu.machine import Machine, ceil_div
+from pycaffe_lite.backend.cpu.machine import Machine, beyond_l2, ceil_div
 from pycaffe_lite.backend.cpu.problem import Problem
 from pycaffe_lite.backend.formula import trace
 from pycaffe_lite.backend.ops import Direction

@@ -44,13 +44,8 @@ class Problem(NamedTuple):
         return self.groups * self.filters * self.channels * self.windows.taps
 
     @property
-    def is_depthwise(self) -> bool:
-        return self.groups > 1 and self.channels == self.filters == 1
-
-    def reversed(self) -> Problem:
-        """TO_IMAGE at stride 1, as an ordinary convolution with the taps in reverse."""
-        windows = self.windows
-        reaches = zip(windows.kernel, windows.dilation, windows.pad, strict=True)
-        pad = tuple((kernel - 1) * dilation - pad for kernel, dilation, pad in reaches)
-        windows = windows._replace(image=windows.grid, pad=pad)
-        return Problem(windows, self.images, self.groups, self.filters, self.channels)
+    def has_uneven_phases(self) -> bool:
+        """Whether it is TO_IMAGE, and some pixels get more taps than their neighbours."""
+        lengths = zip(self.windows.kernel, self.windows.stride, strict=True)
+        is_uneven = any(kernel % stride for kernel, stride in lengths)
+        return is_uneven and self.direction is Direction.TO_IMAGE

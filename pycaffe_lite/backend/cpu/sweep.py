@@ -69,7 +69,7 @@ def _transposition(operands: tuple[Geometry, ...]) -> dict[str, int] | None:
 
 
 def transposition_work(floats: int, machine: Machine) -> Work:
-    return Work(scalars=floats, streamed=max(2 * floats - machine.caches.l2, 0))
+    return Work(turned=floats, streamed=max(2 * floats - machine.caches.l2, 0))
 
 
 def bind(op: ops.Map | ops.Reduce, machine: Machine) -> Call:
@@ -86,7 +86,9 @@ def bind(op: ops.Map | ops.Reduce, machine: Machine) -> Call:
     room = machine.caches.l1 // 2 * FLOAT_BYTES // itemsize  # for all registers together
     plan, bytecode, *loops = _lay_out(op.formula, is_tensor, geometry, room, fold, accumulate)
     constants = np.array(scalars + bytecode.literals, np.float64)
-    return SweepCall(machine.variant, plan, bytecode.code, constants, loops[0], loops[1], addresses)
+    call = SweepCall(machine.variant, plan, bytecode.code, constants, loops[0], loops[1], addresses)
+    call.keeps_denormals = bytecode.magnifies
+    return call
 
 
 @functools.lru_cache(maxsize=2048)

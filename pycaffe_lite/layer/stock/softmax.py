@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pycaffe_lite.backend import forms
 from pycaffe_lite.backend.formula import exp, identity, product
 from pycaffe_lite.backend.program import Program
 from pycaffe_lite.backend.tensor import Tensor
@@ -27,6 +28,9 @@ class Softmax(ComputeLayer):
     def resolve(self, bottom: Shapes) -> Shapes:
         self.axis = canonical_axis(self.layer_param.softmax_param.axis, bottom[0])
         return bottom
+
+    def form(self) -> forms.Form:
+        return forms.Softmax(self.axis)
 
     def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:
         x, y = (tensor.grouped(self.axis, self.axis + 1) for tensor in (bottom[0], top[0]))

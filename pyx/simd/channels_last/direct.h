@@ -1,102 +1,208 @@
-/* Direct convolution of channels-last images: gather each pixel's window into a row, and multiply.
-   The weights are [group][panel][tap][channel][PANEL]. A pointwise kernel needs no gathering. */
+/* Direct convolution of channels-last images: gather each window into a row, and multiply.
+
+   Layout: a row is [tap][channel], and so is the depth of a panel. A pointwise kernel's rows are
+   the pixels themselves. With very few filters, the weights are plain rows too, and are multiplied
+   as dot products, which leaves no lane empty.
+   Loops: tasks over groups, blocks of panels and blocks of rows; then blocks of the depth; then
+   panels. */
 #ifndef PYCAFFE_LITE_DIRECT_H
 #define PYCAFFE_LITE_DIRECT_H
 
-#include "panel.h"
+#include "../dots.h"
+#include "places.h"
 
-INLINE void copy_run(float *to, const float *from, int64_t count) {
-    int64_t i = 0;
-    do store(to + i, load(from + i));
-    while ((i += LANES) < count);
-}
-
-/* The same kernel row of `count` neighbouring windows, which lie wholly within a dense image. */
-INLINE void copy_runs(float *to, int64_t pitch, const float *from, int64_t step, int64_t count, int64_t run) {
-    if (run <= 2 * LANES) {
-        for (int64_t i = 0; i < count; i++, to += pitch, from += step) {
-            store(to, load(from));
-            if (run > LANES) store(to + LANES, load(from + LANES));
+/* One kernel line of `count` neighbouring windows. */
+INLINE void copy_runs(float *to, int64_t pitch, const float *from, int64_t step, int64_t count,
+                      int64_t run) {
+    if (run <= LANES) {
+        for (int64_t i = 0; i < count; i++) store(to + i * pitch, load(from + i * step));
+    } else if (run <= 2 * LANES) {
+        for (int64_t i = 0; i < count; i++) {
+            store(to + i * pitch, load(from + i * step));
+            store(to + i * pitch + LANES, load(from + i * step + LANES));
         }
-        return;
+    } else {
+        for (int64_t i = 0; i < count; i++) copy_run(to + i * pitch, from + i * step, run);
     }
-    for (int64_t i = 0; i < count; i++, to += pitch, from += step) copy_run(to, from, run);
 }
 
-/* Gathers kernel rows `first` to `last` of each window. Copies spill forwards, into what comes next. */
-static void gather_windows(const WindowJob *job, Share share, int64_t first, int64_t last, float *to, int64_t pitch) {
-    const WindowPlan plan = job->plan;
-    const int64_t channels = plan.channels, run = plan.kernel[2] * channels;
-    const int is_dense = plan.input_pitch == channels && plan.dilation[2] == 1;
-    const int64_t first_z = first / plan.kernel[1], first_y = first % plan.kernel[1];
+/* One kernel line of one window, tap by tap. */
+INLINE void copy_taps(const WindowPlan *plan, float *to, const float *line, int64_t left) {
+    for (int64_t tap = 0; tap < plan->kernel[2]; tap++) {
+        const int64_t x = left + tap * plan->dilation[2];
+        if (is_within(x, plan->input[2]))
+            copy_run(to + tap * plan->channels, line + x * plan->input_pitch, plan->channels);
+        else
+            fill_run(to + tap * plan->channels, plan->channels, (Floats){0});
+    }
+}
+
+/* Gathers kernel lines `first` to `last` of each window. Copies spill into what comes next. */
+static void gather_windows(const WindowJob *job, Share share, int64_t first, int64_t last,
+                           float *to, int64_t pitch) {
+    const WindowPlan *plan = &job->plan;
+    const int64_t channels = plan->channels;
+    const int64_t run = plan->kernel[2] * channels;
+    const int is_dense = plan->input_pitch == channels && plan->dilation[2] == 1;
+    const int64_t last_left = plan->input[2] - plan->kernel[2];
+    const int64_t inner_end =
+        min64((last_left + plan->pad[2]) / plan->stride[2] + 1, plan->grid[2]);
+    const int64_t first_z = first / plan->kernel[1];
+    const int64_t first_y = first % plan->kernel[1];
     const float *input = job->input + share.group * channels;
-    Place place = place_of(share.row, plan.output);
-    const int64_t inner_end = (plan.input[2] + plan.pad[2] - plan.kernel[2]) / plan.stride[2] + 1;
-    for (int64_t row = 0, count; row < share.rows; row += count, to += count * pitch, step_place(&place, plan.output)) {
-        const int64_t left = place.at[2] * plan.stride[2] - plan.pad[2];
-        const int is_one_run = is_dense && left >= 0 && left + plan.kernel[2] <= plan.input[2];
-        count = is_one_run ? min64(share.rows - row, min64(inner_end, plan.output[2]) - place.at[2]) : 1;
-        place.at[2] += count - 1;
-        float *out = to;
-        for (int64_t i = first, dz = first_z, dy = first_y; i < last; i++, out += run) {
-            const int64_t z = place.at[0] * plan.stride[0] - plan.pad[0] + dz * plan.dilation[0];
-            const int64_t y = place.at[1] * plan.stride[1] - plan.pad[1] + dy * plan.dilation[1];
-            if (++dy == plan.kernel[1]) dy = 0, dz++;
-            if (!is_within(z, plan.input[0]) || !is_within(y, plan.input[1])) {
+    Place place = place_of(share.row, plan->grid);
+    for (int64_t row = 0; row < share.rows;) {
+        const int64_t left = place.at[2] * plan->stride[2] - plan->pad[2];
+        const int is_one_run = is_dense && left >= 0 && left <= last_left;
+        const int64_t count = is_one_run ? min64(share.rows - row, inner_end - place.at[2]) : 1;
+        int64_t dz = first_z;
+        int64_t dy = first_y;
+        for (int64_t i = 0; i < last - first; i++) {
+            float *out = to + row * pitch + i * run;
+            const int64_t z = place.at[0] * plan->stride[0] - plan->pad[0] + dz * plan->dilation[0];
+            const int64_t y = place.at[1] * plan->stride[1] - plan->pad[1] + dy * plan->dilation[1];
+            if (++dy == plan->kernel[1]) {
+                dy = 0;
+                dz++;
+            }
+            if (!is_within(z, plan->input[0]) || !is_within(y, plan->input[1])) {
                 for (int64_t j = 0; j < count; j++) fill_run(out + j * pitch, run, (Floats){0});
                 continue;
             }
-            const int64_t line = ((place.image * plan.input[0] + z) * plan.input[1] + y) * plan.input[2];
-            if (is_one_run) {
-                copy_runs(out, pitch, input + (line + left) * channels, plan.stride[2] * channels, count, run);
-                continue;
-            }
-            for (int64_t dx = 0, x = left; dx < plan.kernel[2]; dx++, x += plan.dilation[2]) {
-                if (is_within(x, plan.input[2]))
-                    copy_run(out + dx * channels, input + (line + x) * plan.input_pitch, channels);
-                else
-                    fill_run(out + dx * channels, channels, (Floats){0});
-            }
+            const float *line = input + pixel_at(place.image, (int64_t[]){z, y, 0}, plan->input) *
+                                            plan->input_pitch;
+            if (is_one_run)
+                copy_runs(out, pitch, line + left * channels, plan->stride[2] * channels, count,
+                          run);
+            else
+                copy_taps(plan, out, line, left);
+        }
+        row += count;
+        place.at[2] += count - 1;
+        step_place(&place, plan->grid);
+    }
+}
+
+INLINE int64_t gathered_pitch(const WindowPlan *plan) {
+    return plan->is_pointwise ? 0 : padded_pitch(plan->depth_block);
+}
+
+/* Sets the panel's rows: those of the share, from depth `k` on. */
+INLINE void provide_rows(const WindowJob *job, Share share, int64_t k, float *scratch,
+                         Panel *panel) {
+    const WindowPlan *plan = &job->plan;
+    const int64_t run = plan->kernel[2] * plan->channels;
+    panel->rows = share.rows;
+    panel->depth = min64(plan->depth_block, volume(plan->kernel) * plan->channels - k);
+    if (plan->is_pointwise) {
+        panel->a_pitch = plan->input_pitch;
+        panel->a = job->input + share.row * plan->input_pitch + share.group * plan->channels + k;
+        return;
+    }
+    panel->a_pitch = gathered_pitch(plan);
+    panel->a = scratch;
+    gather_windows(job, share, k / run, (k + panel->depth) / run, scratch, panel->a_pitch);
+}
+
+/* Finishes sums of [row][pitch], and writes each to its phase's pixel, unless that is cropped. */
+static void spread_sums(const WindowJob *job, Share share, const PanelPlace *panel,
+                        const float *sums, int64_t pitch) {
+    const WindowPlan *plan = &job->plan;
+    const Finish finish = finish_from(job, panel->channel);
+    Place place = place_of(share.row, plan->grid);
+    for (int64_t row = 0; row < share.rows; row++) {
+        int64_t at[3];
+        int is_kept = 1;
+        UNROLLED_FOR (int axis = 0; axis < 3; axis++) {
+            at[axis] = place.at[axis] * plan->phases[axis] + panel->phase[axis] - plan->crop[axis];
+            is_kept &= is_within(at[axis], plan->output[axis]);
+        }
+        const int64_t pixel = pixel_at(place.image, at, plan->output);
+        step_place(&place, plan->grid);
+        if (!is_kept) continue;
+        float *out = job->output + pixel * plan->output_pitch + panel->channel;
+        for (int64_t c = 0; c < panel->columns; c += LANES) {
+            const Floats sum = load(sums + row * pitch + c) + load(finish.bias + c);
+            store_lanes(out + c, finished(&finish, sum, pixel, c), panel->columns - c);
         }
     }
 }
 
-static void direct_task(const void *untyped, int64_t task, void *scratch) {
-    const WindowJob *job = untyped;
+/* The sums of phases wait in scratch, for one panel at a time if the depth is one block. */
+INLINE int64_t waiting_panels(const WindowPlan *plan) {
+    if (volume(plan->phases) == 1) return 0;
+    return plan->depth_block < volume(plan->kernel) * plan->channels ? plan->panel_block : 1;
+}
+
+static void convolve_directly(const WindowJob *job, Share share, float *scratch) {
     const WindowPlan *plan = &job->plan;
-    const Share share = locate_share(plan, plan->images * volume(plan->output), task);
-    const int64_t depth = volume(plan->kernel) * plan->channels, run = plan->kernel[2] * plan->channels;
-    Panel panel = {.a = scratch, .a_pitch = padded_pitch(plan->depth_block), .c_pitch = plan->output_pitch,
-                   .rows = share.rows, .first_pixel = share.row, .prefetches = 1};
+    const int64_t depth = volume(plan->kernel) * plan->channels;
+    const int64_t waiting = waiting_panels(plan);
+    float *sums = scratch + plan->row_block * gathered_pitch(plan);
+    Panel panel = {.first_pixel = share.row, .prefetches = !waiting};
     for (int64_t k = 0; k < depth; k += plan->depth_block) {
-        panel.depth = min64(plan->depth_block, depth - k), panel.resumes = k > 0;
-        if (plan->is_pointwise) {
-            panel.a_pitch = plan->input_pitch;
-            panel.a = job->input + share.row * panel.a_pitch + share.group * plan->channels + k;
-        } else {
-            gather_windows(job, share, k / run, (k + panel.depth) / run, scratch, panel.a_pitch);
-        }
-        const float *weights = job->weights + (share.group * count_panels(plan) * depth + k) * PANEL;
+        provide_rows(job, share, k, scratch, &panel);
+        const int is_last_block = k + panel.depth == depth;
+        panel.resumes = k > 0;
         for (int64_t p = share.panel; p < share.last_panel; p++) {
-            const int64_t channel = share.group * plan->filters + p * PANEL;
-            const Finish finish = finish_from(job, channel);
-            panel.b = weights + p * depth * PANEL;
-            panel.next_b = panel.b + depth * PANEL;
-            if (p + 1 == share.last_panel)
-                panel.next_b = k + panel.depth < depth ? weights + (share.panel * depth + panel.depth) * PANEL
-                                                       : panel.next_b - k * PANEL;
-            panel.c = job->output + share.row * panel.c_pitch + channel;
-            panel.columns = min64(PANEL, plan->filters - p * PANEL);
-            panel.finish = k + panel.depth == depth ? &finish : NULL;
+            const PanelPlace place = locate_panel(plan, share.group, p);
+            const Finish finish = finish_from(job, place.channel);
+            const float *weights = job->weights + place.columns_before * depth;
+            panel.b = weights + k * place.width;
+            panel.next_b = weights + depth * place.width + k * PANEL;
+            if (p + 1 == share.last_panel && !is_last_block) {
+                const PanelPlace first = locate_panel(plan, share.group, share.panel);
+                panel.next_b =
+                    job->weights + first.columns_before * depth + (k + panel.depth) * first.width;
+            } else if (p + 1 == share.last_panel) {
+                panel.next_b = weights + depth * place.width;
+            }
+            if (waiting) {
+                panel.c = sums + (waiting > 1 ? p - share.panel : 0) * plan->row_block * PANEL;
+                panel.c_pitch = panel.columns = place.width;
+            } else {
+                panel.c = job->output + share.row * plan->output_pitch + place.channel;
+                panel.c_pitch = plan->output_pitch;
+                panel.columns = place.columns;
+                panel.finish = is_last_block ? &finish : NULL;
+            }
             multiply_panel(&panel);
+            if (waiting && is_last_block) spread_sums(job, share, &place, panel.c, place.width);
         }
     }
 }
 
-static int convolve_directly(const Pool *pool, const WindowJob *job) {
+/* For one panel's filters at most, and one phase. */
+static void convolve_by_dots(const WindowJob *job, Share share, float *scratch) {
     const WindowPlan *plan = &job->plan;
-    const int64_t floats = plan->is_pointwise ? 0 : plan->row_block * padded_pitch(plan->depth_block);
-    return pool->run(direct_task, job, count_shares(plan, plan->images * volume(plan->output)), floats * sizeof(float));
+    const int64_t depth = volume(plan->kernel) * plan->channels;
+    const PanelPlace place = locate_panel(plan, share.group, 0);
+    const int64_t pitch = round_up(plan->filters, HELD);
+    float *sums = scratch + plan->row_block * gathered_pitch(plan);
+    fill_run(sums, share.rows * pitch + LANES, (Floats){0});
+    for (int64_t k = 0; k < depth; k += plan->depth_block) {
+        Panel rows;
+        provide_rows(job, share, k, scratch, &rows);
+        DotStrip strip = {.streamed = rows.a,
+                          .streamed_pitch = rows.a_pitch,
+                          .length = rows.depth,
+                          .columns = HELD,
+                          .out_pitch = pitch};
+        for (int64_t first = 0; first < plan->filters; first += HELD) {
+            for (int i = 0; i < HELD; i++) {
+                const int64_t filter = place.channel + min64(first + i, plan->filters - 1);
+                strip.held[i] = job->weights + filter * depth + k;
+            }
+            strip.out = sums + first;
+            dot_strip(&strip, share.rows);
+        }
+    }
+    spread_sums(job, share, &place, sums, pitch);
+}
+
+INLINE int64_t direct_scratch(const WindowPlan *plan) {
+    const int64_t panels = plan->kind == KIND_DOTS ? 1 : waiting_panels(plan);
+    return plan->row_block * (gathered_pitch(plan) + panels * PANEL) + 2 * LANES;
 }
 
 #endif

@@ -1,35 +1,56 @@
-/* Winograd for planar images and weights that may have changed: pack, turn the layout, convolve,
-   and turn it back, a few images at a time. */
+/* The channels-last convolutions, for planar images and weights that may have changed.
+
+   Layout: the workspace holds the packed weights, a bias of zeros, and a block of images on each
+   side, turned channels-last.
+   Loops: pack once; then blocks of images, which are turned, convolved and turned back. */
 #ifndef PYCAFFE_LITE_PLANAR_H
 #define PYCAFFE_LITE_PLANAR_H
 
 #include "../transpose.h"
-#include "winograd.h"
+#include "windows.h"
 
 static int convolve_planar(const Pool *pool, const WindowJob *given) {
     WindowJob job = *given;
     WindowPlan *plan = &job.plan;
-    const int64_t images = plan->images, inputs = volume(plan->input), outputs = volume(plan->output);
-    const int64_t channels = plan->input_pitch, filters = plan->output_pitch;
-    plan->images = plan->image_block;
-    const Winograd widest = lay_out_winograd(&job);
-    /* Weights that only one task reads are packed by that task, and never leave the cache. */
+    const int64_t images = plan->images;
+    const int64_t inputs = volume(plan->input);
+    const int64_t outputs = volume(plan->output);
+    const int64_t channels = plan->input_pitch;
+    const int64_t filters = plan->output_pitch;
+    const int is_winograd = plan->kind == KIND_WINOGRAD;
     const Packing packing = {plan, given->weights, NULL, factors_of(plan)};
-    const int packs_late = plan->image_block >= images && plan->row_block >= widest.tiles;
-    const int64_t weights = packs_late ? 0 : packed_floats(plan), biases = padded_pitch(filters);
-    const int64_t input = padded_pitch(plan->images * inputs * channels), output = padded_pitch(plan->images * outputs * filters);
-    job.weights = pool->workspace((weights + biases + input + output + shared_floats(&widest)) * sizeof(float));
-    if (!job.weights || (!packs_late && pack_weights(pool, plan, given->weights, job.weights))) return -1;
-    job.input = job.weights + weights + biases, job.output = job.input + input;
-    if (!job.bias) fill_run(job.bias = job.weights + weights, filters, (Floats){0});
+    plan->images = plan->image_block;
+
+    const Winograd widest = is_winograd ? lay_out_winograd(&job) : (Winograd){0};
+    const int64_t weight_floats = plan->packs_late ? 0 : packed_columns(plan) * packed_depth(plan);
+    const int64_t bias_floats = padded_pitch(filters);
+    const int64_t input_floats = padded_pitch(plan->images * inputs * channels);
+    const int64_t output_floats = padded_pitch(plan->images * outputs * filters);
+    const int64_t floats = weight_floats + bias_floats + input_floats + output_floats +
+                           (is_winograd ? shared_floats(&widest) : 0);
+    job.weights = pool->workspace(floats * sizeof(float));
+    if (!job.weights) return -1;
+    job.input = job.weights + weight_floats + bias_floats;
+    job.output = job.input + input_floats;
+    if (!job.bias) {
+        job.bias = job.weights + weight_floats;
+        fill_run(job.bias, filters, (Floats){0});
+    }
+    if (!plan->packs_late && pack_weights(pool, plan, given->weights, job.weights)) return -1;
+
     for (int64_t image = 0; image < images; image += plan->images) {
         plan->images = min64(plan->image_block, images - image);
-        Winograd w = lay_out_winograd(&job);
-        w.packing = packs_late ? &packing : NULL;
-        if (turn(pool, plan->images, channels, inputs, given->input + image * inputs * channels, job.input) ||
-            run_winograd(pool, w, job.output + output) ||
-            turn(pool, plan->images, outputs, filters, job.output, given->output + image * outputs * filters))
+        float *input = given->input + image * inputs * channels;
+        float *output = given->output + image * outputs * filters;
+        if (turn(pool, plan->images, channels, inputs, input, job.input)) return -1;
+        if (is_winograd) {
+            Winograd w = lay_out_winograd(&job);
+            w.packing = plan->packs_late ? &packing : NULL;
+            if (run_winograd(pool, w, job.output + output_floats)) return -1;
+        } else if (run_windows(pool, &job)) {
             return -1;
+        }
+        if (turn(pool, plan->images, outputs, filters, job.output, output)) return -1;
     }
     return 0;
 }

@@ -1,181 +1,196 @@
-/* Winograd convolution of channels-last images, for square kernels at stride 1.
+/* Winograd convolution of channels-last images: one matrix product at each point.
 
-   A tile of `points` x `points` pixels gives `points - kernel + 1` outputs each way. The points are
-   0, 1, -1 and infinity, or 0, +-NEAR, +-FAR and infinity, which round far less than +-1 and +-2.
-   A 3-D kernel's depth taps count as further channels.
-   The weights are [group][panel][point][depth tap][channel][PANEL]. */
+   Layout: see tiles.h for the input, and packing.h for the weights. The sums of one panel are
+   [point][tile][width].
+   Loops: tasks over groups, blocks of panels and blocks of tiles; then panels; then points. A task
+   transforms its own tiles, unless all tasks share one transform, made in a pass before. */
 #ifndef PYCAFFE_LITE_WINOGRAD_H
 #define PYCAFFE_LITE_WINOGRAD_H
 
 #include "packing.h"
+#include "tiles.h"
 
 enum { TILES_PER_TRANSFORM_TASK = 2 };
 
 typedef struct {
-    const WindowJob *job;
-    const Packing *packing;       /* if not NULL, a task packs each panel just before it uses it */
-    int64_t size, grid[3], tiles; /* a tile's outputs each way; tiles in an image, and in all */
-    int64_t depth, tile_pitch, point_pitch, sums_pitch;
-    float *shared; /* the transformed input of all tasks, or NULL if each makes its own */
+    Tiling tiling;
+    const Packing *packing; /* if not NULL, a task packs each panel just before it uses it */
+    int64_t sums_pitch;
+    float *shared; /* the transformed input of all groups, or NULL */
 } Winograd;
-
-INLINE int64_t transformed_floats(const Winograd *w) { return w->job->plan.points * w->job->plan.points * w->point_pitch; }
 
 static Winograd lay_out_winograd(const WindowJob *job) {
     const WindowPlan *plan = &job->plan;
-    Winograd w = {.job = job, .size = plan->points - plan->kernel[2] + 1, .depth = plan->kernel[0] * plan->channels};
-    w.grid[0] = plan->output[0], w.grid[1] = ceil_div(plan->output[1], w.size), w.grid[2] = ceil_div(plan->output[2], w.size);
-    w.tiles = plan->images * volume(w.grid);
-    w.tile_pitch = plan->channels % LANES ? padded_pitch(w.depth) : w.depth + 16 * (w.depth % 256 == 0);
-    w.point_pitch = padded_pitch((plan->shares_transform ? w.tiles : plan->row_block) * w.tile_pitch);
-    w.sums_pitch = padded_pitch(plan->row_block * PANEL);
-    return w;
+    return (Winograd){
+        .tiling = lay_out_tiles(job, plan->shares_transform ? 0 : plan->row_block),
+        .sums_pitch = padded_pitch(plan->row_block * panel_width(plan->filters)),
+    };
 }
 
-INLINE void transform_tiles(const Winograd *w, int64_t group, int64_t first, int64_t count, float *to,
-                            const float *zeros, const int points) {
-    const WindowPlan plan = w->job->plan;
-    const int64_t point_pitch = w->point_pitch;
-    Place place = place_of(first, w->grid);
-    for (int64_t tile = 0; tile < count; tile++, step_place(&place, w->grid))
-        for (int64_t dz = 0; dz < plan.kernel[0]; dz++) {
-            const float *pixels[MOST_POINTS][MOST_POINTS];
-            const int64_t z = place.at[0] - plan.pad[0] + dz;
-            const int64_t top = place.at[1] * w->size - plan.pad[1], left = place.at[2] * w->size - plan.pad[2];
-            UNROLL for (int y = 0; y < points; y++) {
-                const int64_t width = is_within(z, plan.input[0]) && is_within(top + y, plan.input[1]) ? plan.input[2] : 0;
-                const int64_t line = ((place.image * plan.input[0] + z) * plan.input[1] + top + y) * plan.input[2] + left;
-                UNROLL for (int x = 0; x < points; x++)
-                    pixels[y][x] = is_within(left + x, width)
-                                       ? w->job->input + (line + x) * plan.input_pitch + group * plan.channels : zeros;
-            }
-            float *out = to + tile * w->tile_pitch + dz * plan.channels;
-            for (int64_t c = 0; c < plan.channels; c += LANES) {
-                Floats half[MOST_POINTS][MOST_POINTS], line[MOST_POINTS], result[MOST_POINTS];
-                UNROLL for (int y = 0; y < points; y++) {
-                    UNROLL for (int x = 0; x < points; x++) line[x] = load(pixels[y][x] + c);
-                    to_points(line, half[y], points);
-                }
-                float *point = out + c;
-                UNROLL for (int x = 0; x < points; x++) {
-                    UNROLL for (int y = 0; y < points; y++) line[y] = half[y][x];
-                    to_points(line, result, points);
-                    UNROLL for (int y = 0; y < points; y++, point += point_pitch) store(point, result[y]);
-                }
-            }
-        }
-}
-
-/* `zeros` is scratch for one pixel. Points are numbered by column, then row. */
-static void transform_input(const Winograd *w, int64_t group, int64_t first, int64_t count, float *to, float *zeros) {
-    fill_run(zeros, w->job->plan.channels, (Floats){0});
-    if (w->job->plan.points == 4)
-        transform_tiles(w, group, first, count, to, zeros, 4);
-    else
-        transform_tiles(w, group, first, count, to, zeros, 6);
-}
-
-INLINE void write_tiles(const Winograd *w, Share share, int64_t filter, const float *sums, const int points, const int size) {
-    const WindowPlan *plan = &w->job->plan;
-    const int64_t channel = share.group * plan->filters + filter, columns = min64(PANEL, plan->filters - filter);
-    const int64_t height = plan->output[1], width = plan->output[2], pitch = plan->output_pitch, sums_pitch = w->sums_pitch;
-    const Finish finish = finish_from(w->job, channel);
-    float *output = w->job->output + channel;
-    Place place = place_of(share.row, w->grid);
-    for (int64_t tile = 0; tile < share.rows; tile++, sums += PANEL, step_place(&place, w->grid)) {
-        const int64_t top = place.at[1] * size, left = place.at[2] * size;
-        const int64_t corner = ((place.image * plan->output[0] + place.at[0]) * height + top) * width + left;
+INLINE void write_tiles(const Winograd *w, Share share, const PanelPlace *panel, const float *sums,
+                        const int points, const int size, const int is_square) {
+    const WindowJob *job = w->tiling.job;
+    const Finish finish = finish_from(job, panel->channel);
+    const int64_t pitch = job->plan.output_pitch;
+    const int64_t sums_pitch = w->sums_pitch;
+    const int64_t columns = panel->columns;
+    const int point_lines = is_square ? points : 1;
+    float *output = job->output + panel->channel;
+    Place tile = place_of(share.row, w->tiling.grid);
+    for (int64_t row = 0; row < share.rows; row++) {
+        const Patch patch = output_patch(&w->tiling, &tile, panel->phase);
+        const int is_plain = is_whole(&patch) && !finish.residual;
         for (int64_t c = 0; c < columns; c += LANES) {
             Floats half[MOST_POINTS][MOST_POINTS], line[MOST_POINTS], result[MOST_POINTS];
-            const float *point = sums + c;
-            UNROLL for (int x = 0; x < points; x++) {
-                UNROLL for (int y = 0; y < points; y++, point += sums_pitch) line[y] = load(point);
-                from_points(line, half[x], points, size);
+            const float *point = sums + row * panel->width + c;
+            const Floats bias = load(finish.bias + c);
+            UNROLLED_FOR (int x = 0; x < points; x++) {
+                UNROLLED_FOR (int y = 0; y < point_lines; y++) {
+                    line[y] = load(point);
+                    point += sums_pitch;
+                    OPAQUE(point);
+                }
+                half[x][0] = line[0];
+                if (is_square) from_points(line, half[x], points, size);
             }
-            for (int y = 0; y < size && top + y < height; y++) {
-                UNROLL for (int x = 0; x < points; x++) line[x] = half[x][y];
+            for (int64_t y = patch.down.lead; y < patch.down.end; y++) {
+                UNROLLED_FOR (int x = 0; x < points; x++) line[x] = half[x][is_square ? y : 0];
                 from_points(line, result, points, size);
-                UNROLL for (int x = 0; x < size; x++) {
-                    const int64_t pixel = corner + y * width + x;
-                    if (left + x < width) store_lanes(output + pixel * pitch + c, finished(&finish, result[x], pixel, c), columns - c);
+                const int64_t first = patch.corner + y * patch.down_step;
+                if (is_plain && columns - c >= LANES) {
+                    float *out = output + first * pitch + c;
+                    UNROLLED_FOR (int x = 0; x < size; x++) result[x] += bias;
+                    if (finish.slopes)
+                        UNROLLED_FOR (int x = 0; x < size; x++)
+                            result[x] = leaky(result[x], load(finish.slopes + c));
+                    UNROLLED_FOR (int x = 0; x < size; x++)
+                        store(out + x * patch.across_step * pitch, clamped(&finish, result[x]));
+                    continue;
+                }
+                UNROLLED_FOR (int x = 0; x < size; x++) {
+                    if (!holds(patch.across, x)) continue;
+                    const int64_t pixel = first + x * patch.across_step;
+                    store_lanes(output + pixel * pitch + c,
+                                finished(&finish, result[x] + bias, pixel, c), columns - c);
                 }
             }
+        }
+        step_place(&tile, w->tiling.grid);
+    }
+}
+
+static void transform_output(const Winograd *w, Share share, const PanelPlace *panel,
+                             const float *sums){
+    WITH_TILE_SHAPE(&w -> tiling, write_tiles, w, share, panel, sums)}
+
+/* For each point, the product of `depth` values of each tile with that point's part of `weights`.
+ */
+INLINE void multiply_points(const Winograd *w, Panel panel, const float *weights,
+                            int64_t weights_pitch) {
+    for (int64_t point = 0; point < volume(w->tiling.job->plan.points); point++) {
+        panel.b = weights + point * weights_pitch;
+        panel.next_b = panel.b + weights_pitch;
+        multiply_panel(&panel);
+        panel.a += w->tiling.point_pitch;
+        panel.c += w->sums_pitch;
+    }
+}
+
+INLINE int64_t late_floats(const WindowPlan *plan) {
+    return volume(plan->points) * volume(plan->slices) * plan->depth_block * PANEL;
+}
+
+/* Weights that only this task reads are packed depth_block channels at a time, in its cache. */
+static void pack_and_multiply(const Winograd *w, const PanelPlace *place, Panel panel,
+                              float *packed) {
+    const WindowPlan *plan = &w->tiling.job->plan;
+    const int64_t slices = volume(plan->slices);
+    const float *input = panel.a;
+    for (int64_t c = 0; c < plan->channels; c += plan->depth_block) {
+        panel.depth = min64(plan->depth_block, plan->channels - c);
+        pack_panel(w->packing, place, c, c + panel.depth, packed, panel.depth,
+                   packed + late_floats(plan));
+        const int64_t slice_floats = panel.depth * place->width;
+        for (int64_t slice = 0; slice < slices; slice++) {
+            panel.a = input + slice * plan->channels + c;
+            panel.resumes = c || slice;
+            multiply_points(w, panel, packed + slice * slice_floats, slices * slice_floats);
         }
     }
 }
 
-/* Runs action(points, size) with both as constants. */
-#define WITH_TILE_SHAPE(w, action) \
-    switch (w->job->plan.points * 10 + w->size) { \
-        case 42: action(4, 2); break; \
-        case 43: action(4, 3); break; \
-        case 62: action(6, 2); break; \
-        case 63: action(6, 3); break; \
-        case 64: action(6, 4); break; \
-        default: action(6, 5); \
-    }
+/* The sums; a pixel of zeros; the task's own transformed input; and its own packed weights. */
+INLINE int64_t winograd_scratch(const Winograd *w) {
+    const WindowPlan *plan = &w->tiling.job->plan;
+    int64_t floats = volume(plan->points) * w->sums_pitch + padded_pitch(plan->channels);
+    if (!plan->shares_transform) floats += transformed_floats(&w->tiling);
+    if (w->packing) floats += late_floats(plan) + packing_scratch(plan);
+    return floats;
+}
 
-static void transform_output(const Winograd *w, Share share, int64_t filter, const float *sums) {
-#define WRITE(points, size) write_tiles(w, share, filter, sums, points, size)
-    WITH_TILE_SHAPE(w, WRITE)
-#undef WRITE
+static void convolve_tiles(const Winograd *w, Share share, float *sums) {
+    const Tiling *tiling = &w->tiling;
+    const WindowPlan *plan = &tiling->job->plan;
+    float *zeros = sums + volume(plan->points) * w->sums_pitch;
+    float *spare = zeros + padded_pitch(plan->channels);
+    Panel panel = {.a = spare,
+                   .a_pitch = tiling->tile_pitch,
+                   .c = sums,
+                   .rows = share.rows,
+                   .depth = tiling->depth};
+    if (w->shared) {
+        panel.a =
+            w->shared + share.group * transformed_floats(tiling) + share.row * tiling->tile_pitch;
+    } else {
+        transform_input(tiling, share, spare, zeros);
+        spare += transformed_floats(tiling);
+    }
+    for (int64_t p = share.panel; p < share.last_panel; p++) {
+        const PanelPlace place = locate_panel(plan, share.group, p);
+        panel.columns = panel.c_pitch = place.width;
+        if (w->packing) {
+            pack_and_multiply(w, &place, panel, spare);
+        } else {
+            const float *weights = tiling->job->weights + place.columns_before * packed_depth(plan);
+            multiply_points(w, panel, weights, tiling->depth * place.width);
+        }
+        transform_output(w, share, &place, sums);
+    }
 }
 
 static void shared_transform_task(const void *untyped, int64_t task, void *scratch) {
     const Winograd *w = untyped;
-    const int64_t first = take_digit(&task, ceil_div(w->tiles, TILES_PER_TRANSFORM_TASK)) * TILES_PER_TRANSFORM_TASK;
-    float *to = w->shared + task * transformed_floats(w) + first * w->tile_pitch;
-    transform_input(w, task, first, min64(TILES_PER_TRANSFORM_TASK, w->tiles - first), to, scratch);
+    const Tiling *tiling = &w->tiling;
+    Share share = {0};
+    share.row = take_digit(&task, ceil_div(tiling->tiles, TILES_PER_TRANSFORM_TASK)) *
+                TILES_PER_TRANSFORM_TASK;
+    share.rows = min64(TILES_PER_TRANSFORM_TASK, tiling->tiles - share.row);
+    share.group = task;
+    float *to =
+        w->shared + share.group * transformed_floats(tiling) + share.row * tiling->tile_pitch;
+    transform_input(tiling, share, to, scratch);
 }
 
 static void winograd_task(const void *untyped, int64_t task, void *scratch) {
     const Winograd *w = untyped;
-    const WindowPlan *plan = &w->job->plan;
-    const Share share = locate_share(plan, w->tiles, task);
-    const int64_t points = plan->points * plan->points, block = w->depth * PANEL;
-    float *sums = scratch, *input = sums + points * w->sums_pitch + padded_pitch(plan->channels);
-    float *own_panel = input + (w->shared ? 0 : transformed_floats(w));
-    if (w->shared)
-        input = w->shared + share.group * transformed_floats(w) + share.row * w->tile_pitch;
-    else
-        transform_input(w, share.group, share.row, share.rows, input, sums + points * w->sums_pitch);
-    Panel panel = {.a_pitch = w->tile_pitch, .c_pitch = PANEL, .rows = share.rows, .depth = w->depth};
-    for (int64_t p = share.panel; p < share.last_panel; p++) {
-        const int64_t number = share.group * count_panels(plan) + p;
-        if (w->packing) pack_panel(w->packing, number, 0, plan->channels, own_panel, own_panel + points * block);
-        panel.b = w->packing ? own_panel : w->job->weights + number * points * block;
-        panel.columns = min64(PANEL, ceil_div(plan->filters - p * PANEL, LANES) * LANES);
-        for (int64_t point = 0; point < points; point++, panel.b += block) {
-            panel.a = input + point * w->point_pitch, panel.c = sums + point * w->sums_pitch;
-            panel.next_b = panel.b + block;
-            multiply_panel(&panel);
-        }
-        transform_output(w, share, p * PANEL, sums);
-    }
+    convolve_tiles(w, locate_share(&w->tiling.job->plan, w->tiling.tiles, task), scratch);
 }
 
-INLINE int64_t shared_floats(const Winograd *w) { return w->job->plan.shares_transform * w->job->plan.groups * transformed_floats(w); }
+INLINE int64_t shared_floats(const Winograd *w) {
+    const WindowPlan *plan = &w->tiling.job->plan;
+    return plan->shares_transform ? plan->groups * transformed_floats(&w->tiling) : 0;
+}
 
 /* `workspace` has room for shared_floats. */
 static int run_winograd(const Pool *pool, Winograd w, float *workspace) {
-    const WindowPlan *plan = &w.job->plan;
-    int64_t floats = plan->points * plan->points * w.sums_pitch + padded_pitch(plan->channels);
+    const WindowPlan *plan = &w.tiling.job->plan;
+    const size_t bytes = winograd_scratch(&w) * sizeof(float);
     if (plan->shares_transform) {
         w.shared = workspace;
-        int64_t tasks = plan->groups * ceil_div(w.tiles, TILES_PER_TRANSFORM_TASK);
-        if (pool->run(shared_transform_task, &w, tasks, floats * sizeof(float))) return -1;
-    } else {
-        floats += transformed_floats(&w);
+        const int64_t tasks = plan->groups * ceil_div(w.tiling.tiles, TILES_PER_TRANSFORM_TASK);
+        if (pool->run(shared_transform_task, &w, tasks, bytes)) return -1;
     }
-    if (w.packing) floats += plan->points * plan->points * w.depth * PANEL + gathered_floats(plan);
-    return pool->run(winograd_task, &w, count_shares(plan, w.tiles), floats * sizeof(float));
-}
-
-static int convolve_channels_last(const Pool *pool, const WindowJob *job) {
-    if (!job->plan.points) return convolve_directly(pool, job);
-    const Winograd w = lay_out_winograd(job);
-    float *workspace = pool->workspace(shared_floats(&w) * sizeof(float));
-    return workspace ? run_winograd(pool, w, workspace) : -1;
+    return pool->run(winograd_task, &w, count_shares(plan, w.tiling.tiles), bytes);
 }
 
 #endif

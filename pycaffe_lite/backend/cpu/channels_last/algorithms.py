@@ -4,115 +4,130 @@ from __future__ import annotations
 
 from math import prod
 
+from pycaffe_lite.backend.cpu.channels_last.ordinary import Ordinary
+from pycaffe_lite.backend.cpu.channels_last.tiling import (
+    TILE_SHAPES,
+    Tiling,
+    direct_tiling,
+    winograd_tiling,
+)
 from pycaffe_lite.backend.cpu.costs import Work
-from pycaffe_lite.backend.cpu.machine import Machine, ceil_div, round_up
-from pycaffe_lite.backend.cpu.problem import Problem
+from pycaffe_lite.backend.cpu.machine import Machine, beyond_l2, ceil_div, round_up
 from pycaffe_lite.backend.windows import Windows
 
-MOST_TAPS = 4096  # beyond this, a window's row outgrows the scratch
 DIRECT = "last direct"
+DOTS = "last dots"
 DEPTHWISE = "last depthwise"
-POINTS = {"last winograd4": 4, "last winograd6": 6}
-WINOGRAD_SIDES = {4: (2, 3), 6: (2, 3, 4, 5)}  # points: the kernels that they serve
+MOST_DOTTED_FILTERS = 8
+DOTTED_TOGETHER = 4  # HELD in dots.h
+STRIP_SHAPES = {(3, 1), (3, 2), (5, 1), (5, 2), (7, 1)}  # widths and strides, as in depthwise.h
+# A tile of few rows waits for its weights, and one of a single vector for its pixels.
+FEWEST_BUSY_ROWS = 3
+FEWEST_BUSY_VECTORS = 1.25
 
 
-def serves_winograd(windows: Windows, points: int) -> bool:
-    kernel = windows.kernel
-    is_square = len(kernel) >= 2 and kernel[-1] == kernel[-2]
-    is_plain = prod(windows.stride) == prod(windows.dilation) == 1
-    return is_square and is_plain and kernel[-1] in WINOGRAD_SIDES[points]
+def tiling_of(ordinary: Ordinary, algorithm: str) -> Tiling:
+    shape = TILE_SHAPES.get(algorithm.rpartition(" ")[2])
+    tiling = winograd_tiling(ordinary, shape) if shape else direct_tiling(ordinary)
+    assert tiling
+    return tiling
 
 
-def rows_of(problem: Problem, points: int) -> int:
-    """Of the matrix product: pixels, or with `points` Winograd's tiles."""
-    if not points:
-        return problem.positions
-    *depth, height, width = problem.windows.grid
-    side = points - problem.windows.kernel[-1] + 1
-    return problem.images * prod(depth) * ceil_div(height, side) * ceil_div(width, side)
-
-
-def depth_of(problem: Problem, points: int) -> int:
+def depth_of(ordinary: Ordinary, tiling: Tiling) -> int:
     """The products in each sum."""
-    kernel = problem.windows.kernel
-    return problem.channels * prod(kernel[:-2] if points else kernel)
+    return ordinary.channels * prod(tiling.slices)
 
 
-def packed_floats(problem: Problem, points: int, machine: Machine) -> int:
-    columns = problem.groups * round_up(problem.filters, machine.panel)
-    return columns * depth_of(problem, points) * (points**2 or 1)
+def panels_of(ordinary: Ordinary, machine: Machine) -> int:
+    """In one group."""
+    return ceil_div(ordinary.filters, machine.panel) * prod(ordinary.phases)
 
 
-def beyond_l2(floats: float, machine: Machine) -> float:
-    """Of an array this large, the part that a pass over it does not find in the second cache."""
-    return max(floats - machine.caches.l2 / 2, 0)
+def packed_floats(ordinary: Ordinary, tiling: Tiling, machine: Machine) -> int:
+    columns = ordinary.groups * round_up(ordinary.filters, machine.lanes) * prod(ordinary.phases)
+    return columns * depth_of(ordinary, tiling) * prod(tiling.points)
 
 
-def _products(problem: Problem, points: int, machine: Machine) -> Work:
+def _products(ordinary: Ordinary, tiling: Tiling, machine: Machine) -> Work:
     """The register tiles, and the weights and images that stream through them."""
-    repeats = problem.groups * (points**2 or 1)
-    rows = rows_of(problem, points)
-    depth = depth_of(problem, points)
-    vectors = ceil_div(problem.filters, machine.lanes)
-    panels = ceil_div(problem.filters, machine.panel)
-    # A tile of few rows waits for its weights, and one of a single vector for its pixels.
-    steps = max(rows, 3) * max(vectors, 1.25)
-    weights = repeats * depth * vectors * machine.lanes
+    repeats = ordinary.groups * prod(tiling.points)
+    rows = ordinary.images * tiling.tiles
+    vectors = ceil_div(ordinary.filters, machine.lanes)
+    phases = prod(ordinary.phases)
+    steps = max(rows, FEWEST_BUSY_ROWS) * max(vectors, FEWEST_BUSY_VECTORS) * phases
     return Work(
-        products=repeats * steps * depth,
-        vectors=repeats * rows * vectors,
-        loops=repeats * ceil_div(rows, machine.tile_rows) * panels,
-        weights=beyond_l2(weights, machine),
-        streamed=beyond_l2(problem.image_floats + problem.output_floats, machine),
+        products=repeats * steps * depth_of(ordinary, tiling),
+        vectors=repeats * rows * vectors * phases,
+        loops=repeats * ceil_div(rows, machine.tile_rows) * panels_of(ordinary, machine),
+        weights=beyond_l2(packed_floats(ordinary, tiling, machine), machine),
+        streamed=beyond_l2(ordinary.pixel_floats, machine),
     )
 
 
-def direct_work(problem: Problem, machine: Machine) -> Work:
-    work = _products(problem, 0, machine)
-    windows = problem.windows
-    if windows.is_pointwise:
-        return work
-    is_dense = problem.groups == 1 and windows.dilation[-1] == 1
+def _gathering(ordinary: Ordinary, machine: Machine) -> Work:
+    windows = ordinary.windows
+    if ordinary.is_pointwise:
+        return Work(calls=0)
+    is_dense = ordinary.groups == 1 and windows.dilation[-1] == 1
     runs = windows.taps // windows.kernel[-1] if is_dense else windows.taps
-    length = ceil_div(depth_of(problem, 0) // runs, machine.lanes)
-    gathered = problem.groups * problem.positions * runs
-    return work.plus(Work(vectors=gathered * length, scalars=gathered, calls=0))
+    length = ceil_div(ordinary.channels * windows.taps // runs, machine.lanes)
+    gathered = ordinary.groups * ordinary.positions * runs
+    return Work(vectors=gathered * length, scalars=gathered, calls=0)
 
 
-def winograd_work(problem: Problem, points: int, machine: Machine) -> Work:
-    tiles = problem.groups * rows_of(problem, points) * points**2
-    slices = prod(problem.windows.kernel[:-2])
-    inputs = slices * ceil_div(problem.channels, machine.lanes)
-    transforms = Work(vectors=tiles * 2 * inputs, scalars=tiles * slices, calls=0)
-    return _products(problem, points, machine).plus(transforms)
+def direct_work(ordinary: Ordinary, machine: Machine) -> Work:
+    work = _products(ordinary, direct_tiling(ordinary), machine).plus(_gathering(ordinary, machine))
+    if prod(ordinary.phases) == 1:
+        return work
+    spread = ordinary.groups * ordinary.positions * panels_of(ordinary, machine)
+    return work.plus(Work(loops=spread, calls=0))
+
+
+def dots_work(ordinary: Ordinary, machine: Machine) -> Work:
+    windows = ordinary.groups * ordinary.positions
+    sums = windows * round_up(ordinary.filters, DOTTED_TOGETHER)
+    depth = ceil_div(ordinary.channels * ordinary.windows.taps, machine.lanes)
+    streamed = beyond_l2(ordinary.pixel_floats, machine)
+    return Work(products=sums * depth, loops=sums, streamed=streamed).plus(
+        _gathering(ordinary, machine)
+    )
+
+
+def winograd_work(ordinary: Ordinary, tiling: Tiling, machine: Machine) -> Work:
+    tiles = ordinary.groups * ordinary.images * tiling.tiles
+    slices = prod(tiling.slices)
+    inputs = tiles * prod(tiling.points) * slices * ceil_div(ordinary.channels, machine.lanes)
+    patches = tiles * (slices + panels_of(ordinary, machine))
+    return _products(ordinary, tiling, machine).plus(Work(vectors=inputs, scalars=patches, calls=0))
 
 
 def has_strips(windows: Windows) -> bool:
     """Whether depthwise.h has a kernel for it, in which neighbouring windows share their loads."""
-    is_usual = windows.kernel[-1] in (3, 5) and windows.stride[-1] <= 2
+    is_usual = (windows.kernel[-1], windows.stride[-1]) in STRIP_SHAPES
     return is_usual and len(windows.kernel) <= 2 and windows.dilation[-1] == 1
 
 
-def depthwise_work(problem: Problem, machine: Machine) -> Work:
-    windows = problem.windows
-    results = problem.positions * ceil_div(problem.groups, machine.lanes)
+def depthwise_work(ordinary: Ordinary, machine: Machine) -> Work:
+    windows = ordinary.windows
+    results = ordinary.positions * ceil_div(ordinary.groups, machine.lanes)
     taps = prod(map(min, windows.kernel, windows.image))
-    streamed = beyond_l2(problem.image_floats + problem.output_floats, machine)
+    streamed = beyond_l2(ordinary.pixel_floats, machine)
     if has_strips(windows):
-        return Work(results * taps, results, streamed=streamed)
-    rows = results * taps / min(windows.kernel[-1], windows.image[-1])
-    return Work(results * taps, results, results * taps, rows, streamed=streamed)
+        return Work(results * taps, results, loops=ordinary.positions, streamed=streamed)
+    lines = results * taps / min(windows.kernel[-1], windows.image[-1])
+    return Work(results * taps, results, results * taps, lines, streamed=streamed)
 
 
-def options(problem: Problem, machine: Machine, is_exact: bool) -> dict[str, Work]:
-    """The algorithms that can compute TO_OUTPUT."""
-    windows = problem.windows
-    if not 1 <= len(windows.kernel) <= 3 or windows.taps > MOST_TAPS:
+def options(ordinary: Ordinary | None, machine: Machine, is_exact: bool) -> dict[str, Work]:
+    if ordinary is None or (is_exact and ordinary.has_zero_taps):
         return {}
-    if problem.is_depthwise:
-        return {DEPTHWISE: depthwise_work(problem, machine)}
-    found = {DIRECT: direct_work(problem, machine)}
-    for name, points in POINTS.items():
-        if not is_exact and serves_winograd(windows, points):
-            found[name] = winograd_work(problem, points, machine)
+    if ordinary.is_depthwise:
+        return {DEPTHWISE: depthwise_work(ordinary, machine)}
+    found = {DIRECT: direct_work(ordinary, machine)}
+    if ordinary.filters <= min(MOST_DOTTED_FILTERS, machine.panel) and not ordinary.is_transposed:
+        found[DOTS] = dots_work(ordinary, machine)
+    if not is_exact and ordinary.windows.taps > 1:
+        for name, shape in TILE_SHAPES.items():
+            if tiling := winograd_tiling(ordinary, shape):
+                found[f"last {name}"] = winograd_work(ordinary, tiling, machine)
     return found

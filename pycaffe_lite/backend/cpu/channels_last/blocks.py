@@ -4,27 +4,29 @@ from __future__ import annotations
 
 from math import gcd, prod
 
-from pycaffe_lite.backend.cpu.channels_last.algorithms import depth_of, packed_floats, rows_of
-from pycaffe_lite.backend.cpu.channels_last.plan import WindowPlan
-from pycaffe_lite.backend.cpu.machine import (
-    Machine,
-    ceil_div,
-    even_block,
-    get_num_threads,
-    round_up,
-)
-from pycaffe_lite.backend.cpu.problem import Problem
+from pycaffe_lite.backend.cpu.channels_last.algorithms import depth_of, packed_floats, panels_of
+from pycaffe_lite.backend.cpu.channels_last.ordinary import Ordinary
+from pycaffe_lite.backend.cpu.channels_last.plan import Kind, WindowPlan
+from pycaffe_lite.backend.cpu.channels_last.tiling import Tiling
+from pycaffe_lite.backend.cpu.machine import Machine, ceil_div, even_block, round_up
 
 PRODUCTS_PER_TASK = 24_000  # of vectors: a shorter task is not worth handing to a thread
 DEEPEST_BLOCK = 1152  # floats of one row
 MOST_ROWS = 200  # that share one pass over large weights
+RESIDENT_ROW_TILES = 4  # register tiles down a block, where the weights stay in the cache
+TASKS_PER_THREAD = 4
 # Shares of the second cache.
 RESIDENT_WEIGHTS = 0.75
 ROWS_SHARE = 0.45
 # Each block of Winograd's tiles reads all the weights, so the further off those are, the longer.
-TILES_BY_CACHE = 12, 24, 48
+TILES_IN_L2 = 12
+TILES_IN_L3 = 24
+TILES_IN_MEMORY = 48
 TILES_PER_PANEL = 66
-GRADIENT_ROWS, GRADIENT_FILTERS, GRADIENT_TILES = 96, 64, 32  # of a task of a weight gradient
+# A task of a weight gradient.
+GRADIENT_ROWS = 96
+GRADIENT_FILTERS = 64
+GRADIENT_TILES = 32
 
 
 def _balanced(rows: int, most: int, threads: int, machine: Machine) -> int:
@@ -35,56 +37,95 @@ def _balanced(rows: int, most: int, threads: int, machine: Machine) -> int:
     return min(rows, round_up(ceil_div(rows, blocks), machine.tile_rows))
 
 
-def block_direct(plan: WindowPlan, problem: Problem, machine: Machine) -> None:
-    threads = get_num_threads()
-    rows = problem.positions
-    depth = depth_of(problem, 0)
-    panels = ceil_div(problem.filters, machine.panel)
-    unit = 1 if plan.is_pointwise else problem.channels * plan.kernel[-1]
+def block(
+    plan: WindowPlan, ordinary: Ordinary, tiling: Tiling, machine: Machine, threads: int
+) -> None:
+    if plan.kind is Kind.WINOGRAD:
+        _block_winograd(plan, ordinary, tiling, machine, threads)
+    else:
+        _block_direct(plan, ordinary, tiling, machine, threads)
+
+
+def _block_direct(
+    plan: WindowPlan, ordinary: Ordinary, tiling: Tiling, machine: Machine, threads: int
+) -> None:
+    rows = ordinary.positions
+    depth = depth_of(ordinary, tiling)
+    panels = panels_of(ordinary, machine)
+    unit = 1 if plan.is_pointwise else ordinary.channels * plan.kernel[-1]
     plan.depth_block = unit * even_block(depth // unit, DEEPEST_BLOCK // unit)
     plan.panel_block = panels
-    weights = depth * round_up(problem.filters, machine.lanes)
+    weights = packed_floats(ordinary, tiling, machine) // ordinary.groups
     least_rows = PRODUCTS_PER_TASK * machine.lanes // weights
     are_resident = 2 * weights <= RESIDENT_WEIGHTS * machine.caches.l2
     if are_resident:  # short blocks then write the output nearly in order
-        most = max(least_rows, 4 * machine.tile_rows)
+        fitting = machine.caches.l1 // (plan.depth_block + machine.lanes)
+        most = max(
+            least_rows if plan.is_pointwise else min(least_rows, fitting),
+            RESIDENT_ROW_TILES * machine.tile_rows,
+        )
         plan.row_block = _balanced(rows, most, threads, machine)
     else:
         fitting = int(ROWS_SHARE * machine.caches.l2) // plan.depth_block
         plan.row_block = _balanced(rows, min(fitting, MOST_ROWS), 1, machine)
-    row_blocks = problem.groups * ceil_div(rows, plan.row_block)
-    if threads > 1 and rows > least_rows and row_blocks < threads * (1 if are_resident else 4):
-        plan.panel_block = ceil_div(panels, threads * (4 if plan.is_pointwise else 1))
+    row_blocks = ordinary.groups * ceil_div(rows, plan.row_block)
+    wanted = threads if are_resident else TASKS_PER_THREAD * threads
+    if threads > 1 and rows > least_rows and row_blocks < wanted:
+        # Each block of panels gathers its rows anew.
+        plan.panel_block = ceil_div(
+            panels, threads * (TASKS_PER_THREAD if plan.is_pointwise else 1)
+        )
+        _cut_rows_for(
+            plan, rows, ordinary.groups * ceil_div(panels, plan.panel_block), threads, machine
+        )
 
 
-def block_winograd(plan: WindowPlan, problem: Problem, machine: Machine) -> None:
-    threads = get_num_threads()
-    tiles = rows_of(problem, plan.points)
-    panels = ceil_div(problem.filters, machine.panel)
-    weights = packed_floats(problem, plan.points, machine)
+def _cut_rows_for(
+    plan: WindowPlan, rows: int, columns: int, threads: int, machine: Machine
+) -> None:
+    """Where there are too few blocks of panels to give each thread as many tasks."""
+    row_blocks = ceil_div(rows, plan.row_block)
+    tasks = columns * row_blocks
+    if tasks < TASKS_PER_THREAD * threads and tasks % threads:
+        row_blocks = round_up(row_blocks, threads // gcd(columns, threads))
+        fewest = 2 * machine.tile_rows
+        plan.row_block = min(plan.row_block, max(ceil_div(rows, row_blocks), fewest))
+
+
+def _block_winograd(
+    plan: WindowPlan, ordinary: Ordinary, tiling: Tiling, machine: Machine, threads: int
+) -> None:
+    tiles = ordinary.images * tiling.tiles
+    panels = panels_of(ordinary, machine)
+    weights = packed_floats(ordinary, tiling, machine)
     are_resident = weights <= RESIDENT_WEIGHTS * machine.caches.l2
-    are_far = weights > machine.caches.l3 // 8
-    per_tile = plan.points**2 * (depth_of(problem, plan.points) + machine.panel)
+    if are_resident:
+        least = TILES_IN_L2
+    else:
+        least = TILES_IN_L3 if weights <= machine.caches.l3 // 8 else TILES_IN_MEMORY
+    sums = min(round_up(ordinary.filters, machine.lanes), machine.panel)
+    per_tile = prod(tiling.points) * (depth_of(ordinary, tiling) + sums)
     fitting = int(ROWS_SHARE * machine.caches.l2) // per_tile
-    least = TILES_BY_CACHE[0 if are_resident else 1 + are_far]
-    most = max(min(fitting, TILES_BY_CACHE[-1]), least)
-    if tiles * problem.groups >= 2 * threads * most or panels < threads or are_resident:
+    most = max(min(fitting, TILES_IN_MEMORY), least)
+    if tiles * ordinary.groups >= 2 * threads * most or panels == 1 or are_resident:
         plan.row_block = _balanced(tiles, min(most, ceil_div(tiles, threads)), threads, machine)
         plan.panel_block = panels
     else:
         plan.row_block = _balanced(tiles, TILES_PER_PANEL, 1, machine)
         plan.shares_transform = True
+        _cut_rows_for(plan, tiles, ordinary.groups * panels, threads, machine)
 
 
-def block_winograd_gradient(plan: WindowPlan, problem: Problem, machine: Machine) -> None:
-    threads = get_num_threads()
-    tiles = rows_of(problem, plan.points)
-    panels = ceil_div(problem.filters, machine.panel)
-    slices = prod(problem.windows.kernel[:-2])
-    plan.depth_block = even_block(problem.channels, max(GRADIENT_ROWS // slices, 1), machine.lanes)
+def block_gradient(
+    plan: WindowPlan, ordinary: Ordinary, tiling: Tiling, machine: Machine, threads: int
+) -> None:
+    tiles = ordinary.images * tiling.tiles
+    panels = panels_of(ordinary, machine)
+    most_channels = max(GRADIENT_ROWS // prod(tiling.slices), 1)
+    plan.depth_block = even_block(ordinary.channels, most_channels, machine.lanes)
     plan.panel_block = even_block(panels, GRADIENT_FILTERS // machine.panel)
-    tasks = problem.groups * ceil_div(problem.channels, plan.depth_block)
+    tasks = ordinary.groups * ceil_div(ordinary.channels, plan.depth_block)
     tasks *= ceil_div(panels, plan.panel_block)
-    parts = 1 if tasks >= 4 * threads else threads // gcd(tasks, threads)
+    parts = 1 if tasks >= TASKS_PER_THREAD * threads else threads // gcd(tasks, threads)
     plan.parts = min(parts, ceil_div(tiles, GRADIENT_TILES))
     plan.row_block = even_block(ceil_div(tiles, plan.parts), GRADIENT_TILES)

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from math import inf
 
 from pycaffe_lite.backend import forms
+from pycaffe_lite.backend.cpu.channels_last.ordinary import Ordinary
 from pycaffe_lite.backend.memory import Array, DType
+from pycaffe_lite.backend.ops import Convolve as PlanarConvolve
 from pycaffe_lite.backend.ops import Op, Operand
 from pycaffe_lite.backend.tensor import Shape, Tensor
-from pycaffe_lite.backend.windows import Windows
 
 
 def empty(shape: Shape, dtype: DType) -> Tensor:
@@ -29,7 +30,6 @@ class Filters:
     """
 
     weights: Tensor
-    groups: int
     bias: Array
     slopes: Array | None = None
     low: float = -inf
@@ -52,7 +52,7 @@ class WindowOp(Op):
 
 @dataclass(slots=True)
 class Convolve(WindowOp):
-    windows: Windows
+    ordinary: Ordinary
     filters: Filters
     algorithm: str
     residual: Tensor | None = None
@@ -71,3 +71,55 @@ class Pool(WindowOp):
 @dataclass(slots=True)
 class LocalResponse(WindowOp):
     form: forms.LocalResponse
+
+
+@dataclass(slots=True)
+class Softmax(WindowOp):
+    """Across the channels."""
+
+
+@dataclass(slots=True)
+class Turn(Op):
+    """Copies a dense planar image to a channels-last one, or the reverse."""
+
+    image: Tensor
+    output: Tensor
+    is_from_planar: bool
+
+    def reads(self) -> tuple[Operand, ...]:
+        return (self.image,)
+
+    def writes(self) -> tuple[Operand, ...]:
+        return (self.output,)
+
+
+@dataclass(slots=True)
+class Scatter(Op):
+    """A transposed convolution from a channels-last image to a planar one."""
+
+    convolve: PlanarConvolve
+
+    def reads(self) -> tuple[Operand, ...]:
+        return self.convolve.reads()
+
+    def writes(self) -> tuple[Operand, ...]:
+        return self.convolve.writes()
+
+
+@dataclass(slots=True)
+class Bands(Op):
+    """Operations of which each reads the one before. The rest is BandsPlan in kernels.h."""
+
+    stages: list[WindowOp]
+    bands: int
+    step: int
+    held_lines: list[int]
+    reaches: list[int]
+    units: list[int]
+
+    def reads(self) -> tuple[Operand, ...]:
+        residuals = (operand for stage in self.stages for operand in stage.reads()[1:])
+        return self.stages[0].image, *residuals
+
+    def writes(self) -> tuple[Operand, ...]:
+        return self.stages[-1].writes()

@@ -4,72 +4,93 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import IntEnum
-from math import inf
+from math import inf, prod
 
+from pycaffe_lite.backend.cpu.channels_last.ordinary import Ordinary
+from pycaffe_lite.backend.cpu.channels_last.tiling import Tiling
 from pycaffe_lite.backend.tensor import Shape
-from pycaffe_lite.backend.windows import Windows
 
 
 class Kind(IntEnum):
-    """Of the kernels in neighbours.h, numbered as in kernels.h."""
+    """The kernels, numbered as in kernels.h."""
 
-    WEIGHTED = 0
-    MAXIMUM = 1
-    AVERAGE = 2
-    LOCAL_RESPONSE = 3
-    STRIPS = 4
+    DIRECT = 0
+    DOTS = 1
+    WINOGRAD = 2
+    STRIPS = 3
+    WEIGHTED = 4
+    MAXIMUM = 5
+    AVERAGE = 6
+    LOCAL_RESPONSE = 7
+    SOFTMAX = 8
 
 
 @dataclass
 class WindowPlan:
     """The structure of this name in pyx/simd/kernels.h, which explains the fields."""
 
+    kind: Kind
     images: int
     groups: int
     channels: int
     filters: int
     input: Shape
-    output: Shape
+    grid: Shape
     kernel: Shape
     stride: Shape
     pad: Shape
     dilation: Shape
+    transposed: bool
+    phases: Shape
+    crop: Shape
+    output: Shape
+    stored_kernel: Shape
+    points: Shape
+    slices: Shape
+    slice_taps: int
     input_pitch: int
     output_pitch: int
     image_block: int
     is_pointwise: bool
     residual_pitch: int = 0
-    points: int = 0
     row_block: int = 1
     panel_block: int = 1
     depth_block: int = 1
     parts: int = 1
     shares_transform: bool = False
-    transposed: bool = False
-    kind: Kind = Kind.WEIGHTED
+    packs_late: bool = False
     low: float = -inf
     high: float = inf
     lrn: tuple[float, float, float] = (0, 0, 0)
 
     @classmethod
-    def dense(
-        cls, windows: Windows, grid: Shape, images: int, groups: int, channels: int, filters: int
-    ) -> WindowPlan:
-        ones = (1,) * (3 - len(grid))
-        zeros = (0,) * (3 - len(grid))
+    def dense(cls, ordinary: Ordinary, tiling: Tiling) -> WindowPlan:
+        """Missing axes come first, and have length 1."""
+        windows = ordinary.windows
+        ones = (1,) * (3 - len(ordinary.grid))
+        zeros = (0,) * len(ones)
         return cls(
-            images,
-            groups,
-            channels,
-            filters,
+            Kind.WINOGRAD if prod(tiling.points) > 1 else Kind.DIRECT,
+            ordinary.images,
+            ordinary.groups,
+            ordinary.channels,
+            ordinary.filters,
             input=ones + windows.image,
-            output=ones + grid,
+            grid=ones + ordinary.grid,
             kernel=ones + windows.kernel,
             stride=ones + windows.stride,
             pad=zeros + windows.pad,
             dilation=ones + windows.dilation,
-            input_pitch=groups * channels,
-            output_pitch=groups * filters,
-            image_block=images,
-            is_pointwise=windows.is_pointwise,
+            transposed=ordinary.is_transposed,
+            phases=ones + ordinary.phases,
+            crop=zeros + ordinary.crop,
+            output=ones + ordinary.output,
+            stored_kernel=ones + ordinary.stored_kernel,
+            points=ones + tiling.points,
+            slices=ones + tiling.slices,
+            slice_taps=tiling.slice_taps,
+            input_pitch=ordinary.groups * ordinary.channels,
+            output_pitch=ordinary.groups * ordinary.filters,
+            image_block=ordinary.images,
+            is_pointwise=ordinary.is_pointwise,
         )

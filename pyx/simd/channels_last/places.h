@@ -1,0 +1,96 @@
+/* Where things lie: windows in a batch of grids, panels in the packed weights, and tasks in both.
+
+   Packed weights are [group][block of PANEL filters][phase][depth][width], so a panel is one phase
+   of one block. Only the last block may be narrower. */
+#ifndef PYCAFFE_LITE_PLACES_H
+#define PYCAFFE_LITE_PLACES_H
+
+#include "../panel.h"
+#include "../stage.h"
+
+/* A place in a batch of grids, which can step to the next. */
+typedef struct {
+    int64_t image, at[3];
+} Place;
+
+INLINE Place place_of(int64_t index, const int64_t grid[3]) {
+    Place place;
+    for (int axis = 2; axis >= 0; axis--) place.at[axis] = take_digit(&index, grid[axis]);
+    place.image = index;
+    return place;
+}
+
+INLINE void step_place(Place *place, const int64_t grid[3]) {
+    UNROLLED_FOR (int axis = 2; axis >= 0; axis--) {
+        if (++place->at[axis] < grid[axis]) return;
+        place->at[axis] = 0;
+    }
+    place->image++;
+}
+
+/* The number of a pixel in a batch of images of this size. */
+INLINE int64_t pixel_at(int64_t image, const int64_t at[3], const int64_t size[3]) {
+    return ((image * size[0] + at[0]) * size[1] + at[1]) * size[2] + at[2];
+}
+
+INLINE int64_t count_windows(const WindowPlan *plan) { return plan->images * volume(plan->grid); }
+
+/* In one group. */
+INLINE int64_t count_panels(const WindowPlan *plan) {
+    return ceil_div(plan->filters, PANEL) * volume(plan->phases);
+}
+
+/* In all groups, with the lanes that stay empty. */
+INLINE int64_t packed_columns(const WindowPlan *plan) {
+    return plan->groups * round_up(plan->filters, LANES) * volume(plan->phases);
+}
+
+typedef struct {
+    int64_t filter;  /* its first, within the group */
+    int64_t channel; /* the same, among all channels of the output */
+    int64_t columns, width;
+    int64_t columns_before; /* in the packed weights */
+    int64_t phase[3];
+} PanelPlace;
+
+INLINE PanelPlace locate_panel(const WindowPlan *plan, int64_t group, int64_t number) {
+    const int64_t phases = volume(plan->phases);
+    PanelPlace place = {0};
+    int64_t phase = 0;
+    if (phases > 1) {
+        phase = take_digit(&number, phases);
+        memcpy(place.phase, place_of(phase, plan->phases).at, sizeof place.phase);
+    }
+    place.filter = number * PANEL;
+    place.channel = group * plan->filters + place.filter;
+    place.columns = min64(PANEL, plan->filters - place.filter);
+    place.width = panel_width(place.columns);
+    place.columns_before =
+        (group * round_up(plan->filters, LANES) + place.filter) * phases + phase * place.width;
+    return place;
+}
+
+/* A task's share: some rows (windows or Winograd's tiles) and some panels of one group. */
+typedef struct {
+    int64_t group, row, rows, panel, last_panel;
+} Share;
+
+INLINE int64_t count_shares(const WindowPlan *plan, int64_t rows) {
+    return plan->groups * ceil_div(rows, plan->row_block) *
+           ceil_div(count_panels(plan), plan->panel_block);
+}
+
+/* Threads take neighbouring tasks. With several blocks of panels, each then reads its own weights.
+ */
+INLINE Share locate_share(const WindowPlan *plan, int64_t rows, int64_t task) {
+    const int64_t panels = count_panels(plan);
+    Share share;
+    share.row = take_digit(&task, ceil_div(rows, plan->row_block)) * plan->row_block;
+    share.rows = min64(plan->row_block, rows - share.row);
+    share.panel = take_digit(&task, ceil_div(panels, plan->panel_block)) * plan->panel_block;
+    share.last_panel = min64(share.panel + plan->panel_block, panels);
+    share.group = task;
+    return share;
+}
+
+#endif

@@ -1,0 +1,168 @@
+/* The micro-kernel of matrix products: some rows of a, times one packed panel of b.
+
+   Layout: a is [row][depth], at any pitch. A panel is [depth][width], where the width is its
+   columns rounded up to whole vectors, PANEL at most.
+   Loops: register tiles down the rows; then the depth; then the tile, which is unrolled. */
+#ifndef PYCAFFE_LITE_PANEL_H
+#define PYCAFFE_LITE_PANEL_H
+
+#include <math.h>
+
+#include "finish.h"
+
+enum { PANEL = TILE_VECTORS * LANES, CACHE_LINE = 64, STEPS_AT_ONCE = 4 };
+
+/* c[rows, columns] = a[rows, depth] @ b[depth, columns], added to c if it `resumes`. */
+typedef struct {
+    const float *a, *b;
+    const float *next_b; /* what to fetch meanwhile */
+    float *c;
+    int64_t a_pitch, c_pitch, rows, columns, depth;
+    int64_t first_pixel; /* the first row's place in the residual */
+    int resumes;
+    int prefetches; /* whether c lies too far off for the processor to foresee */
+    const float *row_bias;
+    const Finish *finish; /* NULL leaves the sums as they are */
+} Panel;
+
+typedef Floats Totals[TILE_ROWS][TILE_VECTORS];
+
+#define FOR_EACH_TOTAL(r, v)                                                                       \
+    UNROLLED_FOR (int r = 0; r < rows; r++)                                                        \
+        UNROLLED_FOR (int v = 0; v < vectors; v++)
+
+/* Of the panel that starts with this many columns left. */
+INLINE int64_t panel_width(int64_t columns) { return min64(round_up(columns, LANES), PANEL); }
+
+INLINE void add_products(Totals totals, const float *const *a, int64_t k, const float *b,
+                         const int rows, const int vectors) {
+    Floats filters[TILE_VECTORS];
+    UNROLLED_FOR (int v = 0; v < vectors; v++) filters[v] = load(b + v * LANES);
+    UNROLLED_FOR (int r = 0; r < rows; r++) {
+        const Floats value = splat(a[r][k]);
+        UNROLLED_FOR (int v = 0; v < vectors; v++) MULTIPLY_ADD(totals[r][v], value, filters[v]);
+    }
+}
+
+INLINE void prefetch_tile(const Panel *panel, int64_t row, const int rows, const int vectors) {
+    const Finish *finish = panel->finish;
+    const int lines = ceil_div(vectors * VECTOR_BYTES, CACHE_LINE);
+    UNROLLED_FOR (int r = 0; r < rows; r++) {
+        const float *last = panel->c + (row + r) * panel->c_pitch + vectors * LANES - 1;
+        UNROLLED_FOR (int i = 0; i < lines; i++)
+            __builtin_prefetch((const char *)last - i * CACHE_LINE, 1);
+    }
+    if (!finish || !finish->residual) return;
+    UNROLLED_FOR (int r = 0; r < rows; r++) {
+        const float *first =
+            finish->residual + (panel->first_pixel + row + r) * finish->residual_pitch;
+        UNROLLED_FOR (int i = 0; i < lines; i++)
+            __builtin_prefetch((const char *)first + i * CACHE_LINE);
+    }
+}
+
+/* As `finished`, with each question asked once for the whole tile. */
+INLINE void finish_tile(Totals totals, const Finish *finish, int64_t pixel, const int rows,
+                        const int vectors) {
+    if (finish->residual) {
+        const int64_t pitch = finish->residual_pitch;
+        const float *residual = finish->residual + pixel * pitch;
+        FOR_EACH_TOTAL (r, v) totals[r][v] += load(residual + r * pitch + v * LANES);
+    }
+    if (finish->slopes) {
+        FOR_EACH_TOTAL (r, v) totals[r][v] = leaky(totals[r][v], load(finish->slopes + v * LANES));
+    }
+    if (finish->low != -INFINITY) {
+        FOR_EACH_TOTAL (r, v) totals[r][v] = at_least(totals[r][v], splat(finish->low));
+    }
+    if (finish->high != INFINITY) {
+        FOR_EACH_TOTAL (r, v) totals[r][v] = at_most(totals[r][v], splat(finish->high));
+    }
+}
+
+/* `rows` and `vectors` must be constants, so that the totals live in registers. */
+INLINE void multiply_register_tile(const Panel *panel, int64_t row, const char *ahead,
+                                   int64_t ahead_step, const int rows, const int vectors) {
+    const int64_t c_pitch = panel->c_pitch;
+    const int64_t depth = panel->depth;
+    const int width = vectors * LANES;
+    const float *a[TILE_ROWS];
+    const float *b = panel->b;
+    Totals totals;
+    UNROLLED_FOR (int r = 0; r < rows; r++) a[r] = panel->a + (row + r) * panel->a_pitch;
+    if (panel->finish) {
+        FOR_EACH_TOTAL (r, v) totals[r][v] = load(panel->finish->bias + v * LANES);
+    } else {
+        FOR_EACH_TOTAL (r, v) totals[r][v] = (Floats){0};
+    }
+    if (panel->prefetches) prefetch_tile(panel, row, rows, vectors);
+
+    int64_t k = 0;
+    for (; k + STEPS_AT_ONCE <= depth; k += STEPS_AT_ONCE) {
+        __builtin_prefetch(ahead, 0, 2);
+        ahead += ahead_step;
+        UNROLLED_FOR (int i = 0; i < STEPS_AT_ONCE; i++)
+            add_products(totals, a, k + i, b + i * width, rows, vectors);
+        b += STEPS_AT_ONCE * width;
+    }
+    for (; k < depth; k++) {
+        add_products(totals, a, k, b, rows, vectors);
+        b += width;
+    }
+
+    float *c = panel->c + row * c_pitch;
+    if (panel->resumes) {
+        FOR_EACH_TOTAL (r, v) totals[r][v] += load(c + r * c_pitch + v * LANES);
+    }
+    if (panel->row_bias) {
+        FOR_EACH_TOTAL (r, v) totals[r][v] += panel->row_bias[row + r];
+    }
+    if (panel->finish) finish_tile(totals, panel->finish, panel->first_pixel + row, rows, vectors);
+    if (panel->columns == width) {
+        FOR_EACH_TOTAL (r, v) store(c + r * c_pitch + v * LANES, totals[r][v]);
+        return;
+    }
+    const int64_t last_lanes = panel->columns - (vectors - 1) * LANES;
+    FOR_EACH_TOTAL (r, v)
+        store_lanes(c + r * c_pitch + v * LANES, totals[r][v],
+                    v + 1 < vectors ? LANES : last_lanes);
+}
+
+/* The last rows are split evenly, since a tile of one or two rows cannot keep the units busy. */
+INLINE int64_t rows_of_next_tile(int64_t rows_left) {
+    if (rows_left > TILE_ROWS + 2) return TILE_ROWS;
+    return rows_left > TILE_ROWS ? 4 : rows_left;
+}
+
+/* The next panel is fetched bit by bit during this one, so that weights stream while we compute. */
+INLINE void multiply_rows(const Panel *panel, const int vectors) {
+    const int64_t bytes_at_once = STEPS_AT_ONCE * vectors * VECTOR_BYTES;
+    const int64_t step = min64((int)(bytes_at_once * TILE_ROWS) / (int)panel->rows + 1, CACHE_LINE);
+    const char *ahead = (const char *)panel->next_b;
+    for (int64_t row = 0; row < panel->rows;) {
+        const int64_t rows = rows_of_next_tile(panel->rows - row);
+        switch (rows) {
+            case 6: multiply_register_tile(panel, row, ahead, step, 6, vectors); break;
+            case 5: multiply_register_tile(panel, row, ahead, step, 5, vectors); break;
+            case 4: multiply_register_tile(panel, row, ahead, step, 4, vectors); break;
+            case 3: multiply_register_tile(panel, row, ahead, step, 3, vectors); break;
+            case 2: multiply_register_tile(panel, row, ahead, step, 2, vectors); break;
+            default: multiply_register_tile(panel, row, ahead, step, 1, vectors);
+        }
+        row += rows;
+        ahead += panel->depth / STEPS_AT_ONCE * step;
+    }
+}
+
+NOINLINE void multiply_panel(const Panel *panel) {
+    switch (ceil_div(panel->columns, LANES)) {
+        case 1: multiply_rows(panel, 1); break;
+#if TILE_VECTORS > 2
+        case 2: multiply_rows(panel, 2); break;
+        case 3: multiply_rows(panel, 3); break;
+#endif
+        default: multiply_rows(panel, TILE_VECTORS);
+    }
+}
+
+#endif
