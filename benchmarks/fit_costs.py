@@ -35,7 +35,8 @@ from pycaffe_lite.backend.tensor import Tensor
 from pycaffe_lite.backend.windows import Windows, convolution_windows
 
 FLOAT = np.dtype(np.float32)
-HOPELESS = 8  # an algorithm that should take this many times as long as the best is not timed
+HOPELESS = 5  # an algorithm that should take this many times as long as the best is not timed
+MOST_BALLAST = 6_000_000  # floats
 SECONDS_EACH = 0.004
 Times = dict[str, float]  # nanoseconds, by algorithm
 
@@ -132,7 +133,7 @@ def measure(problem: Problem, machine: Machine, times: Times) -> None:
     """Adds what `times` lacks."""
     # Large weights belong to large nets, whose passes drive them out of every cache.
     is_large = problem.weight_floats > machine.caches.l2 // 2
-    ballast = np.ones(machine.caches.l3 * is_large, FLOAT)
+    ballast = np.ones(min(machine.caches.l3, MOST_BALLAST) * is_large, FLOAT)
     for contest in contests(problem, machine):
         prices = {n: w.at(machine.costs[n]) for n, w in contest.items() if n in machine.costs}
         for name in contest.keys() - times.keys():

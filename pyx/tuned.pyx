@@ -144,7 +144,7 @@ cdef extern from "simd/kernels.h" nogil:
         float* output
 
     ctypedef struct BandsPlan:
-        int64_t stages, bands, step
+        int64_t stages, step
         int64_t held_lines[MOST_STAGES]
         int64_t reach[MOST_STAGES]
         int64_t unit[MOST_STAGES]
@@ -400,14 +400,13 @@ cdef class BandsCall(Call):
     cdef Bands job
     cdef const Kernels* table
 
-    def __init__(self, Variant variant, stages, bands, step, held_lines, reach, unit):
+    def __init__(self, Variant variant, stages, step, held_lines, reach, unit):
         cdef WindowCall stage
         cdef BandsPlan* plan = &self.job.plan
         assert len(stages) <= MOST_STAGES
         self.table = variant.table
         self.held += stages
         plan.stages = len(stages)
-        plan.bands = bands
         plan.step = step
         for number, stage in enumerate(stages):
             self.job.jobs[number] = stage.job

@@ -81,6 +81,21 @@ class Join(Form):
 
 
 @dataclass(frozen=True, eq=False)
+class Part(Form):
+    """Some of the input's channels. Only a pass makes this."""
+
+    first: int
+    count: int
+
+    def of(self, whole: Tensor) -> Tensor:
+        return whole[:, self.first : self.first + self.count]
+
+    def result_shape(self, given: Sequence[Shape]) -> Shape:
+        images, _, *size = given[0]
+        return images, self.count, *size
+
+
+@dataclass(frozen=True, eq=False)
 class Sum(Form):
     """The sum of two inputs of one shape."""
 

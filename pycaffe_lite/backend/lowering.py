@@ -119,6 +119,8 @@ class Lowering:
             self.describer(step).describe_forward(self.program, inputs, outputs)
         elif isinstance(form, forms.Linear):
             self.describe_linear(step, form, inputs, outputs[0])
+        elif isinstance(form, forms.Part):
+            self.program.copy(outputs[0], form.of(inputs[0]))
         else:
             assert isinstance(form, forms.Elementwise)
             self.program.apply(tuple(outputs), form.formula, *inputs, *form.constants)

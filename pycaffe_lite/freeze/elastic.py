@@ -45,4 +45,7 @@ class ElasticExecutable(Executable):
 
 
 def _ports(tensors: Sequence[Tensor], shapes: Sequence[Shape]) -> list[Port]:
-    return [Port(Tensor(t.memory, shape)) for t, shape in zip(tensors, shapes, strict=True)]
+    return [
+        Port(Tensor(t.memory, shape, None, t.offset))
+        for t, shape in zip(tensors, shapes, strict=True)
+    ]

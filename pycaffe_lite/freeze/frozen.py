@@ -30,6 +30,7 @@ from pycaffe_lite.flow.build import flow_of
 from pycaffe_lite.flow.fold import fold
 from pycaffe_lite.flow.fuse import fuse
 from pycaffe_lite.flow.layer_step import LayerStep
+from pycaffe_lite.flow.siblings import merge_siblings
 from pycaffe_lite.freeze.elastic import ElasticExecutable, size_class
 from pycaffe_lite.freeze.executable import MOST_EXECUTABLES, Executable, Workspace
 from pycaffe_lite.freeze.opaque import needs_its_blobs, run_layer
@@ -64,6 +65,7 @@ class FrozenNet:
         flow = flow_of(graph, outputs, keeps_effects)
         fold(flow, graph.dtype)
         fuse(flow)
+        merge_siblings(flow)
         self.inputs = list(flow.inputs)
         self.outputs = list(flow.outputs)
         self._flow = flow

@@ -143,6 +143,7 @@ typedef struct {
 enum {
     KIND_DIRECT,
     KIND_DOTS,
+    KIND_LINES,
     KIND_WINOGRAD,
     KIND_STRIPS,
     KIND_WEIGHTED,
@@ -184,7 +185,7 @@ enum { MOST_STAGES = 8 };
 
 /* Jobs over 2-D images, of which each reads the one before. See channels_last/bands.h. */
 typedef struct {
-    int64_t stages, bands, step;
+    int64_t stages, step;
     int64_t held_lines[MOST_STAGES]; /* of each stage's output, at most */
     int64_t reach[MOST_STAGES];      /* the input lines under one window */
     int64_t unit[MOST_STAGES];       /* the output lines that are made together */

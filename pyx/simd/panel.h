@@ -18,7 +18,8 @@ typedef struct {
     const float *next_b; /* what to fetch meanwhile */
     float *c;
     int64_t a_pitch, c_pitch, rows, columns, depth;
-    int64_t first_pixel; /* the first row's place in the residual */
+    int64_t further_runs, run_pitch; /* a row may have more runs of that depth, and b with it */
+    int64_t first_pixel;             /* the first row's place in the residual */
     int resumes;
     int prefetches; /* whether c lies too far off for the processor to foresee */
     const float *row_bias;
@@ -97,17 +98,20 @@ INLINE void multiply_register_tile(const Panel *panel, int64_t row, const char *
     }
     if (panel->prefetches) prefetch_tile(panel, row, rows, vectors);
 
-    int64_t k = 0;
-    for (; k + STEPS_AT_ONCE <= depth; k += STEPS_AT_ONCE) {
-        __builtin_prefetch(ahead, 0, 2);
-        ahead += ahead_step;
-        UNROLLED_FOR (int i = 0; i < STEPS_AT_ONCE; i++)
-            add_products(totals, a, k + i, b + i * width, rows, vectors);
-        b += STEPS_AT_ONCE * width;
-    }
-    for (; k < depth; k++) {
-        add_products(totals, a, k, b, rows, vectors);
-        b += width;
+    for (int64_t run = 0; run <= panel->further_runs; run++) {
+        int64_t k = run * panel->run_pitch;
+        const int64_t end = k + depth;
+        for (; k + STEPS_AT_ONCE <= end; k += STEPS_AT_ONCE) {
+            __builtin_prefetch(ahead, 0, 2);
+            ahead += ahead_step;
+            UNROLLED_FOR (int i = 0; i < STEPS_AT_ONCE; i++)
+                add_products(totals, a, k + i, b + i * width, rows, vectors);
+            b += STEPS_AT_ONCE * width;
+        }
+        for (; k < end; k++) {
+            add_products(totals, a, k, b, rows, vectors);
+            b += width;
+        }
     }
 
     float *c = panel->c + row * c_pitch;

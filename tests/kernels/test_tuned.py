@@ -74,6 +74,10 @@ def random_convolution(random, kind, algorithm="best"):
     group = random.choice([1, 1, 1, 2, 5, 19])
     widths = [1, 3, 8, 17, 70 // (axes - 1 or 1) ** 2] if group < 5 else [1, 1, 1, 2]
     channels, filters = random.choice(widths, 2)
+    if algorithm == "lines":
+        group, kind = 1, "Convolution"
+        kernel[-1] += 1
+        dilation[-1] = 1
     if algorithm == "dots":
         filters = random.integers(2, 8)
     pad = random.integers(0, 3, axes) * random.integers(2)
@@ -104,7 +108,7 @@ def test_planar_convolution(variant, algorithm, seed, planar_runs):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("algorithm", ["direct", "dots", *TILED])
+@pytest.mark.parametrize("algorithm", ["direct", "dots", "lines", *TILED])
 def test_channels_last_convolution(variant, algorithm, seed):
     random = np.random.default_rng([seed, len(algorithm), ord(algorithm[-1]), 1])
     name = f"last {algorithm}"

@@ -98,7 +98,6 @@ class BandsCall(Call):
         self,
         variant: Variant,
         stages: list[WindowCall],
-        bands: int,
         step: int,
         held_lines: Sequence[int],
         reach: Sequence[int],

@@ -27,7 +27,7 @@ def _keeps_to_windows(step: Step) -> bool:
         return step.describer is None
     if isinstance(form, forms.Pool):
         return form.kernel is not None
-    return isinstance(form, (forms.LocalResponse, forms.Softmax))
+    return isinstance(form, (forms.LocalResponse, forms.Softmax, forms.Part))
 
 
 def elastic_lowering(

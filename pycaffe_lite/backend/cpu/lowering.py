@@ -176,6 +176,8 @@ class CpuLowering(Lowering):
         x, result = self._as_it_is(step.inputs[0]), step.outputs[0]
         if isinstance(form, forms.Join) and form.axis == 1:
             self._join(step)
+        elif isinstance(form, forms.Part):
+            self.last[result] = form.of(x)
         elif isinstance(form, forms.Pool):
             self.program.add(last.Pool(x, self._new_last(result), form))
         elif isinstance(form, forms.LocalResponse) and form.size <= 2 * x.shape[1]:

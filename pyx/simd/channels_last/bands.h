@@ -2,9 +2,9 @@
 
    Layout: each stage but the last keeps a few lines of its output in the task's scratch. Its
    pointers are set as if the whole image were there, so the kernels see their usual geometry.
-   Loops: tasks over images and bands of the last stage's lines; then `step` lines at a time, for
-   which each stage asks the one before for the lines that it lacks. Only lines at the edge of a
-   band are computed twice. */
+   Loops: a task is `step` lines of the last stage, for which each stage asks the one before for the
+   lines that it lacks. A thread that goes on with the next task finds most of those in its scratch,
+   so only the lines at the edges of its band of tasks are computed twice. */
 #ifndef PYCAFFE_LITE_BANDS_H
 #define PYCAFFE_LITE_BANDS_H
 
@@ -59,29 +59,50 @@ static void hold_lines(const BandsPlan *plan, Stage *stages, int64_t number, int
     compute_lines(plan, stages, number, lacking, stage->last, scratch);
 }
 
-static void band_task(const void *untyped, int64_t task, void *untyped_scratch) {
-    const Bands *bands = untyped;
-    const BandsPlan *plan = &bands->plan;
-    const int64_t band = take_digit(&task, plan->bands);
-    const int64_t image = task;
-    const int64_t final = plan->stages - 1;
-    float *scratch = untyped_scratch;
+typedef struct {
+    const Bands *bands;
+    _Atomic(void *) *scratch_of; /* for each task, where it ran, or NULL */
+} BandsRun;
+
+/* The start of a task's scratch. */
+typedef struct {
+    _Alignas(CACHE_LINE) int64_t task;
     Stage stages[MOST_STAGES];
+    float *passing; /* the kernels' own scratch */
+} Progress;
+
+INLINE int64_t count_steps(const Bands *bands) {
+    return ceil_div(bands->jobs[bands->plan.stages - 1].plan.output[1], bands->plan.step);
+}
+
+static void start_band(const Bands *bands, int64_t image, Progress *progress) {
+    const int64_t final = bands->plan.stages - 1;
+    float *scratch = (float *)(progress + 1);
     for (int64_t number = 0; number <= final; number++) {
         WindowJob job = bands->jobs[number];
         const int64_t pixels_before = image * volume(job.plan.output);
         if (number == 0) job.input += image * volume(job.plan.input) * job.plan.input_pitch;
         if (number == final) job.output += pixels_before * job.plan.output_pitch;
         if (job.residual) job.residual += pixels_before * job.plan.residual_pitch;
-        stages[number] = (Stage){.job = job, .held = scratch};
+        progress->stages[number] = (Stage){.job = job, .held = scratch};
         if (number < final) scratch += held_floats(bands, number);
     }
-    const int64_t height = bands->jobs[final].plan.output[1];
-    const int64_t unit = plan->unit[final];
-    const int64_t units = ceil_div(height, unit);
-    const int64_t last = min64(units * (band + 1) / plan->bands * unit, height);
-    for (int64_t line = units * band / plan->bands * unit; line < last; line += plan->step)
-        compute_lines(plan, stages, final, line, min64(line + plan->step, last), scratch);
+    progress->passing = scratch;
+}
+
+static void band_task(const void *untyped, int64_t task, void *scratch) {
+    const BandsRun *run = untyped;
+    const BandsPlan *plan = &run->bands->plan;
+    const int64_t final = plan->stages - 1;
+    const int64_t steps = count_steps(run->bands);
+    const int64_t first = task % steps * plan->step;
+    Progress *progress = scratch;
+    const int goes_on = first && run->scratch_of[task - 1] == scratch && progress->task == task - 1;
+    if (!goes_on) start_band(run->bands, task / steps, progress);
+    progress->task = task;
+    run->scratch_of[task] = scratch;
+    const int64_t last = min64(first + plan->step, run->bands->jobs[final].plan.output[1]);
+    compute_lines(plan, progress->stages, final, first, last, progress->passing);
 }
 
 static int slide_bands(const Pool *pool, const Bands *bands) {
@@ -91,8 +112,11 @@ static int slide_bands(const Pool *pool, const Bands *bands) {
         if (number + 1 < bands->plan.stages) held += held_floats(bands, number);
         passing = max64(passing, window_scratch(&bands->jobs[number]));
     }
-    const int64_t tasks = bands->jobs[0].plan.images * bands->plan.bands;
-    return pool->run(band_task, bands, tasks, (held + passing) * sizeof(float));
+    const int64_t tasks = bands->jobs[0].plan.images * count_steps(bands);
+    const BandsRun run = {bands, pool->workspace(tasks * sizeof *run.scratch_of)};
+    if (!run.scratch_of) return -1;
+    memset((void *)run.scratch_of, 0, tasks * sizeof *run.scratch_of);
+    return pool->run(band_task, &run, tasks, sizeof(Progress) + (held + passing) * sizeof(float));
 }
 
 #endif

@@ -14,6 +14,7 @@ enum { STRIP = TILE_VECTORS > 2 ? 7 : 4, STRIP_VECTORS = 2, WIDEST_STRIP_KERNEL 
 typedef struct {
     /* For each kernel line that lies in the image, the pixels under the strip. Padding is zeros. */
     const float **pixels;
+    int64_t shift; /* of all those, in floats */
     const float *weights;
     int64_t lines, channels;
     float *output;
@@ -28,6 +29,7 @@ INLINE void convolve_strip(const Strip *strip, int64_t c, const int width, const
     const int span = strip_span(width, stride);
     const int rows = STRIP;
     const float **pixels = strip->pixels;
+    const int64_t offset = strip->shift + c;
     const float *weights = strip->weights + c;
     Floats totals[STRIP][STRIP_VECTORS];
     FOR_EACH_TOTAL (o, v) totals[o][v] = load(strip->finish.bias + c + v * LANES);
@@ -39,7 +41,7 @@ INLINE void convolve_strip(const Strip *strip, int64_t c, const int width, const
         }
         UNROLLED_FOR (int i = 0; i < span; i++)
             UNROLLED_FOR (int v = 0; v < vectors; v++) {
-                const Floats value = load(pixels[i] + c + v * LANES);
+                const Floats value = load(pixels[i] + offset + v * LANES);
                 UNROLLED_FOR (int o = 0; o < STRIP; o++) {
                     if (is_within(i - o * stride, width))
                         MULTIPLY_ADD(totals[o][v], value, taps[i - o * stride][v]);
@@ -86,10 +88,14 @@ INLINE void convolve_lines(const WindowJob *job, int64_t first, int64_t last, fl
         const int64_t first_line = row / plan->grid[1] * plan->input[1] + lines.first;
         strip.lines = lines.end - lines.lead;
         strip.weights = job->weights + lines.lead * width * channels;
+        int was_inside = 0;
         for (int64_t x = 0; x < plan->grid[2]; x += STRIP) {
             const int64_t left = x * stride - plan->pad[2];
             const int is_inside = left >= 0 && left + span <= input_width;
-            for (int64_t line = 0; line < strip.lines; line++) {
+            const int slides_on = is_inside && was_inside;
+            was_inside = is_inside;
+            strip.shift = slides_on ? strip.shift + STRIP * stride * pitch : 0;
+            for (int64_t line = 0; line < strip.lines && !slides_on; line++) {
                 const float *start =
                     job->input +
                     ((first_line + line * plan->dilation[1]) * input_width + left) * pitch;

@@ -4,6 +4,7 @@
 
 #include "depthwise.h"
 #include "direct.h"
+#include "lines.h"
 #include "local_response.h"
 #include "neighbours.h"
 #include "softmax.h"
@@ -14,6 +15,7 @@ static int64_t window_scratch(const WindowJob *job) {
     switch (job->plan.kind) {
         case KIND_DIRECT:
         case KIND_DOTS: return direct_scratch(&job->plan);
+        case KIND_LINES: return lines_scratch(&job->plan);
         case KIND_STRIPS: return strips_scratch(&job->plan);
         case KIND_LOCAL_RESPONSE: return local_response_scratch(&job->plan);
         case KIND_SOFTMAX: return softmax_scratch(&job->plan);
@@ -33,6 +35,7 @@ static void slide_share(const WindowJob *job, Share share, float *scratch) {
     switch (job->plan.kind) {
         case KIND_DIRECT: convolve_directly(job, share, scratch); break;
         case KIND_DOTS: convolve_by_dots(job, share, scratch); break;
+        case KIND_LINES: convolve_along_lines(job, share, scratch); break;
         case KIND_STRIPS: convolve_strips(job, share.row, end, scratch); break;
         case KIND_LOCAL_RESPONSE: normalize_locally(job, share.row, share.rows, scratch); break;
         case KIND_SOFTMAX: softmax_pixels(job, share.row, share.rows, scratch); break;

@@ -17,6 +17,7 @@ from pycaffe_lite.backend.windows import Windows
 
 DIRECT = "last direct"
 DOTS = "last dots"
+LINES = "last lines"
 DEPTHWISE = "last depthwise"
 MOST_DOTTED_FILTERS = 8
 DOTTED_TOGETHER = 4  # HELD in dots.h
@@ -83,6 +84,29 @@ def direct_work(ordinary: Ordinary, machine: Machine) -> Work:
     return work.plus(Work(loops=spread, calls=0))
 
 
+def has_lines(ordinary: Ordinary, machine: Machine) -> bool:
+    """Every line reads all the weights, so they must be near."""
+    windows = ordinary.windows
+    is_dense = ordinary.groups == 1 and windows.dilation[-1] == 1 and not ordinary.is_transposed
+    weights = ordinary.channels * ordinary.filters * windows.taps
+    return is_dense and windows.kernel[-1] > 1 and not beyond_l2(weights, machine)
+
+
+def lines_work(ordinary: Ordinary, machine: Machine) -> Work:
+    windows = ordinary.windows
+    work = _products(ordinary, direct_tiling(ordinary), machine)
+    width = ordinary.grid[-1]
+    runs = ordinary.positions // width * windows.taps // windows.kernel[-1]
+    floats = (width * windows.stride[-1] + windows.kernel[-1]) * ordinary.channels
+    tiles = ceil_div(width, machine.tile_rows) * panels_of(ordinary, machine)
+    return work._replace(
+        products=work.products * max(FEWEST_BUSY_ROWS / width, 1),
+        vectors=work.vectors + runs * ceil_div(floats, machine.lanes),
+        scalars=runs * tiles,
+        loops=runs,
+    )
+
+
 def dots_work(ordinary: Ordinary, machine: Machine) -> Work:
     windows = ordinary.groups * ordinary.positions
     sums = windows * round_up(ordinary.filters, DOTTED_TOGETHER)
@@ -124,6 +148,8 @@ def options(ordinary: Ordinary | None, machine: Machine, is_exact: bool) -> dict
     if ordinary.is_depthwise:
         return {DEPTHWISE: depthwise_work(ordinary, machine)}
     found = {DIRECT: direct_work(ordinary, machine)}
+    if has_lines(ordinary, machine):
+        found[LINES] = lines_work(ordinary, machine)
     if ordinary.filters <= min(MOST_DOTTED_FILTERS, machine.panel) and not ordinary.is_transposed:
         found[DOTS] = dots_work(ordinary, machine)
     if not is_exact and ordinary.windows.taps > 1:

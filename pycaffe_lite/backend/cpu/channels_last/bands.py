@@ -18,13 +18,13 @@ from pycaffe_lite.backend.tensor import Tensor
 
 MOST_STAGES = 8  # as in kernels.h
 # Shares of one core's second cache.
-SMALLEST_IMAGE = 0.3  # for each thread: a smaller one stays in the cache anyway
+SMALLEST_IMAGE = 0.5  # for each thread: a smaller one stays in the cache anyway
 WEIGHTS_SHARE = 0.4
-HELD_SHARE = 0.3
+HELD_SHARE = 0.15
+MOST_HELD = 0.5  # at the shortest step
 FEWEST_PIXELS = 24  # of a step, below which register tiles are left partly empty
-BANDS_PER_THREAD = 4, 2, 1
-FREE_REPETITION = 0.02  # of the work: this much is done twice for the sake of more bands
-MOST_REPETITION = 0.08
+STEPS_PER_THREAD = 4
+MOST_WASTE = 0.08  # of the time, on lines that are computed twice and on threads that wait
 POOLING_PRODUCTS = 2  # that reading one value is worth
 
 
@@ -156,23 +156,16 @@ def _bands(operations: Sequence[Op], machine: Machine) -> ops.Bands | None:
     images, _, height, width = stages[-1].op.output.shape
     unit = stages[-1].unit
     step = round_up(ceil_div(FEWEST_PIXELS, width), unit)
-    if _held_floats(stages, step) > 2 * HELD_SHARE * cache:
+    if _held_floats(stages, step) > MOST_HELD * cache:
         return None
-    while step < height and _held_floats(stages, 2 * step) <= HELD_SHARE * cache:
-        step *= 2
-
     threads = get_num_threads()
-    repetition = _repetition(stages)
-    for per_thread in BANDS_PER_THREAD:
-        count = ceil_div(per_thread * threads, images) if threads > 1 else 1
-        if (count - 1) * repetition <= FREE_REPETITION and height >= 4 * count * unit:
-            break
-    units = ceil_div(height, unit)
-    idleness = round_up(images * count, threads) * ceil_div(units, count) / (images * units) - 1
-    if (count - 1) * repetition + idleness > MOST_REPETITION:
+    longest = min(height, images * height // (STEPS_PER_THREAD * threads))
+    while step + unit <= longest and _held_floats(stages, step + unit) <= HELD_SHARE * cache:
+        step += unit
+    tasks = images * ceil_div(height, step)
+    idleness = round_up(tasks, threads) / tasks - 1
+    if (threads - 1) / images * _repetition(stages) + idleness / 2 > MOST_WASTE:
         return None
     reaches = [stage.reach for stage in stages]
     all_units = [stage.unit for stage in stages]
-    return ops.Bands(
-        [s.op for s in stages], count, step, _held_lines(stages, step), reaches, all_units
-    )
+    return ops.Bands([s.op for s in stages], step, _held_lines(stages, step), reaches, all_units)

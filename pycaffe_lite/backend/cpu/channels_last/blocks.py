@@ -80,6 +80,24 @@ def _block_direct(
         )
 
 
+def block_lines(plan: WindowPlan, ordinary: Ordinary, machine: Machine, threads: int) -> None:
+    """Whole lines, unless they are longer than the first cache has room for."""
+    width = ordinary.grid[-1]
+    per_window = prod(plan.kernel[:2]) * plan.stride[-1] * ordinary.channels
+    fitting = max(machine.caches.l1 // 2 // per_window, RESIDENT_ROW_TILES * machine.tile_rows)
+    plan.panel_block = panels_of(ordinary, machine)
+    if fitting < width:
+        plan.row_block = even_block(width, fitting)
+        return
+    products = (
+        width * ordinary.windows.taps * ordinary.channels * ceil_div(plan.filters, machine.lanes)
+    )
+    lines = min(
+        ceil_div(PRODUCTS_PER_TASK, products), ceil_div(ordinary.positions // width, threads)
+    )
+    plan.row_block = lines * width
+
+
 def _cut_rows_for(
     plan: WindowPlan, rows: int, columns: int, threads: int, machine: Machine
 ) -> None:

@@ -66,9 +66,7 @@ def bind_bands(op: ops.Bands, machine: Machine) -> Call:
         image = address_of(stage.image) if stage is op.stages[0] else None
         output = address_of(stage.output) if stage is op.stages[-1] else None
         stages.append(_bind(stage, image, output, machine, threads=1))
-    return BandsCall(
-        machine.variant, stages, op.bands, op.step, op.held_lines, op.reaches, op.units
-    )
+    return BandsCall(machine.variant, stages, op.step, op.held_lines, op.reaches, op.units)
 
 
 def _bind(
@@ -153,6 +151,9 @@ def _convolution(op: ops.Convolve, machine: Machine, threads: int) -> WindowPlan
     blocks.block(plan, op.ordinary, tiling, machine, threads)
     if op.algorithm == algorithms.DOTS:
         plan.kind = Kind.DOTS
+    elif op.algorithm == algorithms.LINES and pitch_of(op.image) == plan.channels:
+        plan.kind = Kind.LINES  # a part of a join is not dense, and is gathered instead
+        blocks.block_lines(plan, op.ordinary, machine, threads)
     return plan
 
 

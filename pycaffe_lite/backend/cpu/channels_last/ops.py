@@ -111,7 +111,6 @@ class Bands(Op):
     """Operations of which each reads the one before. The rest is BandsPlan in kernels.h."""
 
     stages: list[WindowOp]
-    bands: int
     step: int
     held_lines: list[int]
     reaches: list[int]

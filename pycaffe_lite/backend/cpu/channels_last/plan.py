@@ -16,13 +16,14 @@ class Kind(IntEnum):
 
     DIRECT = 0
     DOTS = 1
-    WINOGRAD = 2
-    STRIPS = 3
-    WEIGHTED = 4
-    MAXIMUM = 5
-    AVERAGE = 6
-    LOCAL_RESPONSE = 7
-    SOFTMAX = 8
+    LINES = 2
+    WINOGRAD = 3
+    STRIPS = 4
+    WEIGHTED = 5
+    MAXIMUM = 6
+    AVERAGE = 7
+    LOCAL_RESPONSE = 8
+    SOFTMAX = 9
 
 
 @dataclass
