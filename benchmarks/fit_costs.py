@@ -130,13 +130,12 @@ def nanoseconds(run: Callable[[], object], before: Callable[[], object]) -> floa
 
 
 def measure(problem: Problem, machine: Machine, times: Times) -> None:
-    """Adds what `times` lacks."""
     # Large weights belong to large nets, whose passes drive them out of every cache.
     is_large = problem.weight_floats > machine.caches.l2 // 2
     ballast = np.ones(min(machine.caches.l3, MOST_BALLAST) * is_large, FLOAT)
     for contest in contests(problem, machine):
         prices = {n: w.at(machine.costs[n]) for n, w in contest.items() if n in machine.costs}
-        for name in contest.keys() - times.keys():
+        for name in contest:
             if prices.get(name, 0) <= HOPELESS * min(prices.values(), default=0):
                 times[name] = nanoseconds(
                     runner(problem, name, machine), ballast.max if is_large else int
@@ -150,17 +149,23 @@ def fit(measured: list[tuple[Problem, Times]], machine: Machine) -> dict[str, co
         for contest in contests(problem, machine):
             for name in contest.keys() & times.keys():
                 rows[name].append(np.divide(contest[name], times[name]))
-    prices = {}
-    for name, counts in sorted(rows.items()):
-        counts = np.array(counts)
-        units = np.maximum(counts.max(axis=0), 1e-30)
-        weights = np.ones(len(counts))
-        for _ in range(8):
-            scaled = scipy.optimize.nnls(counts / units * weights[:, None], weights)[0]
-            ratios = np.maximum(counts / units @ scaled, 0.1)
-            weights = 1 / np.sqrt(ratios * np.maximum(np.abs(np.log(ratios)), 0.15))
-        prices[name] = costs.Work(*(float(f"{price:.3g}") for price in scaled / units))
-    return prices
+    alone = np.array([_solve(np.array(counts)) for counts in rows.values()])
+    usual = np.array([np.median(column[column > 0]) for column in alone.T])
+    # A few made-up problems pull towards the usual prices, where the real ones say little.
+    pull = np.diag(1 / usual)
+    prices = {name: _solve(np.vstack([counts, pull])) for name, counts in sorted(rows.items())}
+    return {n: costs.Work(*(float(f"{price:.3g}") for price in p)) for n, p in prices.items()}
+
+
+def _solve(counts: np.ndarray) -> np.ndarray:
+    """Prices that bring each row's sum near 1."""
+    units = np.maximum(counts.max(axis=0), 1e-30)
+    weights = np.ones(len(counts))
+    for _ in range(8):
+        scaled = scipy.optimize.nnls(counts / units * weights[:, None], weights)[0]
+        ratios = np.maximum(counts / units @ scaled, 0.1)
+        weights = 1 / np.sqrt(ratios * np.maximum(np.abs(np.log(ratios)), 0.15))
+    return scaled / units
 
 
 def judge(
@@ -206,7 +211,8 @@ def main() -> None:
     known = json.loads(options.times.read_text()) if is_kept else {}
     measured = [(problem, known.setdefault(repr(problem), {})) for problem in problems]
     for problem, times in measured:
-        measure(problem, machine, times)
+        if not times:
+            measure(problem, machine, times)
     if options.times:
         options.times.write_text(json.dumps(known))
     if not options.write:
