@@ -15,7 +15,7 @@ race: .venv-bench/installed
 	mkdir -p build/race
 	.venv-bench/bin/python benchmarks/race.py infer --json build/race/infer.json $(RACE)
 	.venv-bench/bin/python benchmarks/race.py train --json build/race/train.json $(RACE)
-	.venv-bench/bin/python benchmarks/report.py $(addprefix build/race/,infer.json train.json chart.svg)
+	.venv-bench/bin/python benchmarks/report.py $(addprefix build/race/,chart.svg infer.json train.json)
 
 # In a copy of the tree, so that the instrumented modules do not replace the fast ones.
 sanitize: .venv-test/installed

@@ -90,6 +90,7 @@ MODULES = [
     extension(f"{CPU}._pooling"),
     extension(f"{CPU}._noise"),
     extension(f"{CPU}._indexing"),
+    extension(f"{CPU}._ranking"),
     extension(f"{CPU}._boxes"),
     extension("pycaffe_lite.data._pictures"),
     extension("pycaffe_lite.blas"),

@@ -40,10 +40,13 @@ def pycaffe(module: str, frozen: bool = False, graphs: bool = False) -> Builder:
             net.blobs["target"].data[...] = target
         else:
             net = caffe.Net("deploy.prototxt", caffe.TEST, **dtype)
-        with np.load("weights.npz") as weights:
-            for key in weights.files:
-                name, index = key.split(".")
-                net.params[name][int(index)].data[...] = weights[key]
+        if job["mode"] == "models":
+            net.copy_from("net.caffemodel")
+        else:
+            with np.load("weights.npz") as weights:
+                for key in weights.files:
+                    name, index = key.split(".")
+                    net.params[name][int(index)].data[...] = weights[key]
 
         def step(data: np.ndarray) -> Any:
             net.blobs["data"].data[...] = data
@@ -158,6 +161,36 @@ def ncnn(job: dict, target: np.ndarray) -> Engine:
     return lambda data: np.stack([one(image) for image in data])
 
 
+def mnn(job: dict, target: np.ndarray) -> Engine:
+    import subprocess
+
+    import MNN
+
+    # The `mnnconvert` command would report usage, and the function behind it does not.
+    arguments = ["mnnconvert", "-f", "ONNX", "--modelFile", "net.onnx", "--MNNModel", "net.mnn"]
+    converter = [sys.executable, "-c", "import _tools; _tools.mnnconvert(%r)" % arguments]
+    subprocess.run(converter, check=True, stdout=subprocess.DEVNULL)
+    interpreter = MNN.Interpreter("net.mnn")
+    session = interpreter.createSession({"numThread": job["threads"], "precision": "high"})
+    own_input = interpreter.getSessionInput(session)
+    own_output = interpreter.getSessionOutput(session)
+
+    def planar(values: np.ndarray) -> Any:
+        return MNN.Tensor(
+            values.shape, MNN.Halide_Type_Float, values, MNN.Tensor_DimensionType_Caffe
+        )
+
+    received = planar(np.zeros(own_output.getShape(), np.float32))
+
+    def run(data: np.ndarray) -> Any:
+        own_input.copyFrom(planar(data))
+        interpreter.runSession(session)
+        own_output.copyToHostTensor(received)
+        return received.getNumpyData()
+
+    return run
+
+
 ENGINES = {
     "lite": pycaffe("pycaffe_lite"),
     "lite-frozen": pycaffe("pycaffe_lite", frozen=True),
@@ -170,6 +203,7 @@ ENGINES = {
     "onnxruntime": onnxruntime,
     "openvino": openvino,
     "ncnn": ncnn,
+    "mnn": mnn,
 }
 
 

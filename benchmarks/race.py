@@ -1,11 +1,15 @@
 """Races pycaffe_lite against its peers: same nets, weights and inputs, turn by turn.
 
     race.py infer|train [NET[:BATCH[:SIZE]] ...] [--gpu] [--engines lite,torch] [--json FILE]
+    race.py models FOLDER|PROTOTXT[:BATCH[:HEIGHT:WIDTH]] ...
 
 Prints milliseconds a forward pass (infer) or a solver step (train), the best of each engine's
 per-round medians, with peak megabytes of host memory in brackets; then our speed over each row's
 fastest peer. An engine whose outputs or gradients differ from PyTorch's on the CPU gets no time;
 if it is ours, the exit status is 1.
+
+`models` takes deploy files, or every prototxt under a folder. See real_models.py: there the
+expected outputs are those of our float64 net, so that the peers check us as we check them.
 
 lenet and alexnet take only their own size, vgg16 multiples of 32, unet of 8 and vnet of 2.
 The peers come with the `bench` extra; --gpu needs only PyTorch. CAFFE_PYTHON names the
@@ -25,6 +29,7 @@ from pathlib import Path
 import formats
 import nets
 import numpy as np
+import real_models
 
 WORK = {
     "infer": "lenet:1 alexnet:1 vgg16:1 googlenet:1 resnet50:1 squeezenet:1 mobilenet:1 unet:1 "
@@ -32,7 +37,8 @@ WORK = {
     "train": "lenet:64 alexnet:16 resnet50:4 mobilenet:8 unet:2:128 dcgan:16 vnet:1",
 }
 FIELD = {
-    "infer": "lite,lite-frozen,caffe,torch,torch-nhwc,opencv,onnxruntime,openvino,ncnn",
+    "infer": "lite,lite-frozen,caffe,torch,torch-nhwc,opencv,onnxruntime,openvino,ncnn,mnn",
+    "models": "lite-frozen,onnxruntime,openvino,ncnn,mnn",
     "train": "lite,caffe,torch,torch-nhwc",
 }
 GPU_WORK = {
@@ -137,7 +143,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("mode", choices=WORK)
+    parser.add_argument("mode", choices=FIELD)
     parser.add_argument("work", nargs="*")
     parser.add_argument("--engines")
     parser.add_argument("--rounds", type=int, default=11)
@@ -148,13 +154,19 @@ def main() -> None:
     options = parser.parse_intermixed_args()
     all_work, field = (GPU_WORK, GPU_FIELD) if options.gpu else (WORK, FIELD)
     engines, table = (options.engines or field[options.mode]).split(","), {}
-    print(f"{'ms (MB)':14}" + "".join(f"{e:>19}" for e in engines))
-    for work in options.work or all_work[options.mode].split():
+    print(f"{'ms (MB)':24}" + "".join(f"{e:>19}" for e in engines))
+    is_real = options.mode == "models"
+    rows = real_models.listed(options.work) if is_real else options.work
+    for work in rows or all_work.get(options.mode, "").split():
         with tempfile.TemporaryDirectory() as folder:
-            prepare(options, work, Path(folder))
+            if is_real:
+                real_models.prepare(work, Path(folder))
+                work = real_models.title(work)
+            else:
+                prepare(options, work, Path(folder))
             row = table[work] = race(engines, Path(folder), options.rounds)
         cells = ("{ms:.4g} ({mb:.0f})".format(**row[e]) if "ms" in row[e] else "-" for e in engines)
-        print(f"{work:14}" + "".join(f"{cell:>19}" for cell in cells), flush=True)
+        print(f"{work:24}" + "".join(f"{cell:>19}" for cell in cells), flush=True)
         for engine, result in row.items():
             if "fault" in result:
                 print(f"  {engine}: {result['fault'][:150]}", file=sys.stderr)

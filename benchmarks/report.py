@@ -1,6 +1,6 @@
 """Turns the race's results into the tables and the chart of docs/performance.md.
 
-report.py INFER.json TRAIN.json CHART.svg
+report.py CHART.svg INFER.json TRAIN.json [MODELS.json]
 """
 
 import json
@@ -13,12 +13,13 @@ import matplotlib.pyplot as plt
 Results = dict[str, dict[str, dict]]
 
 TORCH = "torch", "torch-nhwc"
-PEERS = "caffe", *TORCH, "opencv", "onnxruntime", "openvino", "ncnn"
+PEERS = "caffe", *TORCH, "opencv", "onnxruntime", "openvino", "ncnn", "mnn"
 # title: (which race, our engine, the peers whose best it is held against)
 CONTESTS = {
     "Frozen, against each net's fastest peer": ("infer", "lite-frozen", PEERS),
     "Net.forward, against PyTorch": ("infer", "lite", TORCH),
     "A solver step, against PyTorch": ("train", "lite", TORCH),
+    "Real models, frozen, against each one's fastest peer": ("models", "lite-frozen", PEERS),
     "Net.forward, against Caffe": ("infer", "lite", ("caffe",)),
     "A solver step, against Caffe": ("train", "lite", ("caffe",)),
 }
@@ -58,22 +59,22 @@ def draw(contests: dict[str, dict[str, float]], path: str) -> None:
     figure.savefig(path, metadata={"Date": None, "Creator": None})
 
 
-def main(infer: str, train: str, chart: str) -> None:
+def main(chart: str, *results: str) -> None:
     races = {
         mode: json.loads(Path(path).read_text())
-        for mode, path in {"infer": infer, "train": train}.items()
+        for mode, path in zip(("infer", "train", "models"), results, strict=False)
     }
     contests = {
         title: ratios
         for title, (mode, ours, peers) in CONTESTS.items()
-        if (ratios := speeds(races[mode], ours, peers))
+        if (ratios := speeds(races.get(mode, {}), ours, peers))
     }
     print("| What | Geometric mean | Worst net |\n| --- | ---: | --- |")
     for title, ratios in contests.items():
         worst, mean = min(ratios, key=ratios.get), statistics.geometric_mean(ratios.values())
         print(f"| {title} | {mean:.2f}x | {ratios[worst]:.2f}x, {worst} |")
-    for results in races.values():
-        print_table(results)
+    for race in races.values():
+        print_table(race)
     draw(dict(list(contests.items())[:3]), chart)
 
 

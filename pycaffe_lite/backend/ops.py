@@ -115,6 +115,26 @@ class Convolve(Op):
 
 
 @dataclass(slots=True)
+class Rank(Op):
+    """The largest of dense scores (outer, choices, inner), best first, as (outer, ranks, inner).
+
+    A tie goes to the highest index, and a NaN is passed over. `passes` computes the same, for a
+    backend that has no kernel for it.
+    """
+
+    scores: Tensor
+    values: Tensor
+    indices: Tensor
+    passes: list[Op]
+
+    def reads(self) -> tuple[Operand, ...]:
+        return self.passes[0].reads()
+
+    def writes(self) -> tuple[Operand, ...]:
+        return self.values, self.indices
+
+
+@dataclass(slots=True)
 class Normalize(Op):
     """y = relu(standardized * scale + shift), where standardized = (x - mean) * gain.
 

@@ -3,6 +3,7 @@
 build.py    a step for each layer, pruned (prune.py), on copies of the layers (twins.py)
 fold.py     scales and shifts go into the weights before them
 fuse.py     residual sums and activations join the step before them; formulas merge
+siblings.py narrow convolutions of one input become one
 
 The passes match forms, and never name a layer's class.
 """

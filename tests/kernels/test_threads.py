@@ -3,7 +3,7 @@ import pytest
 from threadpoolctl import threadpool_info
 
 import pycaffe_lite as caffe
-from tests.helpers import conv, dense, inputs, net_of, python, randomize, written
+from tests.helpers import conv, dense, inputs, layer, net_of, python, randomize, written
 from tests.threads import TIMEOUT, in_thread
 
 NET = "force_backward: true " + inputs(x=(4, 16, 24, 24)) + conv("c", "x", 32) + dense("y", "c", 10)
@@ -46,3 +46,20 @@ for _ in range(5):
 def test_there_is_one_thread_at_least():
     with pytest.raises(caffe.CaffeError):
         caffe.set_num_threads(0)
+
+
+def test_denormals_are_flushed_by_every_thread_and_only_during_the_pass():
+    tiny = np.float32(1e-40)
+    net = net_of(inputs(x=(4, 16, 64, 64)) + conv("y", "x", 32, 1, "bias_term: false"))
+    net.params["y"][0].data[...] = tiny
+    x = np.ones(net.blobs["x"].shape)
+    assert not net.forward(x=x)["y"].any()
+    assert not net.freeze().forward(x=x)["y"].any()
+    assert float(tiny * np.float32(2)) > 1e-40
+
+
+def test_the_logarithm_of_a_denormal_probability_is_finite():
+    text = inputs(x=(20, 2)) + layer("Softmax", "p", "x") + layer("Log", "y", "p")
+    net, x = net_of(text), np.tile([0, -95], (20, 1))
+    for y in net.forward(x=x)["y"], net.freeze().forward(x=x)["y"]:
+        np.testing.assert_allclose(y, x, atol=1e-3)

@@ -21,6 +21,7 @@ from pycaffe_lite.backend.cpu import (
 from pycaffe_lite.backend.cpu._columns import ColumnsCall
 from pycaffe_lite.backend.cpu._indexing import BoxPoolCall, RowsCall
 from pycaffe_lite.backend.cpu._noise import NoiseCall
+from pycaffe_lite.backend.cpu._ranking import RankCall
 from pycaffe_lite.backend.cpu._threads import Chain
 from pycaffe_lite.backend.cpu.channels_last import kernels
 from pycaffe_lite.backend.cpu.channels_last.ops import Bands, Scatter, Turn, WindowOp
@@ -96,6 +97,10 @@ class CpuBackend(Backend):
                 arrays = address_of(op.table), address_of(op.indices), address_of(op.rows)
                 sizes = *op.table.shape, op.rows.shape[1], len(op.indices.shape) == 1
                 return [RowsCall(op.action, sizes, *arrays)] if op.rows.size else []
+            case ops.Rank():
+                pitches = op.values.strides[0], op.indices.strides[0]
+                ranked = address_of(op.scores), address_of(op.values), address_of(op.indices)
+                return [RankCall(op.scores.shape, op.values.shape[1], pitches, *ranked)]
             case ops.BoxPool():
                 tensors = op.image, op.samples, op.rows, op.columns, op.pooled, op.winners
                 return [

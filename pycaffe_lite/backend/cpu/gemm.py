@@ -23,6 +23,7 @@ from pycaffe_lite.backend.tensor import Tensor
 
 ROW_TILES = 8  # register tiles down a block of a
 DEPTH = 256  # products between two visits to c
+SHALLOW = 16  # up to this depth the time goes to c, which is then best walked along its rows
 PACKED_SHARE = 0.4  # of the second cache, for the packed block of b
 PARTIAL_SHARE = 0.3  # of it, at most, for each thread's own copy of c
 MULTIPLICATIONS_PER_TASK = 200_000
@@ -91,23 +92,24 @@ def bind(
     b: Tensor,
     row_bias: Tensor | None = None,
     accumulate: bool = False,
+    depth: int = DEPTH,
 ) -> Call:
     """Batches of matrices: c[i] = a[0] @ b[i], or c[0] = the sum of a[i] @ b[i]. c is dense."""
     _, m, k = a.shape
     batch, _, n = b.shape
     layouts = *a[0].as_matrix(), a.strides[0], *b[0].as_matrix(), b.strides[0]
     plan = GemmPlan(batch, m, n, k, *layouts, sums_batch=a.shape[0] > 1, accumulate=accumulate)
-    _cut_into_tasks(plan, machine)
+    _cut_into_tasks(plan, machine, depth)
     return GemmCall(machine.variant, vars(plan), *map(address_of, (a, b, row_bias, c)))
 
 
-def _cut_into_tasks(plan: GemmPlan, machine: Machine) -> None:
+def _cut_into_tasks(plan: GemmPlan, machine: Machine, deepest: int) -> None:
     threads = get_num_threads()
     results = 1 if plan.sums_batch else plan.batch
     depth = plan.k * plan.batch // results
     panels = ceil_div(plan.n, machine.panel) * results
-    plan.row_block = ROW_TILES * machine.tile_rows
-    plan.k_block = even_block(depth, DEPTH, 4)
+    plan.row_block = (ROW_TILES if depth > SHALLOW else 1) * machine.tile_rows
+    plan.k_block = even_block(depth, deepest, 4)
     worthwhile = ceil_div(plan.batch * plan.m * plan.n * plan.k, MULTIPLICATIONS_PER_TASK)
     wanted = min(4 * threads, worthwhile) if threads > 1 else 1
     panel_floats = max(plan.k_block, DEPTH // 2) * machine.panel

@@ -66,6 +66,8 @@ class CudaBackend(Backend):
                     return [windows.bind_pool(gpu, op)]
                 case ops.Rows():
                     return indexing.bind_rows(gpu, op)
+                case ops.Rank():
+                    return [call for each in op.passes for call in self.bind(each)]
                 case ops.BoxPool():
                     return [indexing.bind_box_pool(gpu, op)]
                 case ops.Convert():

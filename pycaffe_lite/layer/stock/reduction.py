@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from math import inf, prod
 
+from pycaffe_lite.backend import ops
 from pycaffe_lite.backend.formula import (
     Function,
     Symbol,
@@ -89,9 +90,20 @@ class ArgMax(ComputeLayer):
         else:
             indices, values = top[0].reshape(*shape), self.scratch("unwanted", shape)
             indices, values = (values, indices) if param.out_max_val else (indices, values)
+        if param.top_k == 1:
+            self._describe_passes(program, x, values, indices)
+            return
+        passes = Program()
+        self._describe_passes(passes, x, values, indices)
+        program.add(ops.Rank(x, values, indices, passes.ops))
+
+    def _describe_passes(
+        self, program: Program, x: Tensor, values: Tensor, indices: Tensor
+    ) -> None:
+        """Two for each rank."""
         index = self.counting(x.shape[1])[:, None]
         last: tuple[Tensor | float, Tensor | float] = inf, inf
-        for rank in range(param.top_k):
+        for rank in range(values.shape[1]):
             best, at = values[:, rank : rank + 1], indices[:, rank : rank + 1]
             program.max(
                 best, lambda x, *rest: where(_comes_after(x, *rest), x, -inf), x, index, *last
