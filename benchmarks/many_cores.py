@@ -19,6 +19,7 @@ from google.protobuf import text_format
 
 import pycaffe_lite as caffe
 from pycaffe_lite.backend.cpu._threads import record_tasks
+from pycaffe_lite.freeze.frozen import FrozenNet
 
 BARRIER_NANOSECONDS = 2000  # to post a job to spinning workers, and to see the last one finish
 ROUNDS = 7
@@ -41,7 +42,7 @@ def jobs_of(log: np.ndarray) -> list[np.ndarray]:
     return jobs
 
 
-def recorded(frozen: caffe.FrozenNet, x: np.ndarray, threads: int) -> tuple[np.ndarray, int]:
+def recorded(frozen: FrozenNet, x: np.ndarray, threads: int) -> tuple[np.ndarray, int]:
     """One pass's log, and the nanoseconds that it spent outside the tasks."""
     caffe.set_num_threads(threads)
     room = np.empty(LOG_ENTRIES, np.int64)
@@ -62,6 +63,7 @@ def report(work: str, cores: int) -> None:
     frozen = net.freeze()
     x = np.random.default_rng(0).standard_normal(graph.shape, np.float32)
     rounds = [[recorded(frozen, x, threads) for threads in (1, cores)] for _ in range(ROUNDS)]
+    del rounds[0]  # which also packed the weights
     single, many = (jobs_of(np.min([each[i][0] for each in rounds], axis=0)) for i in (0, 1))
     serial = min(each[1][1] for each in rounds)
     alone = serial + sum(job.sum() for job in single)

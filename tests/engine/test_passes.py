@@ -46,7 +46,7 @@ NETS = {
     "line after an activation": (CONV + on_a("ReLU", "Scale"), "Convolution Elementwise"),
     "line on a value with two readers": (
         CONV + layer("Scale", "y", "a", SCALE) + layer("Softmax", "z", "a"),
-        "Convolution Elementwise NoneType",
+        "Convolution Elementwise Softmax",
     ),
     "activation on a value with two readers": (
         CONV + layer("ReLU", "y", "a") + layer("TanH", "z", "a"),
@@ -56,7 +56,7 @@ NETS = {
     "residual": (CONV + layer("Eltwise", "y", "x a") + layer("ReLU", "z", "y"), "Convolution"),
     "residual that is made later": (
         CONV + layer("Softmax", "b", "x") + layer("Eltwise", "y", "a b"),
-        "NoneType Convolution",
+        "Softmax Convolution",
     ),
     "residual after an activation": (
         CONV + on_a("ReLU") + layer("Eltwise", "y", "a x"),

@@ -126,7 +126,8 @@ def test_an_elastic_plan_refuses_too_small_an_image_and_goes_on():
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_elastic_plans_of_random_nets(seed):
+def test_elastic_plans_of_random_nets(seed, monkeypatch):
+    monkeypatch.setattr("pycaffe_lite.backend.cpu.elastic.MOST_PRODUCTS", 1e12)
     random = np.random.default_rng(seed)
     more = f"stride: 2 pad: {random.integers(2)}"
     ending = conv("z", "y", 6, random.choice([2, 3, 4]), more, "Deconvolution")

@@ -17,7 +17,8 @@ OPCODES = [
     "add", "sub", "mul", "div", "pow", "max", "min", "lt", "le", "eq", "ne", "where", "muladd",
 ]
 # fmt: on
-MAGNIFYING = {"log", "pow", "exp", "sigmoid"}  # the last two make what a logarithm may read
+# The last two make probabilities, which a logarithm may read; and so does a bare quotient.
+MAGNIFYING = {"log", "pow", "exp", "sigmoid"}
 
 
 class Bytecode(NamedTuple):
@@ -72,5 +73,6 @@ def compile_formula(formula: Formula, is_tensor: tuple[bool, ...]) -> Bytecode:
         code += [OPCODES.index(term.op), register[index], *(sources * 3)[:3]]
     code += [register[result] for result in results]
     values = [formula.terms[index].value for index in literals]
-    magnifies = any(term.op in MAGNIFYING for term in computed.values())
+    names = [term.op for term in computed.values()]
+    magnifies = names == ["div"] or not MAGNIFYING.isdisjoint(names)
     return Bytecode(np.array(code, np.int32), values, count, len(computed), magnifies)

@@ -9,8 +9,10 @@ from pycaffe_lite.backend import forms
 from pycaffe_lite.backend.base import Call
 from pycaffe_lite.backend.cpu._tuned import TranspositionCall, WindowCall
 from pycaffe_lite.backend.cpu.channels_last import ops as last
-from pycaffe_lite.backend.cpu.lowering import CpuLowering, Offer
+from pycaffe_lite.backend.cpu.choice import Choice
+from pycaffe_lite.backend.cpu.lowering import CpuLowering
 from pycaffe_lite.backend.cpu.machine import Machine
+from pycaffe_lite.backend.cpu.problem import Problem
 from pycaffe_lite.backend.lowering import Lowering, Resizer, shapes_by_forms
 from pycaffe_lite.backend.memory import DType
 from pycaffe_lite.backend.steps import Segment, Step
@@ -55,8 +57,8 @@ def elastic_lowering(
 
 
 class _ElasticLowering(CpuLowering):
-    def prefers_last(self, step: Step, offer: Offer, has_last: bool, has_planar: bool) -> bool:
-        return bool(offer.last.algorithm)
+    def planar_choice(self, problem: Problem, is_exact: bool) -> Choice:
+        return Choice()
 
     def join_bands(self) -> None:
         """Bands are laid out for one size."""

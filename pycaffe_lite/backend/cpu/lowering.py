@@ -71,7 +71,7 @@ class CpuLowering(Lowering):
             if isinstance(form, forms.Convolution) and not step.describer:
                 self._forms[step] = _trimmed(step, form, self.shapes[step.inputs[0]][2:])
                 offer = self._offers[step] = self._offer(step, self._forms[step])
-                wants_last = self.prefers_last(step, offer, has_last=True, has_planar=False)
+                wants_last = self._prefers_last(step, offer, has_last=True, has_planar=False)
                 wants_last |= offer.planar.algorithm == SCATTERING
             else:
                 keeps_layout = not isinstance(form, (forms.View, forms.Dense))
@@ -94,9 +94,13 @@ class CpuLowering(Lowering):
         if form.is_transposed:
             sizes = sizes[::-1]
         problem = Problem(windows, images, form.groups, *sizes, form.forwards)
-        return _offer(problem, self._machine, is_exact)
+        ordinary, in_last = _last_choice(problem, self._machine, is_exact)
+        return Offer(self.planar_choice(problem, is_exact), in_last, ordinary)
 
-    def prefers_last(self, step: Step, offer: Offer, has_last: bool, has_planar: bool) -> bool:
+    def planar_choice(self, problem: Problem, is_exact: bool) -> Choice:
+        return convolution.choose(problem, self._machine, is_exact)
+
+    def _prefers_last(self, step: Step, offer: Offer, has_last: bool, has_planar: bool) -> bool:
         form = step.form
         assert isinstance(form, forms.Convolution)
         turn_in = self._conversion(step.inputs[0])
@@ -164,7 +168,7 @@ class CpuLowering(Lowering):
         form = step.form
         if offer := self._offers.get(step):
             source = step.inputs[0]
-            if self.prefers_last(step, offer, source in self.last, source in self.planar):
+            if self._prefers_last(step, offer, source in self.last, source in self.planar):
                 self._convolve(step, self._forms[step], offer)
             else:
                 self._convolve_planar(step, self._forms[step], offer)
@@ -278,10 +282,11 @@ class CpuLowering(Lowering):
 
 
 @functools.lru_cache(maxsize=2048)
-def _offer(problem: Problem, machine: Machine, is_exact: bool) -> Offer:
+def _last_choice(
+    problem: Problem, machine: Machine, is_exact: bool
+) -> tuple[Ordinary | None, Choice]:
     ordinary = ordinary_of(problem)
-    in_last = cheapest(algorithms.options(ordinary, machine, is_exact), machine)
-    return Offer(convolution.choose(problem, machine, is_exact), in_last, ordinary)
+    return ordinary, cheapest(algorithms.options(ordinary, machine, is_exact), machine)
 
 
 def _trimmed(step: Step, form: forms.Convolution, size: Shape) -> forms.Convolution:
