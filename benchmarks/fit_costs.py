@@ -143,18 +143,34 @@ def measure(problem: Problem, machine: Machine, times: Times) -> None:
 
 
 def fit(measured: list[tuple[Problem, Times]], machine: Machine) -> dict[str, costs.Work]:
-    """Prices of no less than 0, for the least relative error. Outliers count for less."""
-    rows = defaultdict(list)
-    for problem, times in measured:
-        for contest in contests(problem, machine):
-            for name in contest.keys() & times.keys():
-                rows[name].append(np.divide(contest[name], times[name]))
+    """A shared machine's speed drifts, so each problem's times get a factor of their own."""
+    shares = [
+        {
+            name: np.divide(contest[name], times[name])
+            for contest in contests(problem, machine)
+            for name in contest
+            if name in times
+        }
+        for problem, times in measured
+    ]
+    factors = np.ones(len(shares))
+    for _ in range(4):
+        rows = defaultdict(list)
+        for share, factor in zip(shares, factors, strict=True):
+            for name, counts in share.items():
+                rows[name].append(counts / factor)
+        prices = _prices(rows)
+        factors = np.array([np.median([c @ prices[n] for n, c in s.items()]) for s in shares])
+    return {n: costs.Work(*(float(f"{price:.3g}") for price in p)) for n, p in prices.items()}
+
+
+def _prices(rows: dict[str, list[np.ndarray]]) -> dict[str, np.ndarray]:
+    """Of no less than 0, for the least relative error. Outliers count for less."""
     alone = np.array([_solve(np.array(counts)) for counts in rows.values()])
     usual = np.array([np.median(column[column > 0]) for column in alone.T])
     # A few made-up problems pull towards the usual prices, where the real ones say little.
     pull = np.diag(1 / usual)
-    prices = {name: _solve(np.vstack([counts, pull])) for name, counts in sorted(rows.items())}
-    return {n: costs.Work(*(float(f"{price:.3g}") for price in p)) for n, p in prices.items()}
+    return {name: _solve(np.vstack([counts, pull])) for name, counts in sorted(rows.items())}
 
 
 def _solve(counts: np.ndarray) -> np.ndarray:

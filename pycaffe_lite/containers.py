@@ -94,7 +94,7 @@ class BlobList(list[Blob]):
     def sort(self, **options: Any) -> None:
         self._become(sorted(self, **options))
 
-    def __imul__(self, times: SupportsIndex) -> BlobList:  # type: ignore[misc]
+    def __imul__(self, times: SupportsIndex) -> BlobList:
         self._become(list(self) * times)
         return self
 

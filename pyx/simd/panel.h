@@ -81,12 +81,18 @@ INLINE void finish_tile(Totals totals, const Finish *finish, int64_t pixel, cons
     }
 }
 
+/* A quarter of those that the same steps read. */
+INLINE int lines_fetched_at_once(int vectors) {
+    return (vectors * VECTOR_BYTES + CACHE_LINE - 1) / CACHE_LINE;
+}
+
 /* `rows` and `vectors` must be constants, so that the totals live in registers. */
 INLINE void multiply_register_tile(const Panel *panel, int64_t row, const char *ahead,
                                    int64_t ahead_step, const int rows, const int vectors) {
     const int64_t c_pitch = panel->c_pitch;
     const int64_t depth = panel->depth;
     const int width = vectors * LANES;
+    const int fetched_lines = lines_fetched_at_once(vectors);
     const float *a[TILE_ROWS];
     const float *b = panel->b;
     Totals totals;
@@ -102,8 +108,10 @@ INLINE void multiply_register_tile(const Panel *panel, int64_t row, const char *
         int64_t k = run * panel->run_pitch;
         const int64_t end = k + depth;
         for (; k + STEPS_AT_ONCE <= end; k += STEPS_AT_ONCE) {
-            __builtin_prefetch(ahead, 0, 2);
-            ahead += ahead_step;
+            UNROLLED_FOR (int i = 0; i < fetched_lines; i++) {
+                __builtin_prefetch(ahead, 0, 2);
+                ahead += ahead_step;
+            }
             UNROLLED_FOR (int i = 0; i < STEPS_AT_ONCE; i++)
                 add_products(totals, a, k + i, b + i * width, rows, vectors);
             b += STEPS_AT_ONCE * width;
@@ -140,7 +148,8 @@ INLINE int64_t rows_of_next_tile(int64_t rows_left) {
 
 /* The next panel is fetched bit by bit during this one, so that weights stream while we compute. */
 INLINE void multiply_rows(const Panel *panel, const int vectors) {
-    const int64_t bytes_at_once = STEPS_AT_ONCE * vectors * VECTOR_BYTES;
+    const int64_t bytes_at_once =
+        STEPS_AT_ONCE * vectors * VECTOR_BYTES / lines_fetched_at_once(vectors);
     const int64_t step = min64((int)(bytes_at_once * TILE_ROWS) / (int)panel->rows + 1, CACHE_LINE);
     const char *ahead = (const char *)panel->next_b;
     for (int64_t row = 0; row < panel->rows;) {
@@ -154,7 +163,7 @@ INLINE void multiply_rows(const Panel *panel, const int vectors) {
             default: multiply_register_tile(panel, row, ahead, step, 1, vectors);
         }
         row += rows;
-        ahead += panel->depth / STEPS_AT_ONCE * step;
+        ahead += panel->depth / STEPS_AT_ONCE * lines_fetched_at_once(vectors) * step;
     }
 }
 

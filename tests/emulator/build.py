@@ -42,5 +42,6 @@ def module_image(source, sm):
 
     exports = [f"EXPORT({name})" for name in re.findall(r"^KERNEL (\w+)\(", source, re.MULTILINE)]
     whole = "\n".join([(HERE / "device.h").read_text(), source, *exports])
-    flags = ["-xc++", "-std=c++17", "-ffp-contract=off", "-Wl,-Bsymbolic"]
+    # C++17's <math.h> would double the time, which hundreds of kernels make long.
+    flags = ["-xc++", "-std=c++14", "-ffp-contract=off", "-Wl,-Bsymbolic"]
     return bytes(_shared_library([os.environ.get("CXX", "c++"), *flags], whole, vet)) + b"\0"

@@ -31,6 +31,8 @@ from pycaffe_lite.backend.steps import Segment, Step, Value
 from pycaffe_lite.backend.tensor import NotAView, Shape, Tensor
 
 SCATTERING = "to_image unfolded"
+# The costs are good to about this factor, and a planar step also keeps its neighbours out of bands.
+LEAVING_MARGIN = 1.2
 MOST_CLASSES = 256
 FEWEST_SOFTMAX_ROWS = 16
 
@@ -115,7 +117,8 @@ class CpuLowering(Lowering):
         # These passes over the result take about as long as turning it.
         if form.activation or form.has_residual:
             planar += turn_out
-        return in_last < planar
+        is_among_last = is_wanted_last or not has_planar
+        return in_last < planar * (LEAVING_MARGIN if is_among_last else 1)
 
     def _conversion(self, value: Value) -> float:
         """In nanoseconds."""

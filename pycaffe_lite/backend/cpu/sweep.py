@@ -81,7 +81,7 @@ def bind(op: ops.Map | ops.Reduce, machine: Machine) -> Call:
     addresses, itemsize = list(map(address_of, operands)), operands[0].dtype.itemsize
     is_float_copy = not fold and len(inputs) == 1 and op.formula == COPY and itemsize == 4
     if is_float_copy and (transposition := _transposition(geometry)):
-        return TranspositionCall(machine.variant, transposition, *addresses)
+        return TranspositionCall(machine.variant, transposition, addresses[0], addresses[1])
     is_tensor = tuple([isinstance(operand, Tensor) for operand in op.inputs])
     room = machine.caches.l1 // 2 * FLOAT_BYTES // itemsize  # for all registers together
     plan, bytecode, *loops = _lay_out(op.formula, is_tensor, geometry, room, fold, accumulate)

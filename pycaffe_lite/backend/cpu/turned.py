@@ -76,7 +76,7 @@ def _gradient_work(ordinary: Ordinary, tiling: Tiling, machine: Machine) -> Work
     return Work(
         products=points * rows * max(columns, algorithms.FEWEST_BUSY_VECTORS),
         vectors=points * (inputs + channel_blocks * columns),
-        scalars=tiles * channel_blocks * filter_blocks * (slices + 1),
+        scalars=points * channel_blocks * filter_blocks * (slices + 1),
         weights=algorithms.packed_floats(ordinary, tiling, machine) * passes,
         streamed=beyond_l2(ordinary.pixel_floats, machine),
     )

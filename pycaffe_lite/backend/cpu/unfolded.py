@@ -151,6 +151,7 @@ def work(problem: Problem, machine: Machine) -> Work | None:
     rows = problem.positions * (overlap if plan.direction is Direction.TO_IMAGE else 1)
     vectors = ceil_div(plan.channel_block * taps, machine.lanes)
     repeats = 1
+    sums: float
     if plan.direction is Direction.TO_OUTPUT:
         repeats = ceil_div(plan.filters, plan.filter_block)
         rows = plan.slabs * round_up(ceil_div(problem.positions, plan.slabs), QUAD)

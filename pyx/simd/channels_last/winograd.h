@@ -10,8 +10,6 @@
 #include "packing.h"
 #include "tiles.h"
 
-enum { TILES_PER_TRANSFORM_TASK = 2 };
-
 typedef struct {
     Tiling tiling;
     const Packing *packing; /* if not NULL, a task packs each panel just before it uses it */
@@ -161,11 +159,7 @@ static void convolve_tiles(const Winograd *w, Share share, float *sums) {
 static void shared_transform_task(const void *untyped, int64_t task, void *scratch) {
     const Winograd *w = untyped;
     const Tiling *tiling = &w->tiling;
-    Share share = {0};
-    share.row = take_digit(&task, ceil_div(tiling->tiles, TILES_PER_TRANSFORM_TASK)) *
-                TILES_PER_TRANSFORM_TASK;
-    share.rows = min64(TILES_PER_TRANSFORM_TASK, tiling->tiles - share.row);
-    share.group = task;
+    const Share share = {.group = task / tiling->tiles, .row = task % tiling->tiles, .rows = 1};
     float *to =
         w->shared + share.group * transformed_floats(tiling) + share.row * tiling->tile_pitch;
     transform_input(tiling, share, to, scratch);
@@ -187,7 +181,7 @@ static int run_winograd(const Pool *pool, Winograd w, float *workspace) {
     const size_t bytes = winograd_scratch(&w) * sizeof(float);
     if (plan->shares_transform) {
         w.shared = workspace;
-        const int64_t tasks = plan->groups * ceil_div(w.tiling.tiles, TILES_PER_TRANSFORM_TASK);
+        const int64_t tasks = plan->groups * w.tiling.tiles;
         if (pool->run(shared_transform_task, &w, tasks, bytes)) return -1;
     }
     return pool->run(winograd_task, &w, count_shares(plan, w.tiling.tiles), bytes);

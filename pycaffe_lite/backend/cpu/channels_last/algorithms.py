@@ -20,6 +20,7 @@ DOTS = "last dots"
 LINES = "last lines"
 DEPTHWISE = "last depthwise"
 MOST_DOTTED_FILTERS = 8
+USUAL_TILES = 24  # that a task of Winograd's transforms before it multiplies them
 DOTTED_TOGETHER = 4  # HELD in dots.h
 STRIP_SHAPES = {(3, 1), (3, 2), (5, 1), (5, 2), (7, 1)}  # widths and strides, as in depthwise.h
 # A tile of few rows waits for its weights, and one of a single vector for its pixels.
@@ -121,8 +122,11 @@ def winograd_work(ordinary: Ordinary, tiling: Tiling, machine: Machine) -> Work:
     tiles = ordinary.groups * ordinary.images * tiling.tiles
     slices = prod(tiling.slices)
     inputs = tiles * prod(tiling.points) * slices * ceil_div(ordinary.channels, machine.lanes)
-    patches = tiles * (slices + panels_of(ordinary, machine))
-    return _products(ordinary, tiling, machine).plus(Work(vectors=inputs, scalars=patches, calls=0))
+    addresses = tiles * prod(tiling.points) * (slices + panels_of(ordinary, machine))
+    block = min(tiles, USUAL_TILES) * prod(tiling.points) * depth_of(ordinary, tiling)
+    spilled = inputs * machine.lanes * beyond_l2(block, machine) / block
+    transforms = Work(vectors=inputs, scalars=addresses, turned=spilled, calls=0)
+    return _products(ordinary, tiling, machine).plus(transforms)
 
 
 def has_strips(windows: Windows) -> bool:

@@ -15,6 +15,8 @@ DEEPEST_BLOCK = 1152  # floats of one row
 MOST_ROWS = 200  # that share one pass over large weights
 RESIDENT_ROW_TILES = 4  # register tiles down a block, where the weights stay in the cache
 TASKS_PER_THREAD = 4
+SPARE_ROWS = 2  # a partly empty register tile wastes about this many
+STARTING_ROWS = 4  # and fetching a task's weights takes about as long as this many
 # Shares of the second cache.
 RESIDENT_WEIGHTS = 0.75
 ROWS_SHARE = 0.45
@@ -30,11 +32,14 @@ GRADIENT_TILES = 32
 
 
 def _balanced(rows: int, most: int, threads: int, machine: Machine) -> int:
-    """A block of whole register tiles, of about `most` rows, that gives each thread as many."""
+    """A block of about `most` rows, in whole register tiles if that leaves no thread idle."""
     blocks = ceil_div(rows, max(most, machine.tile_rows))
     if blocks > 1:
         blocks = round_up(blocks, threads)
-    return min(rows, round_up(ceil_div(rows, blocks), machine.tile_rows))
+    even = ceil_div(rows, blocks)
+    whole = min(rows, round_up(even, machine.tile_rows))
+    is_scarce = blocks < TASKS_PER_THREAD * threads and even > machine.tile_rows
+    return even if is_scarce and whole > even + SPARE_ROWS and threads > 1 else whole
 
 
 def block(
@@ -101,13 +106,17 @@ def block_lines(plan: WindowPlan, ordinary: Ordinary, machine: Machine, threads:
 def _cut_rows_for(
     plan: WindowPlan, rows: int, columns: int, threads: int, machine: Machine
 ) -> None:
-    """Where there are too few blocks of panels to give each thread as many tasks."""
-    row_blocks = ceil_div(rows, plan.row_block)
-    tasks = columns * row_blocks
-    if tasks < TASKS_PER_THREAD * threads and tasks % threads:
-        row_blocks = round_up(row_blocks, threads // gcd(columns, threads))
-        fewest = 2 * machine.tile_rows
-        plan.row_block = min(plan.row_block, max(ceil_div(rows, row_blocks), fewest))
+    """Shortens the blocks of rows, if the busiest thread is then done sooner."""
+    fewest = ceil_div(rows, plan.row_block)
+    if columns * fewest >= TASKS_PER_THREAD * threads:
+        return
+
+    def longest_turn(block: int) -> int:
+        return ceil_div(columns * ceil_div(rows, block), threads) * (block + STARTING_ROWS)
+
+    shorter = (ceil_div(rows, count) for count in range(fewest + 1, fewest + threads))
+    choices = [plan.row_block, *(block for block in shorter if block >= machine.tile_rows - 1)]
+    plan.row_block = min(choices, key=longest_turn)
 
 
 def _block_winograd(
