@@ -3,6 +3,7 @@
 import os
 import platform
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from Cython.Build import cythonize
@@ -48,8 +49,10 @@ class BuildExtensions(build_ext):
     def build_extension(self, ext: Extension) -> None:
         if ext.name.endswith("._tuned"):
             ext.libraries.append("m")
-            for name, variant in (PORTABLE | VARIANTS.get(platform.machine(), {})).items():
-                ext.extra_objects += self.compile_variant(name, *variant)
+            variants = PORTABLE | VARIANTS.get(platform.machine(), {})
+            with ThreadPoolExecutor() as threads:
+                builds = [threads.submit(self.compile_variant, n, *v) for n, v in variants.items()]
+            ext.extra_objects += [path for build in builds for path in build.result()]
         super().build_extension(ext)
 
     def compile_variant(self, name: str, size: int, tile: int, flags: list[str]) -> list[str]:

@@ -52,15 +52,19 @@ def recorded(frozen: FrozenNet, x: np.ndarray, threads: int) -> tuple[np.ndarray
     return log, elapsed - sum(job.sum() for job in jobs_of(log))
 
 
-def report(work: str, cores: int) -> None:
-    name, *sizes = work.split(":")
-    graph = nets.NETS[name](*map(int, sizes or [1]))
+def frozen_net(graph: nets.Graph) -> FrozenNet:
     spec = text_format.Parse(formats.prototxt(graph), caffe.proto.caffe_pb2.NetParameter())
     net = caffe.Net(spec, caffe.TEST)
     for key, values in graph.weights.items():
         layer, index = key.split(".")
         net.params[layer][int(index)].data[...] = values
-    frozen = net.freeze()
+    return net.freeze()
+
+
+def report(work: str, cores: int) -> None:
+    name, *sizes = work.split(":")
+    graph = nets.NETS[name](*map(int, sizes or [1]))
+    frozen = frozen_net(graph)
     x = np.random.default_rng(0).standard_normal(graph.shape, np.float32)
     rounds = [[recorded(frozen, x, threads) for threads in (1, cores)] for _ in range(ROUNDS)]
     del rounds[0]  # which also packed the weights

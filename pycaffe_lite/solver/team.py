@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from pycaffe_lite.graph.graph import Graph
 from pycaffe_lite.solver.launchers import Launch
 
 TO_TRAIN_APART = "If each process is meant to train a net of its own, set PMI_SIZE=1"
+
+LAST_WORDS_SECONDS = 0.5  # an abort ends the launcher, with any message that it has not passed on
 
 
 class Team:
@@ -68,6 +71,7 @@ class MpiTeam(Team):
         self.world.Barrier()
 
     def abort(self) -> None:
+        time.sleep(LAST_WORDS_SECONDS)
         self.world.Abort(1)
 
     def start_alike(self, graph: Graph, state: Any) -> Any:

@@ -1,4 +1,6 @@
-/* Transposes a batch of matrices, which is what turns planar images channels-last and back. */
+/* Transposes a batch of matrices, which is what turns planar images channels-last and back.
+
+   Loops: tasks over matrices and strips of their longer side; then blocks of LANES by four. */
 #ifndef PYCAFFE_LITE_TRANSPOSE_H
 #define PYCAFFE_LITE_TRANSPOSE_H
 
@@ -11,11 +13,10 @@ INLINE int64_t strip_length(const TranspositionPlan *plan) {
     return max64(TRANSPOSED_PER_TASK / min64(plan->rows, plan->columns) / 16, 2) * 16;
 }
 
-INLINE void transpose_quads(const float *from, int64_t from_pitch, int last_row, float *to,
-                            int64_t to_pitch) {
+INLINE void transpose_quads(const float *from, int64_t from_pitch, float *to, int64_t to_pitch) {
     Quad a = *(const LooseQuad *)from, b = *(const LooseQuad *)(from + from_pitch);
     Quad c = *(const LooseQuad *)(from + 2 * from_pitch),
-         d = *(const LooseQuad *)(from + last_row * from_pitch);
+         d = *(const LooseQuad *)(from + 3 * from_pitch);
     Quad ab_low = SHUFFLE_QUAD(a, b, 0, 4, 1, 5), ab_high = SHUFFLE_QUAD(a, b, 2, 6, 3, 7);
     Quad cd_low = SHUFFLE_QUAD(c, d, 0, 4, 1, 5), cd_high = SHUFFLE_QUAD(c, d, 2, 6, 3, 7);
     *(LooseQuad *)to = SHUFFLE_QUAD(ab_low, cd_low, 0, 1, 4, 5);
@@ -64,12 +65,51 @@ static void transpose_block(const float *from, int64_t from_pitch, int64_t rows,
     }
     for (int64_t y = vector_rows; y < quad_rows; y += 4)
         for (int64_t x = 0; x < quad_columns; x += 4)
-            transpose_quads(from + y * from_pitch + x, from_pitch, 3, to + x * to_pitch + y,
-                            to_pitch);
+            transpose_quads(from + y * from_pitch + x, from_pitch, to + x * to_pitch + y, to_pitch);
     for (int64_t y = quad_rows; y < rows; y++)
         for (int64_t x = 0; x < quad_columns; x++) to[x * to_pitch + y] = from[y * from_pitch + x];
     for (int64_t x = quad_columns; x < columns; x++)
         for (int64_t y = 0; y < rows; y++) to[x * to_pitch + y] = from[y * from_pitch + x];
+}
+
+/* Float i of the three vectors that hold LANES pixels is plane i % 3 of pixel i / 3. */
+#define FROM_TWO_PLANES(i) (i) / 3 + ((i) % 3 == 1) * LANES
+#define WITH_THIRD_PLANE(i) ((i) % 3 == 2 ? LANES + (i) / 3 : (i) % LANES)
+#define TWO_PLANES_0(i) FROM_TWO_PLANES(i)
+#define TWO_PLANES_1(i) FROM_TWO_PLANES(i + LANES)
+#define TWO_PLANES_2(i) FROM_TWO_PLANES(i + 2 * LANES)
+#define THIRD_PLANE_0(i) WITH_THIRD_PLANE(i)
+#define THIRD_PLANE_1(i) WITH_THIRD_PLANE(i + LANES)
+#define THIRD_PLANE_2(i) WITH_THIRD_PLANE(i + 2 * LANES)
+
+/* Three planes to dense pixels. */
+static void interleave_picture(const float *from, int64_t pitch, int64_t pixels, float *to) {
+    int64_t pixel = 0;
+    for (; pixel + LANES <= pixels; pixel += LANES) {
+        const Floats a = load(from + pixel);
+        const Floats b = load(from + pitch + pixel);
+        const Floats c = load(from + 2 * pitch + pixel);
+        float *out = to + 3 * pixel;
+        store(out, SHUFFLE(SHUFFLE(a, b, EACH_LANE(TWO_PLANES_0)), c, EACH_LANE(THIRD_PLANE_0)));
+        store(out + LANES,
+              SHUFFLE(SHUFFLE(a, b, EACH_LANE(TWO_PLANES_1)), c, EACH_LANE(THIRD_PLANE_1)));
+        store(out + 2 * LANES,
+              SHUFFLE(SHUFFLE(a, b, EACH_LANE(TWO_PLANES_2)), c, EACH_LANE(THIRD_PLANE_2)));
+    }
+    for (int64_t i = 3 * pixel; i < 3 * pixels; i++) to[i] = from[i % 3 * pitch + i / 3];
+}
+
+/* Pixels of fewer than four channels to planes. Four are read, and the spare ones dropped. */
+static void split_few_channels(const float *from, int64_t from_pitch, int64_t pixels,
+                               int64_t channels, float *to, int64_t to_pitch) {
+    float turned[4][LANES];
+    int64_t pixel = 0;
+    for (; pixel + LANES <= pixels; pixel += LANES) {
+        transpose_vectors(from + pixel * from_pitch, from_pitch, turned[0], LANES);
+        for (int64_t c = 0; c < channels; c++) store(to + c * to_pitch + pixel, load(turned[c]));
+    }
+    transpose_block(from + pixel * from_pitch, from_pitch, pixels - pixel, channels, to + pixel,
+                    to_pitch, 1);
 }
 
 static void transposition_task(const void *untyped, int64_t task, void *scratch) {
@@ -77,35 +117,20 @@ static void transposition_task(const void *untyped, int64_t task, void *scratch)
     const Transposition *job = untyped;
     const TranspositionPlan plan = job->plan;
     const int is_tall = plan.rows > plan.columns;
-    const int64_t strip = strip_length(&plan),
-                  first =
-                      take_digit(&task, ceil_div(max64(plan.rows, plan.columns), strip)) * strip;
+    const int64_t strip = strip_length(&plan);
+    const int64_t first =
+        take_digit(&task, ceil_div(max64(plan.rows, plan.columns), strip)) * strip;
     const int64_t rows = is_tall ? min64(strip, plan.rows - first) : plan.rows;
     const int64_t columns = is_tall ? plan.columns : min64(strip, plan.columns - first);
     const float *from =
         job->input + task * plan.input_stride + first * (is_tall ? plan.input_pitch : 1);
     float *to = job->output + task * plan.output_stride + first * (is_tall ? 1 : plan.output_pitch);
-    if (rows == 3 && plan.output_pitch == 3) { /* a picture: each pixel spills into the next */
-        int64_t column = 0;
-        for (; column + 4 < columns; column += 4)
-            transpose_quads(from + column, plan.input_pitch, 2, to + 3 * column, 3);
-        for (int64_t i = 3 * column; i < 3 * columns; i++)
-            to[i] = from[i % 3 * plan.input_pitch + i / 3];
-        return;
-    }
-    if (columns < 4 && is_tall && rows > 4) { /* the reverse: a spare column is read and dropped */
-        float turned[4][LANES] __attribute__((aligned(VECTOR_BYTES)));
-        int64_t row = 0;
-        for (; row + LANES <= rows; row += LANES) {
-            transpose_vectors(from + row * plan.input_pitch, plan.input_pitch, turned[0], LANES);
-            for (int64_t x = 0; x < columns; x++)
-                store(to + x * plan.output_pitch + row, load(turned[x]));
-        }
-        transpose_block(from + row * plan.input_pitch, plan.input_pitch, rows - row, columns,
-                        to + row, plan.output_pitch, 1);
-        return;
-    }
-    transpose_block(from, plan.input_pitch, rows, columns, to, plan.output_pitch, is_tall);
+    if (rows == 3 && plan.output_pitch == 3)
+        interleave_picture(from, plan.input_pitch, columns, to);
+    else if (columns < 4)
+        split_few_channels(from, plan.input_pitch, rows, columns, to, plan.output_pitch);
+    else
+        transpose_block(from, plan.input_pitch, rows, columns, to, plan.output_pitch, is_tall);
 }
 
 static int transpose(const Pool *pool, const Transposition *job) {

@@ -6,8 +6,8 @@ import onnxruntime
 import pytest
 
 import pycaffe_lite as caffe
+from pycaffe_lite.backend import forms
 from pycaffe_lite.export import builder
-from pycaffe_lite.layer.stock.softmax import Softmax
 from pycaffe_lite.proto import caffe_pb2
 from pycaffe_lite.testing import Harness
 from tests.helpers import assert_close, conv, dense, inputs, layer, net_of, randomize
@@ -138,7 +138,9 @@ def test_what_cannot_be_exported_is_refused_by_name(monkeypatch):
     with pytest.raises(caffe.CaffeError, match=r"layer 'y'.*fix the height"):
         exported(net_of(head + dense("y", "x", 2)), dynamic_size=True)
     monkeypatch.setitem(
-        builder.EXPORTERS, Softmax, lambda onnx, layer, x, shapes: onnx("Softmax", x[0], axis=2)
+        builder.EXPORTERS,
+        forms.Softmax,
+        lambda onnx, layer, x, shapes: onnx("Softmax", x[0], axis=2),
     )
     with pytest.raises(caffe.CaffeError, match=r"layer 'wrong'.*other results"):
         exported(net_of(head + layer("Softmax", "wrong", "x") + layer("TanH", "y", "wrong")))

@@ -139,6 +139,15 @@ def test_elastic_plans_of_random_nets(seed, monkeypatch):
         assert_close(found, plainly(frozen, x)["z"])
 
 
+@pytest.mark.parametrize("axis", [0, 1, 2, 3])
+def test_softmax_along_any_axis_at_a_new_size(axis):
+    text = inputs(x=(2, 3, 9, 9)) + conv("a", "x", 5, 3)
+    text += layer("Softmax", "y", "a", f"softmax_param {{ axis: {axis} }}")
+    frozen = randomize(net_of(text)).freeze()
+    x = np.random.default_rng(0).normal(size=(2, 3, 20, 31))
+    assert_close(frozen.forward(x=x)["y"], plainly(frozen, x)["y"])
+
+
 def test_what_is_kept_for_sizes_is_bounded(monkeypatch):
     monkeypatch.setattr("pycaffe_lite.freeze.executable.MOST_EXECUTABLES", 5)
     frozen = net_of(inputs(x=(1, 4)) + layer("TanH", "y", "x")).freeze()

@@ -29,7 +29,9 @@ def _keeps_to_windows(step: Step) -> bool:
         return step.describer is None
     if isinstance(form, forms.Pool):
         return form.kernel is not None
-    return isinstance(form, (forms.LocalResponse, forms.Softmax, forms.Part))
+    if isinstance(form, forms.Softmax):
+        return form.axis == 1
+    return isinstance(form, (forms.LocalResponse, forms.Part))
 
 
 def elastic_lowering(

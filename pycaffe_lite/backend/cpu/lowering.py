@@ -33,6 +33,7 @@ from pycaffe_lite.backend.tensor import NotAView, Shape, Tensor
 SCATTERING = "to_image unfolded"
 # The costs are good to about this factor, and a planar step also keeps its neighbours out of bands.
 LEAVING_MARGIN = 1.2
+FEWEST_ADJACENT_TERMS = 128
 MOST_CLASSES = 256
 FEWEST_SOFTMAX_ROWS = 16
 
@@ -245,7 +246,7 @@ class CpuLowering(Lowering):
             self.describer(step).describe_forward(trial, inputs, outputs)
         except NotAView:
             return False
-        if not all(isinstance(op, (ops.Map, ops.Reduce)) for op in trial.ops):
+        if not all(map(_suits_any_strides, trial.ops)):
             return False
         self.program.ops += trial.ops
         for value, tensor, stay in zip(step.outputs, outputs, stays, strict=True):
@@ -282,6 +283,14 @@ class CpuLowering(Lowering):
         self.program.add(
             last.Convolve(x, y, offer.ordinary, filters, offer.last.algorithm, *residuals)
         )
+
+
+def _suits_any_strides(op: ops.Op) -> bool:
+    """A short sum across adjacent channels is slower than turning them, and summing planes."""
+    if not isinstance(op, ops.Reduce):
+        return isinstance(op, ops.Map)
+    terms = max(each.size for each in op.inputs if isinstance(each, Tensor))
+    return terms >= FEWEST_ADJACENT_TERMS * op.output.size
 
 
 @functools.lru_cache(maxsize=2048)
