@@ -77,13 +77,17 @@ class FrozenNet:
         on_blobs = [s for s in self._stages if isinstance(s, LayerStep) and needs_its_blobs(s.node)]
         self._takes_turns = bool(on_blobs)
         self._borrowed = {*flow.inputs.values(), *(v for step in on_blobs for v in step.outputs)}
+        computed = {
+            v for stage in self._stages if isinstance(stage, Segment) for v in stage.outputs
+        }
         # A value that only such a layer reads is computed straight into that layer's bottom.
         self._targets: dict[Value, Blob] = {
             value: blob
             for step in on_blobs
             for value, blob in zip(step.inputs, step.node.bottom, strict=True)
-            if uses[value] == 1
+            if uses[value] == 1 and value in computed
         }
+        self._filled = set(self._targets.values())
         self._idle: dict[Backend, list[Workspace]] = {}
         self._last_run: list[Timing] = []
         self._lock = threading.RLock()  # around lowering, and around a pass that takes turns
@@ -147,7 +151,7 @@ class FrozenNet:
                 timings.append(executable)
             else:
                 started = time.perf_counter_ns()
-                results = run_layer(stage.node, given, self._dtype)
+                results = run_layer(stage.node, given, self._dtype, self._filled)
                 timings.append((stage.name, time.perf_counter_ns() - started))
             arrays.update(zip(stage.outputs, results, strict=True))
         self._last_run = timings
@@ -163,7 +167,9 @@ class FrozenNet:
         targets: list[Array | None] = [None] * len(segment.outputs)
         for position, value in enumerate(segment.outputs if self._targets else ()):
             if blob := self._targets.get(value):
-                blob.reshape(executable.outputs[position].shape)
+                shape = executable.outputs[position].shape
+                if not shape or shape != blob._shape:
+                    blob.reshape(shape)
                 blob._data.overwrite(None)
                 targets[position] = blob.data
         return targets

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
 from pycaffe_lite.backend.memory import Array, DType
+from pycaffe_lite.blob import Blob
 from pycaffe_lite.errors import located
 from pycaffe_lite.graph.node import Node
 from pycaffe_lite.layer.host import HostLayer
@@ -18,15 +19,21 @@ def needs_its_blobs(node: Node) -> bool:
     return not (isinstance(node.layer, HostLayer) and is_stock(node.layer))
 
 
-def run_layer(node: Node, given: Sequence[Array], dtype: DType) -> list[Array]:
-    """A layer that needs its blobs returns views of them, which last until it next runs."""
+def run_layer(
+    node: Node, given: Sequence[Array], dtype: DType, filled: Collection[Blob]
+) -> list[Array]:
+    """A layer that needs its blobs returns views of them, which last until it next runs.
+
+    The bottoms that are `filled` already hold what is given for them.
+    """
     with located(layer=node.name):
         if isinstance(node.layer, HostLayer) and not needs_its_blobs(node):
             results = node.layer.results(*(np.asarray(array, dtype) for array in given))
             with np.errstate(over="ignore"):
                 return [np.array(result, dtype, order="C") for result in results[: len(node.top)]]
         for blob, array in zip(node.bottom, given, strict=True):
-            blob.reshape(array.shape)
-            blob._load(array)  # NumPy copies nothing if the array is the blob's own
+            if blob not in filled:
+                blob.reshape(array.shape)
+                blob._load(array)
         node.forward()
         return [blob.const_data for blob in node.top]
