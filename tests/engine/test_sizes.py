@@ -148,6 +148,17 @@ def test_softmax_along_any_axis_at_a_new_size(axis):
     assert_close(frozen.forward(x=x)["y"], plainly(frozen, x)["y"])
 
 
+def test_a_deconvolution_to_few_channels_scatters_from_where_its_input_lies():
+    text = inputs(x=(2, 64, 40, 37)) + conv("a", "x", 128, 3)
+    text += conv("y", "a", 3, 4, "stride: 2 pad: 3", "Deconvolution")
+    frozen = randomize(net_of(text + layer("ReLU", "y_on", "y", tops="y"))).freeze(["y"])
+    x = np.random.default_rng(0).normal(size=(2, 64, 40, 37))
+    with pinned("to_image unfolded"):
+        found = frozen.forward(x=x)["y"]
+    assert any(isinstance(op, last.Scatter) for op in operations(frozen))
+    assert_close(found, plainly(frozen, x)["y"])
+
+
 def test_what_is_kept_for_sizes_is_bounded(monkeypatch):
     monkeypatch.setattr("pycaffe_lite.freeze.executable.MOST_EXECUTABLES", 5)
     frozen = net_of(inputs(x=(1, 4)) + layer("TanH", "y", "x")).freeze()

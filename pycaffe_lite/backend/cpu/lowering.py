@@ -10,13 +10,13 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Sequence
-from math import prod
+from math import inf, prod
 from typing import NamedTuple
 
 import numpy as np
 
 from pycaffe_lite.backend import forms, ops
-from pycaffe_lite.backend.cpu import convolution, sweep, trimming
+from pycaffe_lite.backend.cpu import convolution, sweep, trimming, unfolded
 from pycaffe_lite.backend.cpu.channels_last import algorithms, bands
 from pycaffe_lite.backend.cpu.channels_last import ops as last
 from pycaffe_lite.backend.cpu.channels_last.ordinary import Ordinary, ordinary_of
@@ -44,6 +44,8 @@ class Offer(NamedTuple):
     planar: Choice
     last: Choice
     ordinary: Ordinary | None = None
+    scattering: float = inf
+    """The nanoseconds from a channels-last input to a planar result."""
 
 
 class CpuLowering(Lowering):
@@ -75,7 +77,7 @@ class CpuLowering(Lowering):
                 self._forms[step] = _trimmed(step, form, self.shapes[step.inputs[0]][2:])
                 offer = self._offers[step] = self._offer(step, self._forms[step])
                 wants_last = self._prefers_last(step, offer, has_last=True, has_planar=False)
-                wants_last |= offer.planar.algorithm == SCATTERING
+                wants_last |= offer.scattering < offer.planar.nanoseconds
             else:
                 keeps_layout = not isinstance(form, (forms.View, forms.Dense))
                 wants_last = keeps_layout and not self._wanted_last.isdisjoint(step.outputs)
@@ -98,7 +100,14 @@ class CpuLowering(Lowering):
             sizes = sizes[::-1]
         problem = Problem(windows, images, form.groups, *sizes, form.forwards)
         ordinary, in_last = _last_choice(problem, self._machine, is_exact)
-        return Offer(self.planar_choice(problem, is_exact), in_last, ordinary)
+        planar = self.planar_choice(problem, is_exact)
+        work = form.is_transposed and planar.algorithm and unfolded.work(problem, self._machine)
+        if not work:
+            return Offer(planar, in_last, ordinary)
+        # That algorithm's price includes turning its input.
+        whole = cheapest({SCATTERING: work}, self._machine).nanoseconds
+        scattering = whole - self._conversion(step.inputs[0])
+        return Offer(planar, in_last, ordinary, scattering)
 
     def planar_choice(self, problem: Problem, is_exact: bool) -> Choice:
         return convolution.choose(problem, self._machine, is_exact)
@@ -109,9 +118,10 @@ class CpuLowering(Lowering):
         turn_in = self._conversion(step.inputs[0])
         turn_out = self._conversion(step.outputs[0])
         is_wanted_last = step.outputs[0] in self._wanted_last
-        planar = offer.planar.nanoseconds + turn_out * is_wanted_last
-        if not has_planar:  # scattering would otherwise turn its input, and has counted that
-            planar += -turn_in if offer.planar.algorithm == SCATTERING else turn_in
+        planar = offer.planar.nanoseconds + turn_in * (not has_planar)
+        if has_last:
+            planar = min(planar, offer.scattering)
+        planar += turn_out * is_wanted_last
         in_last = (
             offer.last.nanoseconds + turn_in * (not has_last) + turn_out * (not is_wanted_last)
         )
@@ -263,7 +273,9 @@ class CpuLowering(Lowering):
     def _convolve_planar(self, step: Step, form: forms.Convolution, offer: Offer) -> None:
         source, *others = step.inputs
         residuals = list(map(self.as_planar, others))
-        if offer.planar.algorithm == SCATTERING and source in self.last:
+        turning = 0 if source in self.planar else self._conversion(source)
+        scatters = offer.scattering < inf and offer.scattering <= offer.planar.nanoseconds + turning
+        if scatters and source in self.last:
             y = self.new_planar(step.outputs[0])
             convolve = form.op(form.forwards, self.last[source], form.weights, y, form.bias)
             self.program.add(last.Scatter(convolve))

@@ -28,6 +28,7 @@ MOST_STAGED = 2**26  # floats of one padded image
 COLUMNS = {Direction.TO_OUTPUT: 1024, Direction.TO_IMAGE: 256, Direction.TO_WEIGHTS: 256}
 ROWS = {Direction.TO_OUTPUT: 32, Direction.TO_IMAGE: 48, Direction.TO_WEIGHTS: 128}
 FEWEST_ROWS = 12
+FEWEST_COLUMNS = 64  # each block of channels reads the whole output
 FEWEST_FILTERS = 12
 STAGED_SHARE = 0.25  # of the second cache
 ROWS_SHARE = 0.3
@@ -110,7 +111,7 @@ def _plan(problem: Problem, machine: Machine, threads: int) -> UnfoldedPlan:
     channel_block = COLUMNS[direction] // windows.taps
     if direction is not Direction.TO_OUTPUT:
         shared_out = ceil_div(channels, ceil_div(wanted, groups))
-        channel_block = min(channel_block, max(shared_out, ceil_div(machine.panel, windows.taps)))
+        channel_block = min(channel_block, max(shared_out, ceil_div(FEWEST_COLUMNS, windows.taps)))
     plan.channel_block = even_block(channels, channel_block, 4 if channel_block >= 8 else 1)
     fitting = int(ROWS_SHARE * machine.caches.l2) // (plan.channel_block * windows.taps)
     plan.row_block = min(ROWS[direction], max(fitting // FEWEST_ROWS, 1) * FEWEST_ROWS)
