@@ -20,7 +20,7 @@ def needs_its_blobs(node: Node) -> bool:
 
 
 def run_layer(
-    node: Node, given: Sequence[Array], dtype: DType, filled: Collection[Blob]
+    node: Node, given: Sequence[Array], dtype: DType, filled: Collection[Blob] = ()
 ) -> list[Array]:
     """A layer that needs its blobs returns views of them, which last until it next runs.
 

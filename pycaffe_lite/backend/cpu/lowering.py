@@ -33,6 +33,7 @@ from pycaffe_lite.backend.tensor import NotAView, Shape, Tensor
 SCATTERING = "to_image unfolded"
 # The costs are good to about this factor, and a planar step also keeps its neighbours out of bands.
 LEAVING_MARGIN = 1.2
+ENTERING_MARGIN = 1.5  # between planar neighbours, to be sure of being no slower than Net
 FEWEST_ADJACENT_TERMS = 128
 MOST_CLASSES = 256
 FEWEST_SOFTMAX_ROWS = 16
@@ -128,8 +129,9 @@ class CpuLowering(Lowering):
         # These passes over the result take about as long as turning it.
         if form.activation or form.has_residual:
             planar += turn_out
-        is_among_last = is_wanted_last or not has_planar
-        return in_last < planar * (LEAVING_MARGIN if is_among_last else 1)
+        if is_wanted_last or has_last:
+            return in_last < planar * LEAVING_MARGIN
+        return in_last * ENTERING_MARGIN < planar
 
     def _conversion(self, value: Value) -> float:
         """In nanoseconds."""
