@@ -23,7 +23,7 @@ from pycaffe_lite.freeze.frozen import FrozenNet
 
 BARRIER_NANOSECONDS = 2000  # to post a job to spinning workers, and to see the last one finish
 ROUNDS = 7
-LOG_ENTRIES = 2**20
+LOG_ENTRIES = 2**16
 
 
 def finishing_time(tasks: np.ndarray, cores: int) -> float:
@@ -45,10 +45,16 @@ def jobs_of(log: np.ndarray) -> list[np.ndarray]:
 def recorded(frozen: FrozenNet, x: np.ndarray, threads: int) -> tuple[np.ndarray, int]:
     """One pass's log, and the nanoseconds that it spent outside the tasks."""
     caffe.set_num_threads(threads)
-    room = np.empty(LOG_ENTRIES, np.int64)
-    started = time.perf_counter_ns()
-    log = np.array(record_tasks(lambda: frozen.forward(data=x), room))
-    elapsed = time.perf_counter_ns() - started
+    room = np.ones(LOG_ENTRIES, np.int64)  # touched now, so that no page fault is timed
+    times = []
+
+    def timed_pass() -> None:
+        times.append(time.perf_counter_ns())
+        frozen.forward(data=x)
+        times.append(time.perf_counter_ns())
+
+    log = np.array(record_tasks(timed_pass, room))
+    elapsed = times[1] - times[0]
     return log, elapsed - sum(job.sum() for job in jobs_of(log))
 
 

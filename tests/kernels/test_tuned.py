@@ -130,8 +130,19 @@ def test_channels_last_convolution(variant, algorithm, seed):
         ((1, 96, 9, 11), 96, 3, "group: 96 pad: 1"),
         ((1, 330, 6, 6), 70, 4, "stride: 2 pad: 1"),
         ((3, 20, 2, 9), 9, 9, "pad: 4"),
+        ((40, 20, 3, 3), 30, 7, "pad: 6 dilation: 2"),
     ],
-    ids=["deep", "heavy", "wide", "batched", "one_window", "depthwise", "strided", "idle_taps"],
+    ids=[
+        "deep",
+        "heavy",
+        "wide",
+        "batched",
+        "one_window",
+        "depthwise",
+        "strided",
+        "idle_taps",
+        "idle_dilated",
+    ],
 )
 @pytest.mark.parametrize(
     "algorithm", ["best", "direct", "unfolded", "turned", "winograd6", "last direct"]
