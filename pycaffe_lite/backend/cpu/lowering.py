@@ -48,6 +48,10 @@ class Offer(NamedTuple):
     scattering: float = inf
     """The nanoseconds from a channels-last input to a planar result."""
 
+    def scatters(self, turning: float) -> bool:
+        """Whether that beats the best planar way, which needs these nanoseconds more."""
+        return self.scattering < inf and self.scattering <= self.planar.nanoseconds + turning
+
 
 class CpuLowering(Lowering):
     def __init__(
@@ -78,7 +82,7 @@ class CpuLowering(Lowering):
                 self._forms[step] = _trimmed(step, form, self.shapes[step.inputs[0]][2:])
                 offer = self._offers[step] = self._offer(step, self._forms[step])
                 wants_last = self._prefers_last(step, offer, has_last=True, has_planar=False)
-                wants_last |= offer.scattering < offer.planar.nanoseconds
+                wants_last |= offer.scatters(turning=0)
             else:
                 keeps_layout = not isinstance(form, (forms.View, forms.Dense))
                 wants_last = keeps_layout and not self._wanted_last.isdisjoint(step.outputs)
@@ -276,8 +280,7 @@ class CpuLowering(Lowering):
         source, *others = step.inputs
         residuals = list(map(self.as_planar, others))
         turning = 0 if source in self.planar else self._conversion(source)
-        scatters = offer.scattering < inf and offer.scattering <= offer.planar.nanoseconds + turning
-        if scatters and source in self.last:
+        if offer.scatters(turning) and source in self.last:
             y = self.new_planar(step.outputs[0])
             convolve = form.op(form.forwards, self.last[source], form.weights, y, form.bias)
             self.program.add(last.Scatter(convolve))

@@ -20,6 +20,8 @@ DOTS = "last dots"
 LINES = "last lines"
 DEPTHWISE = "last depthwise"
 MOST_DOTTED_FILTERS = 8
+MOST_GROWTH = 4  # of weights, by packing
+SMALL_WEIGHTS = 2**22  # floats, up to which they may grow more
 USUAL_TILES = 24  # that a task of Winograd's transforms before it multiplies them
 DOTTED_TOGETHER = 4  # HELD in dots.h
 STRIP_SHAPES = {(3, 1), (3, 2), (5, 1), (5, 2), (7, 1)}  # widths and strides, as in depthwise.h
@@ -146,6 +148,12 @@ def depthwise_work(ordinary: Ordinary, machine: Machine) -> Work:
     return Work(results * taps, results, results * taps, lines, streamed=streamed)
 
 
+def _is_bulky(ordinary: Ordinary, tiling: Tiling, machine: Machine) -> bool:
+    """A frozen net keeps its packed weights, so a little speed is not worth several times more."""
+    direct = packed_floats(ordinary, direct_tiling(ordinary), machine)
+    return packed_floats(ordinary, tiling, machine) > max(MOST_GROWTH * direct, SMALL_WEIGHTS)
+
+
 def options(ordinary: Ordinary | None, machine: Machine, is_exact: bool) -> dict[str, Work]:
     if ordinary is None or (is_exact and ordinary.has_zero_taps):
         return {}
@@ -158,6 +166,7 @@ def options(ordinary: Ordinary | None, machine: Machine, is_exact: bool) -> dict
         found[DOTS] = dots_work(ordinary, machine)
     if not is_exact and ordinary.windows.taps > 1:
         for name, shape in TILE_SHAPES.items():
-            if tiling := winograd_tiling(ordinary, shape):
+            tiling = winograd_tiling(ordinary, shape)
+            if tiling and not _is_bulky(ordinary, tiling, machine):
                 found[f"last {name}"] = winograd_work(ordinary, tiling, machine)
     return found
