@@ -6,6 +6,8 @@ import scipy.ndimage
 
 import pycaffe_lite as caffe
 from pycaffe_lite import dnn
+from pycaffe_lite.backend.cpu.backend import CpuBackend
+from pycaffe_lite.backend.cpu.machine import machine_for
 from tests.helpers import inputs, layer, net_of, pinned
 
 MASK = np.random.default_rng(0).random((24, 24)) < 0.03
@@ -77,7 +79,8 @@ def test_a_nan_reaches_only_its_own_windows(stride, algorithm, exact):
             np.testing.assert_array_equal(np.isnan(y), expected)
 
 
-def test_dnn_ignores_engine_and_has_its_own_switch():
+def test_dnn_ignores_engine_and_has_its_own_switch(monkeypatch):
+    monkeypatch.setattr("pycaffe_lite.dnn.net.CPU", CpuBackend(machine_for(None, "winograd6")))
     growing(more="pad: 1 engine: CAFFE")
     net = dnn.readNetFromCaffe("net.prototxt")
     net.setInput(X)
