@@ -136,6 +136,13 @@ def test_fused_formulas_do_not_start_to_broadcast(text, complaint):
         frozen.forward(x=np.ones((2, 1, 6, 6)), z=np.ones((2, 8, 6, 6)))
 
 
+def test_a_frozen_axpy_refuses_what_its_net_does():
+    text = HEAD + inputs(a=(2, 8, 1, 1), z=(2, 8, 6, 6)) + layer("Axpy", "y", "a x z")
+    frozen = net_of(text).freeze()
+    with pytest.raises(caffe.CaffeError, match=r"layer 'y'.*shapes differ"):
+        frozen.forward(a=np.ones((2, 8, 1, 1)), x=np.ones((2, 8, 6, 6)), z=np.ones((2, 8, 1, 6)))
+
+
 @pytest.mark.parametrize("algorithm", [None, "last direct", "last winograd6", "to_output direct"])
 @pytest.mark.parametrize("seed", range(15))
 def test_the_cpus_lowering_against_the_default(seed, algorithm):

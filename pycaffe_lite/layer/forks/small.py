@@ -15,7 +15,6 @@ from pycaffe_lite.backend.formula import (
     sigmoid,
     softplus,
     tanh,
-    trace,
     where,
 )
 from pycaffe_lite.backend.program import Program
@@ -99,20 +98,10 @@ class Axpy(ComputeLayer):
         require(
             len(x) >= 2 and a[:2] == x[:2] and prod(a[2:]) == 1, f"the scales {a} do not suit {x}"
         )
-        self.has_all_axes = len(a) == len(x)
         return [x]
 
-    @staticmethod
-    def formula(a: Symbol, x: Symbol, y: Symbol) -> Symbol:
-        return a * x + y
-
-    def form(self) -> forms.Form | None:
-        if not self.has_all_axes:
-            return None
-        return forms.Elementwise(trace(self.formula, 3), broadcasts=True)
-
     def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:
-        program.map(top[0].grouped(2), self.formula, *(t.grouped(2) for t in bottom))
+        program.map(top[0].grouped(2), lambda a, x, y: a * x + y, *(t.grouped(2) for t in bottom))
 
     def describe_backward(self, program: Program, top: Pairs, bottom: Pairs) -> None:
         (a, x, y), dy = (pair.grouped(2) for pair in bottom), top[0].diff.grouped(2)
