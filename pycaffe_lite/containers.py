@@ -3,8 +3,16 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Collection, Iterable
-from typing import Any, SupportsIndex, TypeVar
+from collections.abc import (
+    Collection,
+    ItemsView,
+    Iterable,
+    Iterator,
+    KeysView,
+    MappingView,
+    ValuesView,
+)
+from typing import Any, SupportsIndex, TypeVar, cast
 
 import numpy as np
 
@@ -110,7 +118,65 @@ def _kind(blob: Blob) -> tuple[object, ...]:
     return [size for size in blob._array_shape if size != 1], blob.dtype
 
 
-class NamedParts(OrderedDict[str, T]):
+class _Indexed(MappingView):
+    """Python 2 gave lists, so scripts write `net.blobs.keys()[-1]`."""
+
+    def __getitem__(self, index: Any) -> Any:
+        return list(cast(Iterable[Any], self))[index]
+
+    def __reversed__(self) -> Iterator[Any]:
+        return reversed(list(self[:]))
+
+    def __repr__(self) -> str:
+        return repr(self[:])
+
+
+class _Keys(_Indexed, KeysView[str]):
+    def index(self, name: str) -> int:
+        return list(self).index(name)
+
+
+class _Values(_Indexed, ValuesView[T]):
+    pass
+
+
+class _Items(_Indexed, ItemsView[str, T]):
+    pass
+
+
+class ByName(OrderedDict[str, T]):
+    """A net's dictionary, which also has the methods of Python 2's."""
+
+    def keys(self) -> Any:
+        return _Keys(self)
+
+    def values(self) -> Any:
+        return _Values(self)
+
+    def items(self) -> Any:
+        return _Items(self)
+
+    viewkeys = keys
+    viewvalues = values
+    viewitems = items
+
+    def iterkeys(self) -> Iterator[str]:
+        return iter(self)
+
+    def itervalues(self) -> Iterator[T]:
+        return iter(super().values())
+
+    def iteritems(self) -> Iterator[tuple[str, T]]:
+        return iter(super().items())
+
+    def has_key(self, name: str) -> bool:
+        return name in self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return OrderedDict, (list(self.items()),)
+
+
+class NamedParts(ByName[T]):
     """`net.blobs` or `net.params`. The net would never see an entry that was replaced here."""
 
     _place = located()
@@ -122,7 +188,4 @@ class NamedParts(OrderedDict[str, T]):
         super().__setitem__(name, value)
 
     def copy(self) -> OrderedDict[str, T]:  # type: ignore[override]
-        return OrderedDict(self)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return OrderedDict, (list(self.items()),)
+        return ByName(self)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import IO
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -78,9 +79,13 @@ def datum_to_array(datum: caffe_pb2.Datum) -> Array:
     return values.copy() if values.dtype == np.uint8 else values.astype(np.float64)
 
 
-def load_image(filename: FilePath, color: bool = True) -> Array:
-    """float32 from 0 to 1: three channels in RGB order, or without `color` one."""
-    picture = pictures.read(filename)
+def load_image(filename: FilePath | IO[bytes], color: bool = True) -> Array:
+    """float32 from 0 to 1: three channels in RGB order, or without `color` one.
+
+    `filename` may also be a binary file, which is read from its start.
+    """
+    is_open = hasattr(filename, "read")
+    picture = (pictures.decode if is_open else pictures.read)(filename)  # type: ignore[arg-type]
     image = picture / (np.iinfo(picture.dtype).max if picture.dtype.kind == "u" else 1)
     if color:
         image = np.broadcast_to(image, (*image.shape[:2], 3))

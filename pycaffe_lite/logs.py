@@ -58,12 +58,14 @@ class GlogFormatter(logging.Formatter):
         )
 
 
+def is_severe_enough(record: logging.LogRecord) -> bool:
+    least = os.environ.get("GLOG_minloglevel", "")  # noqa: SIM112 (scripts set it as they run)
+    return not least.isdecimal() or record.levelno >= SEVERITIES[min(int(least), 3)]
+
+
 class _Console(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        least = os.environ.get("GLOG_minloglevel", "")  # noqa: SIM112 (scripts set it as they run)
-        if sys.stderr and record.levelno >= dict(zip("123", SEVERITIES[1:], strict=True)).get(
-            least, 0
-        ):
+        if sys.stderr and is_severe_enough(record):
             from tqdm import tqdm
 
             # Ctrl-C also ends a `| tee`, and the snapshot that it asks for must still be saved.

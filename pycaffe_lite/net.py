@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
+import io
 import logging
 import os
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar, cast
 
 import numpy as np
 from google.protobuf.message import Message
@@ -15,7 +16,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.blob import Blob, checked_dtype
-from pycaffe_lite.containers import NamedParts
+from pycaffe_lite.containers import ByName, NamedParts
 from pycaffe_lite.data import feeding
 from pycaffe_lite.errors import (
     InvalidTypeError,
@@ -55,15 +56,17 @@ class Net:
     def __init__(
         self,
         network_file: FilePath | NetParameter,
-        phase: int | FilePath = TEST,
+        phase: int | reading.Weights = TEST,
         level: int | None = None,
         stages: Names = None,
-        weights: FilePath | None = None,
+        weights: reading.Weights | None = None,
         *,
         dtype: DTypeLike = np.float32,
     ) -> None:
-        if isinstance(phase, (str, bytes, os.PathLike)):
-            require(weights is None, f"the phase must be caffe.TRAIN or caffe.TEST, not {phase!r}")
+        if isinstance(phase, (str, bytes, bytearray, memoryview, os.PathLike, io.IOBase, Message)):
+            require(
+                weights is None, f"the phase must be caffe.TRAIN or caffe.TEST, not {phase!r:.99}"
+            )
             weights, phase, level = phase, TEST if level is None else level, None
         if phase not in (TRAIN, TEST):
             raise InvalidTypeError(f"the phase must be caffe.TRAIN or caffe.TEST, not {phase!r}")
@@ -110,7 +113,7 @@ class Net:
     @functools.cached_property
     def layer_dict(self) -> OrderedDict[str, Layer]:
         """The layers by name."""
-        return OrderedDict((node.name, node.layer) for node in self._graph.nodes)
+        return ByName((node.name, node.layer) for node in self._graph.nodes)
 
     @functools.cached_property
     def params(self) -> OrderedDict[str, list[Blob]]:
@@ -120,18 +123,18 @@ class Net:
     @functools.cached_property
     def top_names(self) -> OrderedDict[str, list[str]]:
         """The names of each layer's tops, by the layer's name."""
-        return OrderedDict((node.name, self._names(node.top)) for node in self._graph.nodes)
+        return ByName((node.name, self._names(node.top)) for node in self._graph.nodes)
 
     @functools.cached_property
     def bottom_names(self) -> OrderedDict[str, list[str]]:
         """The names of each layer's bottoms, by the layer's name."""
-        return OrderedDict((node.name, self._names(node.bottom)) for node in self._graph.nodes)
+        return ByName((node.name, self._names(node.bottom)) for node in self._graph.nodes)
 
     @functools.cached_property
     def blob_loss_weights(self) -> OrderedDict[str, float]:
         """Each blob's weight in the loss, by the blob's name."""
         weights = {blob: weight for node in self._graph.nodes for blob, weight in node.losses}
-        return OrderedDict((name, weights.get(blob, 0.0)) for name, blob in self.blobs.items())
+        return ByName((name, weights.get(blob, 0.0)) for name, blob in self.blobs.items())
 
     def _names(self, blobs: Iterable[Blob]) -> list[str]:
         return [self._graph.names[blob] for blob in blobs]
@@ -291,8 +294,15 @@ class Net:
         """As `after_forward`, for the backward pass."""
         self._graph.add_callback("after_backward", callback)
 
-    def copy_from(self, path: FilePath) -> None:
-        """Load a caffemodel or HDF5 weights into layers of the same names, or change nothing."""
+    def copy_from(self, path: reading.Weights) -> None:
+        """Load a caffemodel or HDF5 weights into layers of the same names, or change nothing.
+
+        A caffemodel may also come as its bytes, an open file or a NetParameter.
+        """
+        if (content := reading.content_in_memory(path)) is not None:
+            self._load(caffemodel.decode(content), "The caffemodel")
+            return
+        path = cast(FilePath, path)
         with using(path):
             room = sum(blob.count for node in self._graph.nodes for blob in node.layer.blobs)
             self._load(reading.read_weights(path, room), os.fsdecode(path))

@@ -8,6 +8,7 @@ import sys
 
 from pycaffe_lite.errors import require
 
+FOLDER = os.path.dirname(__file__)
 SUBMODULES = """
     _caffe classifier coord_map detector dnn draw io net_spec proto proto.caffe_pb2 testing
 """.split()
@@ -21,5 +22,5 @@ def install_as_caffe() -> None:
     for name in SUBMODULES:
         sys.modules[f"caffe.{name}"] = importlib.import_module(f"pycaffe_lite.{name}")
     sys.modules["caffe.pycaffe"] = package.pycaffe
-    if (folder := os.path.dirname(__file__)) not in sys.path:
-        sys.path.insert(1, folder)  # scripts take the first entry for their own folder
+    if FOLDER not in sys.path:
+        sys.path.insert(1, FOLDER)  # scripts take the first entry for their own folder

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import logging
 import operator
 import threading
 from collections.abc import Iterator
@@ -26,9 +27,11 @@ class _Mode(threading.local):
     tf32 = False
     deterministic = True
     replays = False
+    allows_cpu_for_gpu = False
 
 
 active = _Mode()
+logger = logging.getLogger(__name__)
 
 
 @functools.cache
@@ -62,6 +65,28 @@ def _refresh() -> None:
         set_mode_gpu()
 
 
+def allow_cpu_for_gpu() -> None:
+    """From now on, asking for a GPU on a machine that has none only warns."""
+    _Mode.allows_cpu_for_gpu = True
+
+
+def _stays_on_cpu() -> bool:
+    return active.allows_cpu_for_gpu and _warn_if_no_gpu()
+
+
+@functools.cache
+def _warn_if_no_gpu() -> bool:
+    from pycaffe_lite.backend.cuda.driver import device_count
+
+    try:
+        if not device_count():
+            raise DeviceError("there is no GPU")
+    except DeviceError as error:
+        logger.warning("Running on the CPU, because %s", error)
+        return True
+    return False
+
+
 def set_mode_cpu() -> None:
     """Run this thread's nets and layers on the CPU, which is the default."""
     active.backend = CPU
@@ -69,13 +94,15 @@ def set_mode_cpu() -> None:
 
 def set_mode_gpu() -> None:
     """Run this thread's nets and layers on the GPU. If that cannot be, the error says why."""
-    active.backend = gpu_backend()
+    if not _stays_on_cpu():
+        active.backend = gpu_backend()
 
 
 def set_device(number: int) -> None:
     """Choose this thread's GPU. Blobs follow when they are next used."""
-    active.device_number = gpu_backend(operator.index(number)).device.number
-    _refresh()
+    if not _stays_on_cpu():
+        active.device_number = gpu_backend(operator.index(number)).device.number
+        _refresh()
 
 
 def set_gpu_math(*, tf32: bool = False, deterministic: bool = True) -> None:

@@ -43,7 +43,9 @@ class Step:
     form: Form | None = None
     describer: Describer | None = None
     derived: dict[object, Any] = field(default_factory=dict)
-    """What backends have made of the form's weights, which will not change, for all sizes."""
+    """What backends have made of the form, which will not change, for all sizes."""
+    of_weights: dict[object, Any] = field(default_factory=dict)
+    """The same, for what rests on its weights alone. Steps with the same weights share it."""
 
     @property
     def is_opaque(self) -> bool:

@@ -5,15 +5,16 @@ from __future__ import annotations
 import io
 import os
 import sys
+from argparse import Namespace
 from collections.abc import Sequence
 
-from pycaffe_lite.alias import install_as_caffe
 from pycaffe_lite.cli import datasets, files, flags, measure, plot, run, script, summary, train
 from pycaffe_lite.cli.flags import Command, parse
 from pycaffe_lite.errors import CaffeError
+from pycaffe_lite.legacy.setup import Setup
 from pycaffe_lite.names import printable
 
-LOADS_A_NET = (flags.add_no_python_layers,)
+LOADS_A_NET = (flags.add_no_python_layers, flags.add_python2)
 RUNS_A_NET = (*LOADS_A_NET, flags.add_exact)
 LETS_LAYERS_WRITE = (*RUNS_A_NET, flags.add_no_file_writes)
 
@@ -38,10 +39,20 @@ COMMANDS = {
 INTERRUPTED, BROKEN_PIPE = 130, 141
 
 
+def _setup_for(name: str, options: Namespace) -> Setup:
+    if name == "exec":
+        return script.setup_for(options)
+    return Setup(python2=getattr(options, "python2", False))
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     name, options = parse(COMMANDS, list(sys.argv[1:] if arguments is None else arguments))
     flags.apply_shared(options)
-    install_as_caffe()  # scripts and Python layers say `import caffe`
+    try:
+        _setup_for(name, options).apply()
+    except CaffeError as error:
+        print(f"pycaffe-lite: error: {error}", file=sys.stderr)
+        return 1
     if name == "exec":  # a script's errors keep their tracebacks
         return COMMANDS[name].action(options) or 0
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -14,7 +14,7 @@ from contextlib import ExitStack
 import numpy as np
 
 from pycaffe_lite.backend.memory import Array
-from pycaffe_lite.cli import flags
+from pycaffe_lite.cli import flags, glog
 from pycaffe_lite.data import databases, lists, pictures, records, resize_opencv
 from pycaffe_lite.data.writing import new_database
 from pycaffe_lite.errors import CaffeError, located, require
@@ -46,7 +46,7 @@ def _add_backend(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--backend", type=str.lower, choices=list(databases.BACKENDS), default="lmdb"
     )
-    flags.add_logging(parser)
+    glog.declare(parser)
 
 
 def declare_convert(parser: ArgumentParser) -> None:
@@ -125,7 +125,7 @@ def _converted(entries: lists.LabelledList, options: Namespace) -> Iterator[data
 
 def convert_imageset(options: Namespace) -> None:
     """Make a database from a list of pictures and labels."""
-    flags.start_logging(options)
+    glog.start(options)
     _clean_up_when_terminated()
     size = options.resize_height, options.resize_width
     require(
@@ -146,7 +146,7 @@ def declare_mean(parser: ArgumentParser) -> None:
 
 def compute_image_mean(options: Namespace) -> None:
     """Average the images of a database, for mean_file or mean_value."""
-    flags.start_logging(options)
+    glog.start(options)
     total: Array = np.empty(0)
     count = 0
     for record in databases.Database(options.database, options.backend).records():
@@ -182,12 +182,12 @@ def declare_extract(parser: ArgumentParser) -> None:
     parser.add_argument("backend", type=str.lower, choices=list(databases.BACKENDS))
     parser.add_argument("device", nargs="?", type=str.upper, choices=["CPU", "GPU"], default="CPU")
     parser.add_argument("device_id", nargs="?", type=int, default=0)
-    flags.add_logging(parser)
+    glog.declare(parser)
 
 
 def extract_features(options: Namespace) -> None:
     """Write chosen blobs of each sample to databases."""
-    flags.start_logging(options)
+    glog.start(options)
     _clean_up_when_terminated()
     require(0 < len(options.blobs) == len(options.databases), "give blobs, and a database for each")
     if options.device == "GPU":

@@ -4,9 +4,6 @@ from __future__ import annotations
 
 import argparse
 import itertools
-import logging
-import os
-import time
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
@@ -15,7 +12,6 @@ from pycaffe_lite import logs, permissions
 from pycaffe_lite.backend import mode
 from pycaffe_lite.backend.exactness import set_exact_math
 from pycaffe_lite.errors import require
-from pycaffe_lite.files import using
 from pycaffe_lite.net import Net
 from pycaffe_lite.proto.caffe_pb2 import Phase
 from pycaffe_lite.version import __version__
@@ -110,6 +106,12 @@ def add_no_python_layers(parser: ArgumentParser) -> None:
     )
 
 
+def add_python2(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--python2", action="store_true", help="read your own scripts and layers as Python 2"
+    )
+
+
 def add_no_file_writes(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--no-file-writes", action="store_true", help="write no file that a layer names"
@@ -129,22 +131,6 @@ def apply_shared(options: Namespace) -> None:
         permissions.allow_file_writes(False)
     if getattr(options, "exact", False):
         set_exact_math(True)
-
-
-def add_logging(parser: ArgumentParser) -> None:
-    parser.add_argument("--log_dir", metavar="FOLDER", help="also write the log to a file there")
-    for name in "--logtostderr", "--alsologtostderr":  # the log always goes there
-        parser.add_argument(name, action="store_true", help=argparse.SUPPRESS)
-
-
-def start_logging(options: Namespace) -> None:
-    logs.init_log()
-    if options.log_dir:
-        name = f"pycaffe-lite.log.INFO.{time.strftime('%Y%m%d-%H%M%S')}.{os.getpid()}"
-        with using(os.path.join(options.log_dir, name)) as path:
-            handler = logging.FileHandler(path, errors="backslashreplace")
-        handler.setFormatter(logs.GlogFormatter())
-        logs.logger.addHandler(handler)
 
 
 def gpu_numbers(text: str) -> list[int]:

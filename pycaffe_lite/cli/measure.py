@@ -8,7 +8,7 @@ from argparse import ArgumentParser, Namespace
 import numpy as np
 
 from pycaffe_lite.backend import mode
-from pycaffe_lite.cli import flags
+from pycaffe_lite.cli import flags, glog
 from pycaffe_lite.errors import require
 from pycaffe_lite.proto.caffe_pb2 import TEST, Phase
 from pycaffe_lite.solver import report
@@ -27,7 +27,7 @@ def _declare_shared(parser: ArgumentParser, needs_weights: bool) -> None:
     )
     flags.add_state(parser)
     flags.add_compute(parser)
-    flags.add_logging(parser)
+    glog.declare(parser)
 
 
 def declare_test(parser: ArgumentParser) -> None:
@@ -36,7 +36,7 @@ def declare_test(parser: ArgumentParser) -> None:
 
 def test(options: Namespace) -> None:
     """Score a trained net: the mean of each output over some batches."""
-    flags.start_logging(options)
+    glog.start(options)
     require(options.weights, "-weights is empty: give the file to score")
     net = flags.load_net(options, options.weights, TEST)
     logger.info("Running for %d iterations.", options.iterations)
@@ -61,7 +61,7 @@ def declare_time(parser: ArgumentParser) -> None:
 
 def time(options: Namespace) -> None:
     """Time each layer's forward and backward pass."""
-    flags.start_logging(options)
+    glog.start(options)
     graph = flags.load_net(options, options.weights, Phase.Value(options.phase))._graph
     graph.forward()
     logger.info("Initial loss: %g", graph.loss())

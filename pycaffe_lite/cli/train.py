@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from pycaffe_lite.backend import mode
-from pycaffe_lite.cli import flags
+from pycaffe_lite.cli import flags, glog
 from pycaffe_lite.errors import CaffeError, DeviceError, MissingExtraError, import_extra, require
 from pycaffe_lite.proto.caffe_pb2 import SolverParameter
 from pycaffe_lite.proto.fields import assign
@@ -40,7 +40,7 @@ def declare(parser: ArgumentParser) -> None:
     parser.add_argument("--sighup_effect", choices=effects, default="snapshot")
     flags.add_state(parser)
     flags.add_compute(parser)
-    flags.add_logging(parser)
+    glog.declare(parser)
 
 
 def train(options: Namespace) -> None:
@@ -125,7 +125,7 @@ def _signals_as_requests(options: Namespace, requests: set[str]) -> Iterator[Non
 
 def _train(options: Namespace, team: Team) -> None:
     if team.is_leader:
-        flags.start_logging(options)
+        glog.start(options)
     param = read_solver(options.solver)
     if options.level is not None:
         assign(param.train_state, "level", options.level)

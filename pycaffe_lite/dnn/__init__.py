@@ -1,8 +1,6 @@
 """The Caffe half of OpenCV 4's cv2.dnn, which OpenCV 5 dropped. It does not need OpenCV."""
 
-from pycaffe_lite.dnn.custom import registerLayer, unregisterLayer
-from pycaffe_lite.dnn.images import NMSBoxes, blobFromImage, blobFromImages
-from pycaffe_lite.dnn.net import (
+from pycaffe_lite.dnn.constants import (
     DNN_BACKEND_CUDA,
     DNN_BACKEND_DEFAULT,
     DNN_BACKEND_HALIDE,
@@ -14,10 +12,12 @@ from pycaffe_lite.dnn.net import (
     DNN_TARGET_MYRIAD,
     DNN_TARGET_OPENCL,
     DNN_TARGET_OPENCL_FP16,
-    Net,
-    readNet,
-    readNetFromCaffe,
 )
+from pycaffe_lite.dnn.custom import registerLayer, unregisterLayer
+from pycaffe_lite.dnn.images import NMSBoxes, blobFromImage, blobFromImages
+from pycaffe_lite.dnn.in_cv2 import install_in_cv2
+from pycaffe_lite.dnn.net import Net
+from pycaffe_lite.dnn.reading import readNet, readNetFromCaffe
 
 __all__ = [
     "DNN_BACKEND_CUDA",
@@ -35,6 +35,7 @@ __all__ = [
     "Net",
     "blobFromImage",
     "blobFromImages",
+    "install_in_cv2",
     "readNet",
     "readNetFromCaffe",
     "registerLayer",

@@ -9,6 +9,7 @@ import numpy as np
 from google.protobuf.message import Message
 
 from pycaffe_lite.backend.memory import Array
+from pycaffe_lite.dnn.cv2_errors import raises_as_cv2
 from pycaffe_lite.errors import InvalidTypeError, require
 from pycaffe_lite.layer.base import Blobs, Layer
 from pycaffe_lite.proto.caffe_pb2 import LayerParameter
@@ -16,8 +17,9 @@ from pycaffe_lite.proto.caffe_pb2 import LayerParameter
 _classes: dict[str, list[Any]] = {}
 
 
+@raises_as_cv2
 def registerLayer(type: str, layer_class: Any) -> None:
-    """As cv2.dnn_registerLayer. It holds for nets of this module only, and overrides a built-in."""
+    """As cv2.dnn_registerLayer, for this module's nets that have not yet run. It overrides ours."""
     if not all(hasattr(layer_class, name) for name in ("getMemoryShapes", "forward")):
         raise InvalidTypeError(f"{layer_class!r} needs the methods getMemoryShapes and forward")
     _classes.setdefault(type, []).append(layer_class)

@@ -1,113 +1,138 @@
-"""A Caffe model as OpenCV sees it: numbered layers, whose weights may be replaced after loading."""
+"""A Caffe model as OpenCV sees it: numbered layers, which may be changed after loading."""
 
 from __future__ import annotations
 
 import logging
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.backend.tensor import Shape
-from pycaffe_lite.data.feeding import as_numbers
-from pycaffe_lite.dnn import custom
-from pycaffe_lite.errors import located, require
+from pycaffe_lite.dnn import custom, naming
+from pycaffe_lite.dnn.layer import DnnLayer, Shared
+from pycaffe_lite.errors import UnknownNameError, located, require, suggestion
 from pycaffe_lite.graph import parameters
 from pycaffe_lite.graph.graph import Graph
 from pycaffe_lite.graph.node import Node
-from pycaffe_lite.graph.rules import choose_state, included_layers
+from pycaffe_lite.graph.rules import choose_state, is_included
 from pycaffe_lite.layer.base import Layer
-from pycaffe_lite.layer.registry import PYTHON, instantiate, refuse_unknown
-from pycaffe_lite.proto import arrays
+from pycaffe_lite.layer.registry import builtin_class, instantiate
 from pycaffe_lite.proto.arrays import StoredBlob
 from pycaffe_lite.proto.caffe_pb2 import TEST, LayerParameter, NetParameter, NetState
 from pycaffe_lite.proto.fields import assign
 from pycaffe_lite.proto.weights import StoredLayer
 
 logger = logging.getLogger(__name__)
-
-
-def as_mat(array: Array) -> Array:
-    """OpenCV's arrays have two axes at least."""
-    return array if array.ndim >= 2 else array.reshape(-1, 1)
-
-
-class _Changes:
-    """Counts assignments. A layer that held its model would keep it alive in a cycle."""
-
-    count = 0
-
-
-class DnnLayer:
-    """What getLayer returns. Assigning `blobs` takes effect at the next forward pass."""
-
-    def __init__(self, message: LayerParameter, changes: _Changes) -> None:
-        self._changes = changes
-        self.name, self.type = message.name, message.type
-        self._message = message
-        self._stored: dict[int, StoredBlob] = {}  # what the file has, to show
-        self._assigned: dict[int, StoredBlob] | None = None
-        if message.blobs:
-            self._assigned = dict(enumerate(map(arrays.from_message, message.blobs)))
-            message.ClearField("blobs")
-
-    @property
-    def blobs(self) -> tuple[Array, ...]:
-        """The layer's weights, as arrays of two axes or more."""
-        held = self._stored if self._assigned is None else self._assigned
-        return tuple(as_mat(held[index].values()).astype(np.float32) for index in sorted(held))
-
-    @blobs.setter
-    def blobs(self, values: Iterable[ArrayLike]) -> None:
-        given = [as_numbers("a blob", each).astype(np.float32) for each in values]
-        self._assigned = {i: StoredBlob(each.shape, each.ravel()) for i, each in enumerate(given)}
-        self._changes.count += 1
+INPUT_TYPES = "Input", "MemoryData"
+WEIGHTED_BLOCKS = {
+    f"{name}_param"
+    for name in "batch_norm bias bn convolution embed inner_product norm prelu recurrent scale".split()
+}
 
 
 class Model:
     def __init__(self, net: NetParameter, stored: list[StoredLayer], file: str) -> None:
         self.file = file
-        self.allows_winograd = True
-        self._changes = _Changes()
-        self._custom = custom.registered()
-        choose_state(net, TEST, None, [])
-        messages = included_layers(net)
-        refuse_unknown([message for message in messages if message.type not in self._custom])
-        _give_each_top_its_own_name(messages)
+        self.name = net.name
+        self.shared = Shared()
+        self._has_run = False
+        entries = naming.listed(_for_inference(net))
         self.inputs: dict[str, Shape | None] = {}
-        for message in (message for message in messages if message.type == "Input"):
-            shapes: list[Shape | None] = [tuple(shape.dim) for shape in message.input_param.shape]
-            shapes = shapes or [None]
-            self.inputs |= {name: shapes[i % len(shapes)] for i, name in enumerate(message.top)}
-        layers = [LayerParameter(name="_input"), *(m for m in messages if m.type != "Input")]
-        self.layers = [DnnLayer(message, self._changes) for message in layers]
-        self._stored = [each for each in stored if each.blobs]
-        self._show_stored()
+        """By their blobs' names, which `setInputsNames` leaves as they are."""
+        for entry in entries:
+            self.inputs |= _declared_inputs(entry.message)
+        self.shared.input_names = list(self.inputs)
+        entries = [entry for entry in entries if entry.kind not in INPUT_TYPES]
+        source = LayerParameter(name="_input", type="Input", top=self.inputs)
+        self.layers = [DnnLayer(source, self.shared, kind="")]
+        self.layers += [DnnLayer(entry.message, self.shared, entry.kind) for entry in entries]
+        self._parts = {number for number, entry in enumerate(entries, 1) if entry.is_part}
+        self._written = {entry.written_name: number for number, entry in enumerate(entries, 1)}
+        self._hand_out(stored, entries)
 
-    def _show_stored(self) -> None:
-        """Lets `blobs` answer before any shape is known. The net itself loads as Net does."""
+    def _hand_out(self, stored: list[StoredLayer], entries: list[naming.Listed]) -> None:
+        """Lets `blobs` answer before any shape is known."""
         waiting = defaultdict(list)
-        for each in self._stored:
-            waiting[each.name].append(each.blobs)
+        for each in stored:
+            if each.blobs:
+                waiting[each.name].append(each.blobs)
         require(
-            not waiting or any(layer.name in waiting for layer in self.layers),
+            not waiting or not waiting.keys().isdisjoint(self._written),
             "the weights match no layer of the net",
         )
+        by_position = {}
         shared: dict[str, StoredBlob] = {}
-        for layer in (layer for layer in self.layers if waiting[layer.name]):
-            layer._stored = dict(waiting[layer.name].pop(0))
-            layer._assigned = None  # the file's weights replace the prototxt's
-            names = _param_names(layer)
-            shared |= {names[i]: blob for i, blob in layer._stored.items() if i in names}
+        takers = sorted(zip(self.layers[1:], entries, strict=True), key=lambda x: _is_bare(x[0]))
+        for layer, entry in takers:
+            if entry.position not in by_position and waiting[entry.written_name]:
+                by_position[entry.position] = waiting[entry.written_name].pop(0)
+            if entry.position in by_position:
+                layer._stored = dict(by_position[entry.position])
+                layer._assigned = None  # the file's weights replace the prototxt's
+                names = _param_names(layer)
+                shared |= {names[i]: blob for i, blob in layer._stored.items() if i in names}
         for layer in self.layers:
             layer._stored |= {i: shared[n] for i, n in _param_names(layer).items() if n in shared}
 
     @property
     def version(self) -> tuple[int, bool]:
         """Changes whenever the net must be built again."""
-        return self._changes.count, self.allows_winograd
+        return self.shared.changes, self.shared.allows_winograd
+
+    @property
+    def weight_count(self) -> int:
+        held = (layer._held or layer._filled for layer in self.layers)
+        return sum(blob.data.size for blobs in held for blob in blobs.values())
+
+    def number_of(self, name: str) -> int:
+        """By OpenCV's name for the layer, or else by the prototxt's; -1 if there is neither."""
+        numbers = (number for number, layer in enumerate(self.layers) if layer.name == name)
+        return next(numbers, self._written.get(name, -1))
+
+    def layer(self, key: int | str) -> DnnLayer:
+        number = self.number_of(key) if isinstance(key, str) else int(key)
+        if not 0 <= number < len(self.layers):
+            hint = suggestion(key, (layer.name for layer in self.layers))
+            with located(self.file):
+                raise UnknownNameError(f"there is no layer {key!r}{hint}")
+        return self.layers[number]
+
+    def input_blob(self, name: str) -> str:
+        """With no name, the first input's."""
+        blobs = dict(zip(self.shared.input_names, self.inputs, strict=True))
+        if blobs and not name:
+            return next(iter(self.inputs))
+        if name not in blobs:
+            with located(self.file):
+                raise UnknownNameError(f"there is no input {name!r}{suggestion(name, blobs)}")
+        return blobs[name]
+
+    def name_inputs(self, names: list[str]) -> None:
+        """Adds inputs if there are more names, and leaves the rest as they are if fewer."""
+        while len(self.inputs) < len(names):
+            self.inputs[f"input #{len(self.inputs)}"] = None
+        self.shared.input_names[: len(names)] = names
+        self.layers[0]._message.top[:] = self.inputs
+
+    def add(self, message: LayerParameter) -> int:
+        with located(self.file):
+            is_new = all(layer.name != message.name for layer in self.layers)
+            require(is_new, f"there is a layer {message.name!r} already")
+        message.top[:] = [f"layer #{len(self.layers)}"]
+        self.layers.append(DnnLayer(message, self.shared))
+        return len(self.layers) - 1
+
+    def connect(self, source: DnnLayer, port: int, target: DnnLayer) -> None:
+        if source is self.layers[0] and not self.inputs:
+            self.name_inputs([""])
+        tops = self.tops(source)
+        with located(self.file, target.name):
+            require(0 <= port < len(tops), f"{source.name!r} has no output {port}")
+            is_earlier = self.layers.index(source) < self.layers.index(target)
+            require(is_earlier, f"it cannot read {source.name!r}, which does not come before it")
+        target._message.bottom[:1] = [tops[port]]
+        self.shared.changes += 1
 
     def tops(self, layer: DnnLayer) -> list[str]:
         """OpenCV reads Silence as passing its bottoms on."""
@@ -115,68 +140,96 @@ class Model:
 
     def unconnected(self) -> list[int]:
         read = {name for layer in self.layers for name in layer._message.bottom}
-        return [
-            i for i, layer in enumerate(self.layers) if i and read.isdisjoint(layer._message.top)
-        ]
+        numbers = [number for number in range(1, len(self.layers)) if number not in self._parts]
+        return [number for number in numbers if read.isdisjoint(self.layers[number]._message.top)]
 
-    def build(self, shapes: Mapping[str, Shape]) -> Graph:
-        net = NetParameter(state=NetState(phase=TEST))
-        source = net.layer.add(name="_input", type="Input", top=shapes)
-        assign(source.input_param, "shape", list(shapes.values()))
-        net.layer.extend(layer._message for layer in self.layers[1:])
-        owners = {}  # by identity: the graph is handed these very messages
-        for message, layer in zip(net.layer, self.layers, strict=True):
-            owners[id(message)] = message, layer
-            if message.HasField("convolution_param"):  # OpenCV ignores `engine`
-                param = message.convolution_param
-                param.engine = param.DEFAULT if self.allows_winograd else param.CAFFE
-            if message.type in self._custom:
-                message.type = PYTHON
-                message.ClearField("unknown_field")
-                message.ClearField("param")
+    def needed_for(self, tops: Iterable[str]) -> tuple[list[str], list[DnnLayer]]:
+        """The inputs and the layers."""
+        wanted = set(tops)
+        layers = []
+        for layer in reversed(self.layers[1:]):
+            if not wanted.isdisjoint(layer._message.top):
+                wanted.update(layer._message.bottom)
+                layers.append(layer)
+        return [name for name in self.inputs if name in wanted], layers[::-1]
+
+    def build(self, shapes: Mapping[str, Shape], layers: list[DnnLayer]) -> Graph:
+        if not self._has_run:  # OpenCV makes its layers at the first pass
+            self.shared.custom |= custom.registered()
+        net = NetParameter(name=self.name, state=NetState(phase=TEST))
+        if shapes:
+            source = net.layer.add(name="_input", type="Input", top=shapes)
+            assign(source.input_param, "shape", list(shapes.values()))
+        with located(self.file):
+            net.layer.extend(layer._message_to_build() for layer in layers)
+        messages = net.layer[bool(shapes) :]
+        # By identity: the graph is handed these very messages.
+        owners = dict(zip(map(id, messages), layers, strict=True))
 
         def make_layer(message: LayerParameter) -> Layer:
-            _, layer = owners.get(id(message), (None, None))
-            if layer is None or layer.type not in self._custom:
-                return instantiate(message)
-            settings = custom.settings_of(layer._message)
-            return custom.CustomLayer(self._custom[layer.type], settings, list(layer.blobs))
+            owner = owners.get(id(message))
+            return owner._instantiate(message) if owner else instantiate(message)
 
         graph = Graph(net, np.dtype(np.float32), self.file, make_layer)
-        layers = {n: owners[id(n.message)][1] for n in graph.nodes if id(n.message) in owners}
+        self._has_run = True
+        nodes = {n: owners[id(n.message)] for n in graph.nodes if id(n.message) in owners}
         with located(self.file):
-            self._load(graph, layers)
+            _load({node: layer for node, layer in nodes.items() if not layer._custom_class})
         return graph
 
-    def _load(self, graph: Graph, layers: Mapping[Node, DnnLayer]) -> None:
-        """The file first, and then the blobs that were assigned, which no other layer shares."""
-        own = {n: layer for n, layer in layers.items() if layer.type not in self._custom}
-        assigned = {n: layer._assigned for n, layer in own.items() if layer._assigned is not None}
-        skipped = {layer.name for layer in layers.values()} - {
-            layer.name for n, layer in own.items() if n not in assigned or _param_names(layer)
-        }
-        stored = [each for each in self._stored if each.name not in skipped]
-        loaded = set(parameters.load(graph.nodes, stored, as_opencv=True))
-        for node, blobs in assigned.items():
-            for blob in node.layer.blobs:
-                blob._data = blob._data.copy()
-            loaded.update(parameters.load([node], [StoredLayer(node.name, blobs)], as_opencv=True))
-        for node in parameters.without_weights(graph.nodes, loaded):
-            logger.warning("Layer %r has no weights, so it keeps its fillers' values", node.name)
+
+def _for_inference(net: NetParameter) -> list[LayerParameter]:
+    """OpenCV reads no rules. A Dropout that they leave out does no harm, and so keeps its name."""
+    choose_state(net, TEST, None, [])
+    messages = []
+    for message in net.layer:
+        is_idle = message.type == "Dropout" and message.top == message.bottom
+        is_idle = is_idle and message.dropout_param.scale_train and not message.HasField("phase")
+        is_idle = is_idle and not message.dropout_param.sample_weights_test
+        if is_included(message, net.state) or is_idle:
+            message.ClearField("include")
+            message.ClearField("exclude")
+            messages.append(message)
+    return messages
+
+
+def _declared_inputs(message: LayerParameter) -> dict[str, Shape | None]:
+    shapes: list[Shape | None]
+    if message.type == "MemoryData":
+        param = message.memory_data_param
+        shapes = [(param.batch_size, param.channels, param.height, param.width), None]
+    elif message.type == "Input":
+        shapes = [tuple(shape.dim) for shape in message.input_param.shape] or [None]
+    else:
+        return {}
+    return {name: shapes[index % len(shapes)] for index, name in enumerate(message.top)}
+
+
+def _is_bare(layer: DnnLayer) -> bool:
+    """Of layers that share a name, these are the last to be given the file's blobs."""
+    cls = builtin_class(layer._message.type)
+    return cls is not None and WEIGHTED_BLOCKS.isdisjoint(cls.blocks)
 
 
 def _param_names(layer: DnnLayer) -> dict[int, str]:
     return {index: spec.name for index, spec in enumerate(layer._message.param) if spec.name}
 
 
-def _give_each_top_its_own_name(messages: list[LayerParameter]) -> None:
-    """Nothing works in place then, so any layer's output can be asked for."""
-    latest: dict[str, str] = {}
-    counts: Counter[str] = Counter()
-    for message in messages:
-        message.bottom[:] = [latest.get(name, name) for name in message.bottom]
-        for index, name in enumerate(message.top):
-            counts[name] += 1
-            message.top[index] = latest[name] = (
-                name if counts[name] == 1 else f"{name} #{counts[name]}"
-            )
+def _load(layers: Mapping[Node, DnnLayer]) -> None:
+    """The file first, and then the blobs that were assigned, which no other layer shares."""
+    stored = [
+        StoredLayer(node.name, layer._stored or layer._filled)
+        for node, layer in layers.items()
+        if layer._assigned is None or _param_names(layer)
+    ]
+    loaded = set(parameters.load(list(layers), stored, as_opencv=True))
+    for node, layer in layers.items():
+        if layer._assigned is not None:
+            for blob in node.layer.blobs:
+                blob._data = blob._data.copy()
+            assigned = StoredLayer(node.name, layer._assigned)
+            loaded.update(parameters.load([node], [assigned], as_opencv=True))
+    for node in parameters.without_weights(list(layers), loaded):
+        logger.warning("Layer %r has no weights, so it keeps its fillers' values", node.name)
+        drawn = (StoredBlob(blob.shape, blob.const_data.ravel()) for blob in node.layer.blobs)
+        layers[node]._filled = dict(enumerate(drawn))

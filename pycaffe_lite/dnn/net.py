@@ -1,13 +1,11 @@
-"""cv2.dnn.Net, and the functions that read one."""
+"""cv2.dnn.Net: running it. `Structure` has the methods about its layers."""
 
 from __future__ import annotations
 
-import os
+import logging
 import time
-from collections.abc import Sequence
-from contextlib import nullcontext
-from types import NoneType
-from typing import Any, overload
+from collections.abc import Iterable, Sequence
+from typing import Any, NoReturn, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,99 +14,86 @@ from pycaffe_lite.backend import mode
 from pycaffe_lite.backend.cpu.backend import CPU
 from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.data.feeding import as_numbers, layout_hint
+from pycaffe_lite.dnn.constants import DNN_TARGET_CPU, DNN_TARGET_CUDA, DNN_TARGET_CUDA_FP16
+from pycaffe_lite.dnn.cv2_errors import methods_raise_as_cv2
 from pycaffe_lite.dnn.images import factor, per_channel
-from pycaffe_lite.dnn.model import DnnLayer, Model, as_mat, logger
-from pycaffe_lite.errors import (
-    DeviceError,
-    InvalidTypeError,
-    UnknownNameError,
-    located,
-    require,
-    suggestion,
-)
-from pycaffe_lite.files import FilePath, using
+from pycaffe_lite.dnn.layer import DnnLayer, as_mat
+from pycaffe_lite.dnn.structure import Structure
+from pycaffe_lite.errors import DeviceError, UnsupportedError, located, require
+from pycaffe_lite.freeze.family import Family
 from pycaffe_lite.freeze.frozen import FrozenNet
-from pycaffe_lite.proto import reading, recognise, weights
-from pycaffe_lite.proto.caffe_pb2 import NetParameter
-from pycaffe_lite.proto.upgrade import upgrade_net
+from pycaffe_lite.graph.graph import Graph
 
-DNN_BACKEND_DEFAULT, DNN_BACKEND_HALIDE, DNN_BACKEND_INFERENCE_ENGINE, DNN_BACKEND_OPENCV = range(4)
-DNN_BACKEND_CUDA = 5
-DNN_TARGET_CPU, DNN_TARGET_OPENCL, DNN_TARGET_OPENCL_FP16, DNN_TARGET_MYRIAD = range(4)
-DNN_TARGET_CUDA, DNN_TARGET_CUDA_FP16 = 6, 7
-
-Source = FilePath | bytes | bytearray | memoryview | Array | None
+logger = logging.getLogger(__name__)
+Arrays = tuple[Array, ...]
+Top = tuple[DnnLayer, str]
 
 
-class Net:
+class ReadyArray:
+    """What forwardAsync returns."""
+
+    def __init__(self, result: Array) -> None:
+        self._result: Array | None = result
+
+    def valid(self) -> bool:
+        return self._result is not None
+
+    def wait_for(self, timeoutNs: float) -> bool:
+        return True
+
+    def release(self) -> None:
+        self._result = None
+
+    def get(self, timeoutNs: float | None = None) -> Any:
+        return self._result if timeoutNs is None else (True, self._result)
+
+
+@methods_raise_as_cv2
+class Net(Structure):
     """What `readNetFromCaffe` returns. Call `setInput`, and then `forward`."""
 
     def __init__(self) -> None:
-        self._model = Model(NetParameter(), [], "")
-        self._inputs: dict[str, Array] = {}
-        self._engines: dict[tuple[str, ...], FrozenNet] = {}
-        self._version = self._model.version
-        self._wants_gpu = False
+        super().__init__()
+        self._engines = Family()
+        self._version: object = None
+        self._fuses = True
         self._ticks = 0
         self._last_engine: FrozenNet | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy builds its own frozen nets."""
-        return vars(self) | {"_engines": {}, "_last_engine": None}
-
-    def empty(self) -> bool:
-        """Whether the net has no layers."""
-        return len(self._model.layers) == 1
-
-    def getLayerNames(self) -> tuple[str, ...]:
-        """Layer number n, counted from 1, is entry n - 1."""
-        return tuple(layer.name for layer in self._model.layers[1:])
-
-    def getLayerId(self, layer: str) -> int:
-        """-1 if there is no such layer."""
-        return max(
-            (i for i, each in enumerate(self._model.layers) if each.name == layer), default=-1
-        )
-
-    def getLayer(self, layerId: int | str) -> DnnLayer:
-        """The layer of this number or name."""
-        number = self.getLayerId(layerId) if isinstance(layerId, str) else int(layerId)
-        if not 0 <= number < len(self._model.layers):
-            with located(self._model.file):
-                raise UnknownNameError(
-                    f"there is no layer {layerId!r}{suggestion(layerId, self.getLayerNames())}"
-                )
-        return self._model.layers[number]
-
-    def getUnconnectedOutLayers(self) -> Array:
-        """The numbers of the layers whose results no other layer reads."""
-        return np.array(self._model.unconnected(), np.int32)
-
-    def getUnconnectedOutLayersNames(self) -> tuple[str, ...]:
-        """The names of the layers whose results no other layer reads."""
-        return tuple(self._model.layers[number].name for number in self._model.unconnected())
+        return vars(self) | {"_engines": Family(), "_last_engine": None}
 
     def setPreferableBackend(self, backendId: int) -> None:
         """There is one backend. The target chooses between the CPU and the GPU."""
 
     def setPreferableTarget(self, targetId: int) -> None:
         """Both CUDA targets run in float32 on the GPU; with none, as in OpenCV, on the CPU."""
-        self._wants_gpu = targetId in (DNN_TARGET_CUDA, DNN_TARGET_CUDA_FP16)
-        try:
-            if self._wants_gpu:
+        self._model.shared.target = DNN_TARGET_CPU
+        if targetId in (DNN_TARGET_CUDA, DNN_TARGET_CUDA_FP16):
+            try:
                 mode.gpu_backend()
-        except DeviceError as error:
-            self._wants_gpu = False
-            logger.warning("Running on the CPU, because %s", error)
+            except DeviceError as error:
+                logger.warning("Running on the CPU, because %s", error)
+            else:
+                self._model.shared.target = targetId
+
+    def setHalideScheduler(self, scheduler: str) -> None:
+        """Has no effect, as in an OpenCV that runs on another backend than Halide."""
 
     def enableWinograd(self, useWinograd: bool) -> None:
         """With False, this net's convolutions are plain sums of products."""
-        self._model.allows_winograd = bool(useWinograd)
+        self._model.shared.allows_winograd = bool(useWinograd)
+
+    def enableFusion(self, fusion: bool) -> None:
+        """With False, each layer runs by itself, and has its own time in the profile."""
+        self._fuses = bool(fusion)
 
     def getPerfProfile(self) -> tuple[int, Array]:
         """Nanoseconds of the last pass, and of each layer. A layer fused into another has 0."""
         ticks = self._last_engine._layer_ticks() if self._last_engine else {}
-        return self._ticks, np.array([ticks.get(name, 0) for name in self.getLayerNames()], float)
+        each = [ticks.get(layer._message.name, 0) for layer in self._model.layers[1:]]
+        return self._ticks, np.array(each, float)
 
     def setInput(
         self,
@@ -118,13 +103,10 @@ class Net:
         mean: ArrayLike | None = 0,
     ) -> None:
         """The input becomes (blob - mean) * scalefactor, at any size that the net can take."""
-        inputs = self._model.inputs
+        name = self._model.input_blob(name)
         with located(self._model.file):
-            name = name or next(iter(inputs), "")
-            if name not in inputs:
-                raise UnknownNameError(f"there is no input {name!r}{suggestion(name, inputs)}")
-            values, declared = as_numbers(name, blob).astype(np.float32), inputs[name] or ()
-            hint = layout_hint(values.shape, declared)
+            values = as_numbers(name, blob).astype(np.float32)
+            hint = layout_hint(values.shape, self._model.inputs[name] or ())
             require(not hint, f"{name!r} has the shape {values.shape}{hint}; see blobFromImage")
         if np.any(mean) and values.ndim >= 2:
             values -= per_channel(mean, values.shape[1]).reshape(-1, *[1] * (values.ndim - 2))
@@ -135,113 +117,100 @@ class Net:
     @overload
     def forward(self, outputName: str | None = None) -> Array: ...
     @overload
-    def forward(self, outputName: list[str] | tuple[str, ...]) -> tuple[Array, ...]: ...
+    def forward(self, outputName: list[str] | tuple[str, ...], second: None = None) -> Arrays: ...
     @overload
-    def forward(self, *, outBlobNames: Sequence[str]) -> tuple[Array, ...]: ...
-    def forward(self, outputName: Any = None, *, outBlobNames: Any = None) -> Any:
-        """The first output of the named layer, by default the last one; or of each of several."""
-        names, started = (
-            outputName if outBlobNames is None else outBlobNames,
-            time.perf_counter_ns(),
-        )
-        is_single = names is None or isinstance(names, str)
-        require(not self.empty(), "the net is empty")
-        layers = [
-            self.getLayer(name or len(self._model.layers) - 1)
-            for name in ([names] if is_single else list(names) or [""])
-        ]
-        require(self._model.layers[0] not in layers, "'_input' computes nothing: name a layer")
-        tops = tuple(self._model.tops(layer)[0] for layer in layers)
-        with mode.running_on(mode.gpu_backend() if self._wants_gpu else CPU):
-            engine = self._last_engine = self._engine(tops)
-            found = engine.forward(**{name: self._input(name) for name in engine._needed_inputs})
-        results = tuple(
-            _as_opencv_gives(layer, found[top], self._inputs)
-            for layer, top in zip(layers, tops, strict=True)
-        )
-        self._ticks = time.perf_counter_ns() - started
-        return results[0] if is_single else results
+    def forward(self, outputName: None, second: str) -> Arrays: ...
+    @overload
+    def forward(self, *, outBlobNames: Sequence[str]) -> Arrays: ...
+    def forward(
+        self,
+        outputName: Any = None,
+        second: Any = None,
+        *,
+        outBlobNames: Any = None,
+        outputBlobs: Any = False,
+    ) -> Any:
+        """The first output of the named layer, by default the last one; or of each of several.
 
-    def _input(self, name: str) -> Array:
-        with located(self._model.file):
-            require(name in self._inputs, f"the input {name!r} is not set: call setInput first")
-        return self._inputs[name]
+        `forward(None, name)` gives every output of one layer.
+        """
+        if isinstance(second, str):
+            return self.forwardAndRetrieve([second])[0]
+        names = outputName if outBlobNames is None else outBlobNames
+        if names is not None and not isinstance(names, str):
+            return self._results([self._tops(name)[0] for name in list(names) or [""]])
+        if outputBlobs is not False:
+            return self.forwardAndRetrieve([names])[0]
+        return self._results(self._tops(names)[:1])[0]
+
+    def forwardAndRetrieve(self, outBlobNames: Sequence[Any]) -> tuple[Arrays, ...]:
+        """Every output of each of these layers."""
+        names = [outBlobNames] if isinstance(outBlobNames, str) else outBlobNames
+        groups = list(map(self._tops, names))
+        results = iter(self._results([top for group in groups for top in group]))
+        return tuple(tuple(next(results) for _ in group) for group in groups)
+
+    def forwardAsync(self, outputName: str = "") -> ReadyArray:
+        """Runs at once. The result's `get()` gives what `forward` would."""
+        return ReadyArray(self.forward(outputName))
+
+    def quantize(self, *arguments: object, **keywords: object) -> NoReturn:
+        """Raises: there is no 8-bit mode."""
+        raise UnsupportedError("there is no 8-bit mode: export the net, and quantize the ONNX file")
+
+    def getInputDetails(self) -> NoReturn:
+        """Raises, as OpenCV does for a net that is not quantized."""
+        raise UnsupportedError("the net is not quantized")
+
+    def getOutputDetails(self) -> NoReturn:
+        """Raises, as OpenCV does for a net that is not quantized."""
+        raise UnsupportedError("the net is not quantized")
+
+    def readFromModelOptimizer(self, *arguments: object, **keywords: object) -> NoReturn:
+        """Raises: those files are OpenVINO's."""
+        raise UnsupportedError("this is no Caffe model: call cv2.dnn.readNetFromModelOptimizer")
+
+    def _tops(self, name: str | None) -> list[Top]:
+        require(not self.empty(), "the net is empty")
+        layer = self._model.layer(name or len(self._model.layers) - 1)
+        require(layer is not self._model.layers[0], "'_input' computes nothing: name a layer")
+        tops = self._model.tops(layer)
+        with located(self._model.file, layer.name):
+            require(tops, "it has no top")
+        return [(layer, top) for top in tops]
+
+    def _results(self, tops: list[Top]) -> Arrays:
+        started = time.perf_counter_ns()
+        is_on_cpu = self._model.shared.target == DNN_TARGET_CPU
+        with mode.running_on(CPU if is_on_cpu else mode.gpu_backend()):
+            engine = self._last_engine = self._engine(tuple(name for _, name in tops))
+            found = engine.forward(**{name: self._input(name) for name in engine._needed_inputs})
+        results = tuple(_as_opencv_gives(layer, found[name], self._inputs) for layer, name in tops)
+        self._ticks = time.perf_counter_ns() - started
+        return results
 
     def _engine(self, tops: tuple[str, ...]) -> FrozenNet:
-        if self._version != self._model.version:
-            self._version, self._engines = self._model.version, {}
-        if tops not in self._engines:
-            shapes = {
-                name: shape if name not in self._inputs and shape else self._input(name).shape
-                for name, shape in self._model.inputs.items()
-            }
-            self._engines[tops] = FrozenNet(self._model.build(shapes), tops, keeps_effects=False)
-        return self._engines[tops]
+        version = self._model.version, self._fuses
+        if self._version != version:
+            self._version = version
+            self._engines = Family()
+        if engine := self._engines.get(tops):
+            return engine
+        engine = FrozenNet(self._graph_for(tops), tops, keeps_effects=False, fuses=self._fuses)
+        return self._engines.add(tops, engine, self._model.weight_count)
+
+    def _graph_for(self, tops: Iterable[str]) -> Graph:
+        inputs, layers = self._model.needed_for(tops)
+        return self._model.build({name: self._shape_of(name) for name in inputs}, layers)
 
 
 def _as_opencv_gives(layer: DnnLayer, result: Array, inputs: dict[str, Array]) -> Array:
     """Each image's detections come best first, and rows of zeros fill up to keep_top_k each."""
     if layer.type != "DetectionOutput" or result.ndim != 4:
         return as_mat(result)
-    rows, images = result[0, 0], len(next(iter(inputs.values())))
+    rows = result[0, 0]
     rows = rows[rows[:, 1] >= 0]
     rows = rows[np.lexsort((-rows[:, 2], rows[:, 0]))]
+    images = len(next(iter(inputs.values())))
     wanted = images * max(layer._message.detection_output_param.keep_top_k, 1)
     return np.pad(rows, [(0, max(wanted - len(rows), 0)), (0, 0)])[None, None]
-
-
-def _is_path(source: Source) -> bool:
-    return isinstance(source, (str, os.PathLike))
-
-
-def _is_given(source: Source) -> bool:
-    if not isinstance(
-        source, (str, os.PathLike, bytes, bytearray, memoryview, np.ndarray, NoneType)
-    ):
-        raise InvalidTypeError(f"expected a file's path or its bytes, not {type(source).__name__}")
-    return source is not None and (isinstance(source, os.PathLike) or len(source) > 0)
-
-
-def _content(source: Any, limit: int) -> bytes:
-    return reading.content_of(source, limit) if _is_path(source) else bytes(source)
-
-
-def readNetFromCaffe(
-    prototxt: Source = None,
-    caffeModel: Source = None,
-    *,
-    bufferProto: Source = None,
-    bufferModel: Source = None,
-) -> Net:
-    """Each argument is a path, or the file's bytes. Without weights, the fillers apply."""
-    text: Any = prototxt if bufferProto is None else bufferProto
-    binary: Any = caffeModel if bufferModel is None else bufferModel
-    require(_is_given(text), "give the prototxt")
-    with using(text) if _is_path(text) else nullcontext():
-        message = reading.parse_text(_content(text, reading.MAX_TEXT_BYTES), NetParameter())
-        upgrade_net(message)
-    stored = []
-    if _is_given(binary):
-        stored = reading.read_weights(binary) if _is_path(binary) else weights.decode(bytes(binary))
-    net, file = Net(), os.fsdecode(text) if _is_path(text) else ""
-    with located(file):
-        net._model = Model(message, stored, file)
-    return net
-
-
-def readNet(
-    model: Source = None,
-    config: Source = None,
-    framework: Source = None,
-    *,
-    bufferModel: Source = None,
-    bufferConfig: Source = None,
-) -> Net:
-    """The prototxt and the weights in either order; or "caffe" and then the two files' bytes."""
-    given = [s for s in (model, config, framework, bufferModel, bufferConfig) if _is_given(s)]
-    sources = [s for s in given if not (isinstance(s, str) and s.lower() == "caffe")]
-    require(
-        1 <= len(sources) <= 2, "readNet reads Caffe models only: give a prototxt and its weights"
-    )
-    sources.sort(key=lambda source: not recognise.is_text(_content(source, 4096)))
-    return readNetFromCaffe(*sources)

@@ -14,6 +14,8 @@ from pycaffe_lite.flow.twins import Twins
 from pycaffe_lite.graph.aliases import memory_roots
 from pycaffe_lite.graph.graph import Graph
 from pycaffe_lite.graph.node import Node
+from pycaffe_lite.layer.builtin import SourceLayer
+from pycaffe_lite.layer.overrides import is_stock
 
 
 def flow_of(graph: Graph, outputs: Iterable[str], keeps_effects: bool) -> Flow:
@@ -38,6 +40,11 @@ def flow_of(graph: Graph, outputs: Iterable[str], keeps_effects: bool) -> Flow:
     return flow
 
 
+def fed_by_caller(graph: Graph) -> list[Node]:
+    sources = (node for node in graph.nodes if is_stock(node.layer))
+    return [n for n in sources if isinstance(n.layer, SourceLayer) and n.layer.is_fed_by_caller]
+
+
 class _Wiring:
     """Follows the blobs through the layers. Work in place makes a new value.
 
@@ -48,7 +55,9 @@ class _Wiring:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._roots = memory_roots(graph.nodes)
-        self._values = {blob: Value(blob._array_shape) for blob in graph.inputs}
+        self._sources = set(fed_by_caller(graph))
+        inputs = [*graph.inputs, *(blob for node in fed_by_caller(graph) for blob in node.top)]
+        self._values = {blob: Value(blob._array_shape) for blob in inputs}
         self._last_writes: dict[Blob, tuple[str, Value]] = {}  # by root: a layer's name and result
         self._seen: dict[Blob, object] = {}  # the last write that a blob's value shows
         self._steps: list[Step] = []
@@ -57,7 +66,7 @@ class _Wiring:
         graph = self._graph
         inputs = {graph.names[blob]: value for blob, value in self._values.items()}
         for node in graph.nodes:
-            if node.message.type != "Input":
+            if node.message.type != "Input" and node not in self._sources:
                 self._add(node)
         results = {name: self._read(graph.blobs[name]) for name in outputs}
         return Flow(inputs, results, self._steps)

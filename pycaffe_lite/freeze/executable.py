@@ -93,6 +93,11 @@ class Workspace:
         self._operations += len(executable.operations)
         return executable
 
+    def forget(self) -> None:
+        self.executables.clear()
+        self.inelastic.clear()
+        self._operations = 0
+
     def _reserve(self, size: int) -> None:
         """A new arena loses every executable, so it is larger by half if there is room."""
         place = self.backend.device
@@ -100,8 +105,7 @@ class Workspace:
             self._arena.allocate(place)
             return
         generous = max(size, self._arena.capacity * 3 // 2)
-        self.executables.clear()
-        self._operations = 0
+        self.forget()
         self._arena = Memory(0, BYTE)  # if the new one is refused, smaller requests still work
         arena = Memory(generous, BYTE)
         try:

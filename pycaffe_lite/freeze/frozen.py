@@ -33,6 +33,7 @@ from pycaffe_lite.flow.layer_step import LayerStep
 from pycaffe_lite.flow.siblings import merge_siblings
 from pycaffe_lite.freeze.elastic import ElasticExecutable, size_class
 from pycaffe_lite.freeze.executable import MOST_EXECUTABLES, Executable, Workspace
+from pycaffe_lite.freeze.feeds import Feeds
 from pycaffe_lite.freeze.opaque import needs_its_blobs, run_layer
 from pycaffe_lite.graph.graph import Graph
 
@@ -61,11 +62,14 @@ class FrozenNet:
 
     _release_scratch = staticmethod(release_scratch)  # still here when the interpreter exits
 
-    def __init__(self, graph: Graph, outputs: Iterable[str], keeps_effects: bool = True) -> None:
+    def __init__(
+        self, graph: Graph, outputs: Iterable[str], keeps_effects: bool = True, fuses: bool = True
+    ) -> None:
         flow = flow_of(graph, outputs, keeps_effects)
-        fold(flow, graph.dtype)
-        fuse(flow)
-        merge_siblings(flow)
+        if fuses:
+            fold(flow, graph.dtype)
+            fuse(flow)
+            merge_siblings(flow)
         self.inputs = list(flow.inputs)
         self.outputs = list(flow.outputs)
         self._flow = flow
@@ -75,6 +79,7 @@ class FrozenNet:
         uses = flow.uses()
         self._needed_inputs = [name for name, value in flow.inputs.items() if uses[value]]
         on_blobs = [s for s in self._stages if isinstance(s, LayerStep) and needs_its_blobs(s.node)]
+        self._feeds = Feeds(graph, flow)
         self._takes_turns = bool(on_blobs)
         self._borrowed = {*flow.inputs.values(), *(v for step in on_blobs for v in step.outputs)}
         computed = {
@@ -125,12 +130,15 @@ class FrozenNet:
 
     def _checked(self, inputs: dict[str, ArrayLike]) -> dict[Value, Array]:
         known = self._flow.inputs
-        if (
-            inputs.keys() != known.keys()
-            and not set(self._needed_inputs) <= inputs.keys() <= known.keys()
-        ):
-            feeding.require_names(inputs, known, "inputs")
-        arrays = {}
+        drawn: dict[Value, Array] = {}
+        if inputs.keys() != known.keys():
+            if inputs.keys() <= known.keys():
+                with self._lock:
+                    drawn = self._feeds.draw(inputs.keys())
+            needed = {name for name in self._needed_inputs if known[name] not in drawn}
+            if not needed - self._feeds.unread <= inputs.keys() <= known.keys():
+                feeding.require_names(inputs, known, "inputs")
+        arrays = drawn
         for name, given in inputs.items():
             array = feeding.as_numbers(name, given)
             declared = known[name].shape
@@ -158,6 +166,8 @@ class FrozenNet:
         owned = {}
         handed_out = set()
         for name, value in self._flow.outputs.items():
+            if value not in arrays:  # labels that were not given, and that nothing reads
+                continue
             needs_copy = value in self._borrowed or value in handed_out
             owned[name] = np.array(arrays[value], self._dtype) if needs_copy else arrays[value]
             handed_out.add(value)

@@ -105,6 +105,8 @@ class SourceLayer(BuiltinLayer):
     """Has no bottoms, and gives its tops their shapes when it fills them."""
 
     bottoms, tops = exactly(0), at_least(1)
+    is_fed_by_caller: ClassVar[bool] = False
+    """Whether it only hands on the caller's arrays, so that a flow takes its tops as inputs."""
 
 
 def require_dtype(blobs: Blobs, dtype: DType) -> None:

@@ -106,7 +106,9 @@ def _python_class(param: PythonParameter) -> type[Layer]:
     try:
         module = importlib.import_module(param.module)
     except (ImportError, SyntaxError) as error:
-        hint = "is it on PYTHONPATH?" if isinstance(error, ImportError) else "is it Python 2?"
+        hint = "is it on PYTHONPATH?"
+        if isinstance(error, SyntaxError) or error.name in ("cPickle", "cStringIO", "Queue"):
+            hint = "is it Python 2? The commands take --python2"
         if isinstance(error, ImportError) and error.name == "caffe":
             hint = "call pycaffe_lite.install_as_caffe() first"
         raise LayerImportError(f"cannot import {where}: {error} ({hint})") from error

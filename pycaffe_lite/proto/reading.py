@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import io
+import os
 from typing import BinaryIO, TypeVar
 
 from google.protobuf.message import DecodeError, Message
@@ -16,6 +18,7 @@ from pycaffe_lite.proto.recognise import HEAD_BYTES, Kind
 MAX_TEXT_BYTES = 64 * 2**20
 MAX_BINARY_BYTES = 2**31
 
+Weights = FilePath | bytearray | memoryview | io.IOBase | Message
 M = TypeVar("M", bound=Message)
 
 
@@ -43,11 +46,11 @@ def _refuse_hdf5(file: BinaryIO, wanted: Kind) -> None:
         file.seek(0)
 
 
-def parse_text(content: bytes, message: M) -> M:
+def parse_text(content: bytes, message: M, on_unknown: text.OnUnknown = text.refuse) -> M:
     recognise.refuse_impostors(content)
     try:
         require(len(content) <= MAX_TEXT_BYTES, f"a prototxt may hold {MAX_TEXT_BYTES >> 20} MiB")
-        text.parse(content, message)
+        text.parse(content, message, on_unknown)
     except InvalidInputError:
         _refuse_other_than_text(content, _text_kind(message))
         raise
@@ -118,6 +121,18 @@ def is_hdf5(path: FilePath) -> bool:
             return False
         with opened(path) as file:
             return recognise.is_hdf5(file, size_of(file) or 0)
+
+
+def content_in_memory(source: Weights) -> bytes | None:
+    """None for a path. That may be bytes too, but has none of a caffemodel's control characters."""
+    if isinstance(source, Message):
+        return source.SerializePartialToString()
+    if isinstance(source, (io.RawIOBase, io.BufferedIOBase)):
+        return source.read()
+    if isinstance(source, bytes):
+        is_content = min(source[:HEAD_BYTES], default=32) < 32 and not os.path.exists(source)
+        return source if is_content else None
+    return bytes(source) if isinstance(source, (bytearray, memoryview)) else None
 
 
 def read_weights(path: FilePath, expected_values: int = 0) -> list[weights.StoredLayer]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from google.protobuf.descriptor import FieldDescriptor as Field
@@ -28,6 +28,7 @@ from pycaffe_lite.proto.tokens import (
     excerpt,
 )
 
+OnUnknown = Callable[[list[str]], None]
 MAX_DEPTH = 64
 MAX_LISTED = 50
 # Each of these costs far more memory than the few bytes that it takes to write one.
@@ -49,11 +50,16 @@ def listing(complaints: list[str], *advice: str) -> Lines:
     return Lines.of([*lines, *advice])
 
 
-def parse(text: bytes, message: Message) -> None:
+def refuse(complaints: list[str]) -> None:
+    raise InvalidInputError(listing(complaints))
+
+
+def parse(text: bytes, message: Message, on_unknown: OnUnknown = refuse) -> None:
+    """`on_unknown` hears of the unknown fields that no `layer` holds."""
     parser = _Parser(text)
     parser.read_fields(message, END, None, 0)
     if parser.complaints:
-        raise InvalidInputError(listing(parser.complaints))
+        on_unknown(parser.complaints)
 
 
 def _has_accidental_escape(written: str, path: bytes) -> bool:

@@ -104,6 +104,14 @@ class Solver:
         )
 
     @property
+    def lr(self) -> float:
+        """The learning rate that the next iteration will use."""
+        with located(self._file):
+            schedule.check_policy(self.param)
+        steps = schedule.steps_passed(self.param, self.iter, self._steps)
+        return schedule.rate(self.param, self.iter, steps)
+
+    @property
     def _prefix(self) -> str:
         return snapshots.prefix_of(self.param, self._file)
 

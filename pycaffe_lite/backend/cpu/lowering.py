@@ -295,6 +295,7 @@ class CpuLowering(Lowering):
         key = last.Filters, form
         if key not in step.derived:
             step.derived[key] = _filters(form)
+            step.derived[key].packed = step.of_weights.setdefault(form.weights, {})
         assert offer.ordinary
         filters = step.derived[key]
         self.program.add(
@@ -324,11 +325,12 @@ def _trimmed(step: Step, form: forms.Convolution, size: Shape) -> forms.Convolut
     if not any(cuts):
         return form
     key = "trimmed", cuts
-    if key not in step.derived:
+    if key not in step.of_weights:
         used = trimming.trimmed_weights(form.weights, cuts)
-        weights = Tensor.holding(used.to_numpy(), used.dtype)
+        step.of_weights[key] = Tensor.holding(used.to_numpy(), used.dtype)
+    if key not in step.derived:
         pad = trimming.trimmed_windows(windows, cuts).pad
-        step.derived[key] = dataclasses.replace(form, weights=weights, pad=pad)
+        step.derived[key] = dataclasses.replace(form, weights=step.of_weights[key], pad=pad)
     trimmed: forms.Convolution = step.derived[key]
     return trimmed
 

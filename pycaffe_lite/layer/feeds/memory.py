@@ -20,6 +20,7 @@ class MemoryData(SourceLayer):
 
     blocks = ("memory_data_param",)
     tops = exactly(2)
+    is_fed_by_caller = True
 
     def prepare(self, bottom: Blobs, top: Blobs) -> None:
         param = self.layer_param.memory_data_param
@@ -49,7 +50,7 @@ class MemoryData(SourceLayer):
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         with located(layer=self.name):
-            require(self.arrays, "call set_input_arrays first")
+            require(self.arrays, "call set_input_arrays first, or give a frozen net its inputs")
         batch = self.shape[0]
         start = self.position * batch % len(self.arrays[0])
         for blob, shape, values in zip(

@@ -18,7 +18,7 @@ from pycaffe_lite.layer.registry import register_layer
 from pycaffe_lite.proto.caffe_pb2 import PriorBoxParameter
 
 
-def _box_sizes(param: PriorBoxParameter) -> list[tuple[float, float]]:
+def _box_sizes(param: PriorBoxParameter, truncates: bool) -> list[tuple[float, float]]:
     """The width and height of each of a cell's boxes."""
     if param.width or param.height:
         require(len(param.width) == len(param.height), "give as many widths as heights")
@@ -37,8 +37,9 @@ def _box_sizes(param: PriorBoxParameter) -> list[tuple[float, float]]:
         if all(abs(ratio - other) >= 1e-6 for other in ratios):
             ratios += [ratio, 1 / ratio][: 1 + param.flip]
     sizes = []
-    for index, side in enumerate(map(int, param.min_size)):  # SSD truncates both sizes
-        larger = [math.sqrt(side * int(size)) for size in param.max_size[index : index + 1]]
+    taken = int if truncates else float
+    for index, side in enumerate(map(taken, param.min_size)):
+        larger = [math.sqrt(side * taken(size)) for size in param.max_size[index : index + 1]]
         sizes += [(each, each) for each in (float(side), *larger)]
         sizes += [(side * math.sqrt(ratio), side / math.sqrt(ratio)) for ratio in ratios[1:]]
     return sizes
@@ -50,6 +51,7 @@ class PriorBox(ComputeLayer):
 
     blocks = ("prior_box_param",)
     bottoms = exactly(2)
+    truncates_sizes = True  # as SSD does
 
     def is_differentiable(self, bottom_index: int) -> bool:
         return False
@@ -65,7 +67,8 @@ class PriorBox(ComputeLayer):
         self.image = self.fixed_image if all(self.fixed_image) else image_size(bottom[1])[::-1]
         require(all(self.image + self.cells), "the feature map or the image is empty")
         offsets = list(zip(param.offset_w, param.offset_h, strict=True)) or [(param.offset,) * 2]
-        boxes = [(offset, size) for size in _box_sizes(param) for offset in offsets]
+        sizes = _box_sizes(param, self.truncates_sizes)
+        boxes = [(offset, size) for size in sizes for offset in offsets]
         self.offsets = np.array([offset * 2 for offset, _ in boxes])
         self.reaches = np.array([(-w, -h, w, h) for _, (w, h) in boxes]) / 2
         self.variances = np.resize(param.variance or [0.1], 4)

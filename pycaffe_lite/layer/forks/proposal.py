@@ -94,6 +94,10 @@ class Proposal(HostLayer):
         )
         return [(1, 5), (1, 1)]
 
+    def are_eligible(self, boxes: Array, scores: Array, zoom: float) -> Array:
+        sides = boxes[:, 2:] - boxes[:, :2] + 1
+        return np.asarray((sides >= self.param.min_size * zoom).all(axis=1))
+
     def compute(self, *bottom: Array) -> Sequence[Array]:
         param, (rows, columns) = self.param, bottom[0].shape[2:]
         scores = bottom[0][0, len(self.anchors) :].transpose(1, 2, 0).ravel()
@@ -105,10 +109,8 @@ class Proposal(HostLayer):
         anchors = (shifts[:, :, None] + self.anchors).reshape(-1, 4)
         boxes = _boxes.decode(anchors, deltas, PriorBoxParameter.CENTER_SIZE, 1)
         boxes = np.maximum(np.minimum(boxes, [width - 1, height - 1] * 2), 0)
-        large = np.flatnonzero(
-            (boxes[:, 2:] - boxes[:, :2] + 1 >= param.min_size * zoom).all(axis=1)
-        )
-        best = large[best_first(scores[large], param.pre_nms_topn or -1)]
+        eligible = np.flatnonzero(self.are_eligible(boxes, scores, zoom))
+        best = eligible[best_first(scores[eligible], param.pre_nms_topn or -1)]
         kept = best[
             _boxes.suppress(boxes[best], param.nms_thresh, 1, most=param.post_nms_topn or -1)
         ]

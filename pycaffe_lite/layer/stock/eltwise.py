@@ -9,7 +9,7 @@ from pycaffe_lite.backend import forms
 from pycaffe_lite.backend.forms import require_same
 from pycaffe_lite.backend.formula import Function, Symbol, maximum, product, trace, where
 from pycaffe_lite.backend.program import Program
-from pycaffe_lite.backend.tensor import Tensor
+from pycaffe_lite.backend.tensor import Shape, Tensor
 from pycaffe_lite.errors import require
 from pycaffe_lite.layer.builtin import at_least
 from pycaffe_lite.layer.compute import ComputeLayer, Pairs, Shapes, Tensors
@@ -61,12 +61,13 @@ class Eltwise(ComputeLayer):
             given in (0, len(bottom)), f"{given} coeff values are given for {len(bottom)} bottoms"
         )
         require(not given or param.operation != param.PROD, "only SUM takes coeff")
+        self.operation = param.operation
+        self.coefficients = list(param.coeff) or [1.0] * len(bottom)
+        return [self.top_shape(bottom)]
+
+    def top_shape(self, bottom: Shapes) -> Shape:
         require_same(bottom)
-        self.operation, self.coefficients = (
-            param.operation,
-            list(param.coeff) or [1.0] * len(bottom),
-        )
-        return bottom[:1]
+        return bottom[0]
 
     def form(self) -> forms.Form | None:
         terms = len(self.coefficients)

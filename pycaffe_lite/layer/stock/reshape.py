@@ -5,6 +5,7 @@ from __future__ import annotations
 from math import prod
 
 from pycaffe_lite.backend import forms
+from pycaffe_lite.backend.tensor import Shape
 from pycaffe_lite.errors import require
 from pycaffe_lite.layer.builtin import canonical_axis
 from pycaffe_lite.layer.compute import ComputeLayer, Shapes
@@ -40,6 +41,7 @@ class Reshape(View):
         require(
             0 not in sizes[len(shape) - start :], f"a 0 in {sizes} copies an axis {shape} lacks"
         )
+        start = self.first_replaced(shape, start, stop)
         self.span = start, stop
         copied = [size or shape[axis] for axis, size in enumerate(sizes, start)]
         top = [*shape[:start], *copied, *shape[stop:]]
@@ -49,6 +51,9 @@ class Reshape(View):
             top[top.index(-1)] = prod(filter(None, shape) if 0 in top else shape) // known
         require(prod(top) == prod(shape), f"the shape {shape} cannot be reshaped by {sizes}")
         return [tuple(top)]
+
+    def first_replaced(self, shape: Shape, start: int, stop: int) -> int:
+        return start
 
 
 @register_layer("Flatten")

@@ -1,0 +1,100 @@
+"""Lists a prototxt's layers as OpenCV 4 numbers and names them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from pycaffe_lite.errors import located, require
+from pycaffe_lite.proto.caffe_pb2 import LayerParameter
+
+
+@dataclass
+class Listed:
+    message: LayerParameter
+    kind: str
+    """The type that OpenCV shows."""
+    written_name: str
+    position: int
+    """Of its layer in the prototxt."""
+    is_part: bool = False
+    """OpenCV runs some layers in two parts. The first is computed here only if it is asked for."""
+
+
+def listed(messages: list[LayerParameter]) -> list[Listed]:
+    """Changes the messages. Afterwards no two layers, and no two tops, share a name."""
+    entries: list[Listed] = []
+    repeats = Counter[str]()
+    own_names = []
+    for position, message in enumerate(messages):
+        written = message.name
+        if repeats[written]:
+            message.name = f"{written}_{repeats[written]}"
+        repeats[written] += 1
+        for entry in _entries(message, written, position):
+            own_names.append(message.name)
+            entries.append(entry)
+    _part_namesakes(entries, own_names)
+    _give_each_top_its_own_name([entry.message for entry in entries])
+    return entries
+
+
+def _entries(message: LayerParameter, written: str, position: int) -> Iterator[Listed]:
+    kind = message.type
+    bottoms = list(message.bottom)
+
+    def first_part(kind: str, suffix: str, **fields: object) -> Listed:
+        name = f"{message.name}/{suffix}"
+        part = LayerParameter(name=name, type=kind, top=[f"{name} #"], **fields)  # type: ignore[arg-type]
+        return Listed(part, kind, name, -1, is_part=True)
+
+    if kind == "Convolution" and bottoms:
+        with located(layer=written):
+            require(len(bottoms) == len(message.top), "each bottom needs a top of its own")
+        for bottom, top in zip(bottoms, message.top, strict=True):
+            single = LayerParameter()
+            single.CopyFrom(message)
+            single.name = top
+            single.bottom[:] = [bottom]
+            single.top[:] = [top]
+            yield Listed(single, kind, written, position)
+        return
+    norm = message.batch_norm_param
+    if kind == "BatchNorm" and norm.HasField("use_global_stats") and not norm.use_global_stats:
+        yield first_part("MVN", "mvn", bottom=bottoms, mvn_param={"eps": norm.eps})
+    elif kind == "Axpy":
+        yield first_part("Scale", "scale", bottom=bottoms[1::-1], scale_param={"axis": 0})
+        kind = "Eltwise"
+    elif kind == "ConvolutionDepthwise":
+        kind = "Convolution"
+    elif kind == "Proposal" and len(message.top) == 1:
+        message.top.append(f"{message.name} #scores")
+    yield Listed(message, kind, written, position)
+
+
+def _part_namesakes(entries: list[Listed], own_names: list[str]) -> None:
+    """OpenCV refuses a net in which its names clash. Here the layers then keep their own."""
+    entries_and_names = [
+        pair for pair in zip(entries, own_names, strict=True) if pair[0].kind != "Input"
+    ]
+    counts = Counter(entry.message.name for entry, _ in entries_and_names)
+    taken = set()
+    for entry, own in entries_and_names:
+        name = own if counts[entry.message.name] > 1 else entry.message.name
+        while name in taken:
+            name += "_"
+        taken.add(name)
+        entry.message.name = name
+
+
+def _give_each_top_its_own_name(messages: list[LayerParameter]) -> None:
+    """Nothing works in place then, so any layer's output can be asked for."""
+    latest: dict[str, str] = {}
+    counts = Counter[str]()
+    for message in messages:
+        message.bottom[:] = [latest.get(name, name) for name in message.bottom]
+        for index, name in enumerate(message.top):
+            counts[name] += 1
+            latest[name] = name if counts[name] == 1 else f"{name} #{counts[name]}"
+            message.top[index] = latest[name]

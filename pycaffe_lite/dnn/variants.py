@@ -1,0 +1,98 @@
+"""The layers that OpenCV reads more freely than Caffe does, or gives other shapes."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from math import prod
+
+import numpy as np
+
+from pycaffe_lite.backend import forms
+from pycaffe_lite.backend.formula import trace
+from pycaffe_lite.backend.memory import Array
+from pycaffe_lite.backend.tensor import Shape
+from pycaffe_lite.layer.base import Layer
+from pycaffe_lite.layer.compute import Shapes
+from pycaffe_lite.layer.forks.prior_box import PriorBox
+from pycaffe_lite.layer.forks.proposal import Proposal
+from pycaffe_lite.layer.registry import builtin_class, instantiate
+from pycaffe_lite.layer.stock.eltwise import Eltwise
+from pycaffe_lite.layer.stock.reshape import Reshape
+from pycaffe_lite.layer.stock.scale import Scale
+from pycaffe_lite.proto.caffe_pb2 import LayerParameter
+
+
+class SpreadingEltwise(Eltwise):
+    """A bottom may have one value for each sample and channel."""
+
+    def top_shape(self, bottom: Shapes) -> Shape:
+        whole = max(bottom, key=prod)
+        per_channel = whole[:2] + (1,) * (len(whole) - 2)
+        self.spreads = set(bottom) == {whole, per_channel} and whole != per_channel
+        return whole if self.spreads else super().top_shape(bottom)
+
+    def form(self) -> forms.Form | None:
+        form = super().form()
+        if not self.spreads or form is None:
+            return form
+        if not isinstance(form, forms.Elementwise):
+            form = forms.Elementwise(trace(lambda a, b: a + b, 2))
+        return dataclasses.replace(form, broadcasts=True)
+
+
+class CountingScale(Scale):
+    """A second bottom needs only as many values as some axes from `axis` on have."""
+
+    def resolve_operand(self, bottom: Shapes, axis: int, num_axes: int) -> Shape:
+        if len(bottom) == 2:
+            rest = bottom[0][axis:]
+            candidates = [bottom[1]] if rest[: len(bottom[1])] == bottom[1] else []
+            candidates += [rest[:count] for count in range(len(rest) + 1)]
+            fitting = (shape for shape in candidates if prod(shape) == prod(bottom[1]))
+            bottom = [bottom[0], next(fitting, bottom[1])]
+        return super().resolve_operand(bottom, axis, num_axes)
+
+
+class TrailingReshape(Reshape):
+    """Sizes that are all given, and too few for the bottom, replace only its last axes."""
+
+    def first_replaced(self, shape: Shape, start: int, stop: int) -> int:
+        sizes = self.layer_param.reshape_param.shape.dim
+        if min(sizes, default=0) <= 0:
+            return start
+        fitting = (first for first in range(start, stop) if prod(shape[first:stop]) == prod(sizes))
+        return next(fitting, start)
+
+
+class FractionalPriorBox(PriorBox):
+    truncates_sizes = False
+
+
+class PaddedProposal(Proposal):
+    """Rows of zeros fill up to post_nms_topn. OpenCV does not read min_size."""
+
+    def are_eligible(self, boxes: Array, scores: Array, zoom: float) -> Array:
+        return scores > 0
+
+    def resolve(self, bottom: Shapes) -> Shapes:
+        return [(self.param.post_nms_topn or 1, width) for _, width in super().resolve(bottom)]
+
+    def compute(self, *bottom: Array) -> Sequence[Array]:
+        results = super().compute(*bottom)
+        missing = max(self.param.post_nms_topn - len(results[0]), 0)
+        return [np.pad(rows, [(0, missing), (0, 0)]) for rows in results]
+
+
+VARIANTS: dict[object, type[Layer]] = {
+    Eltwise: SpreadingEltwise,
+    Scale: CountingScale,
+    Reshape: TrailingReshape,
+    PriorBox: FractionalPriorBox,
+    Proposal: PaddedProposal,
+}
+
+
+def instantiate_as_opencv(message: LayerParameter) -> Layer:
+    variant = VARIANTS.get(builtin_class(message.type))
+    return variant(message) if variant else instantiate(message)

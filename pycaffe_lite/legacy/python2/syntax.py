@@ -1,0 +1,128 @@
+"""Parses Python 2 into Python 3's tree, whose nodes have the lines of the user's file."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import CodeType
+from typing import Any
+
+from fissix.pgen2 import token
+from fissix.pgen2.parse import ParseError
+from fissix.pgen2.tokenize import TokenError
+from fissix.refactor import RefactoringTool
+
+# Only what Python 3 cannot parse. The other fixers guess at types, which meaning.py need not.
+FIXERS = "except exec metaclass ne numliterals paren print raise repr throw tuple_params unicode"
+TAB_WIDTH = 8
+PYTHON3_NODES = (
+    *(ast.JoinedStr, ast.AnnAssign, ast.Nonlocal, ast.NamedExpr, ast.YieldFrom, ast.MatMult),
+    *(ast.AsyncFunctionDef, ast.Match),
+)
+
+
+@functools.cache
+def _tool() -> Any:
+    tool = RefactoringTool([f"fissix.fixes.fix_{name}" for name in FIXERS.split()])
+
+    def pass_on(*arguments: object) -> None:
+        raise
+
+    tool.log_error = pass_on
+    return tool
+
+
+@contextmanager
+def _without_warnings() -> Iterator[None]:
+    """Of escapes such as "\\d", and `is` with a literal, which Python 2 took quietly."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        yield
+
+
+def compiled(tree: ast.Module, path: str) -> CodeType:
+    with _without_warnings():
+        return compile(tree, path, "exec", dont_inherit=True)
+
+
+def parse(source: str, path: str) -> ast.Module | None:
+    """None if the source can only be Python 3."""
+    try:
+        with _without_warnings():
+            as_python3: ast.Module | None = ast.parse(source)
+    except SyntaxError:
+        as_python3 = None
+    if as_python3 and any(map(_is_python3, ast.walk(as_python3))):
+        return None
+    lines = source.split("\n")
+    try:
+        fixed = _tool().refactor_string(source + "\n", path)
+    except (ParseError, TokenError, IndentationError) as error:
+        if as_python3:
+            return None
+        raise _syntax_error(*_cause(error, len(lines)), path, lines) from None
+    origins = _expand_tabs_and_trace_lines(fixed)
+    text = str(fixed)
+    try:
+        with _without_warnings():
+            tree = ast.parse(text)
+    except SyntaxError as error:
+        line = origins[min(error.lineno or 1, len(origins) - 1)]
+        raise _syntax_error(error.msg, line, path, lines) from None
+    _renumber(tree, origins, text.split("\n"), lines)
+    return tree
+
+
+def _is_python3(node: ast.AST) -> bool:
+    if isinstance(node, ast.arguments):
+        return bool(node.kwonlyargs or node.posonlyargs or any(a.annotation for a in node.args))
+    return isinstance(node, PYTHON3_NODES) or bool(getattr(node, "returns", None))
+
+
+def _cause(error: Any, last_line: int) -> tuple[str, int]:
+    if isinstance(error, ParseError):
+        return "invalid syntax", error.context[1][0]
+    if isinstance(error, IndentationError):
+        return error.msg, error.lineno or last_line
+    return error.args[0], error.args[1][0]
+
+
+def _syntax_error(cause: str, line: int, path: str, lines: list[str]) -> SyntaxError:
+    line = min(line, len(lines))
+    return SyntaxError(f"{cause} (read as Python 2)", (path, line, None, lines[line - 1]))
+
+
+def _expand_tabs_and_trace_lines(fixed: Any) -> list[int]:
+    """For each line of the fixed text, counted from 1, the user's line that it came from."""
+    known: dict[int, int] = {}
+    line = 1
+    starts_a_line = True
+    for leaf in fixed.leaves():
+        if leaf.type == token.INDENT:
+            leaf.value = leaf.value.expandtabs(TAB_WIDTH)
+        if starts_a_line:
+            leaf.prefix = leaf.prefix.expandtabs(TAB_WIDTH)
+        line += leaf.prefix.count("\n")
+        if leaf.lineno and leaf.type not in (token.INDENT, token.DEDENT):
+            known.setdefault(line, leaf.lineno)
+        line += leaf.value.count("\n")
+        starts_a_line = leaf.type in (token.NEWLINE, token.INDENT, token.DEDENT)
+    origins = [1]
+    for number in range(1, line + 2):
+        origins.append(known.get(number, origins[-1]))
+    return origins
+
+
+def _renumber(tree: ast.Module, origins: list[int], new: list[str], old: list[str]) -> None:
+    """On a line that was changed, a traceback's carets would point at the wrong words."""
+    nodes: list[Any] = [node for node in ast.walk(tree) if hasattr(node, "end_col_offset")]
+    for node in nodes:
+        first = origins[node.lineno]
+        last = max(origins[node.end_lineno], first)
+        if (new[node.lineno - 1], new[node.end_lineno - 1]) != (old[first - 1], old[last - 1]):
+            node.col_offset = node.end_col_offset = -1
+        node.lineno = first
+        node.end_lineno = last
