@@ -8,8 +8,12 @@ SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/upscale/demo.py
 
-test: .venv-test/installed
+test: .venv-test/installed build/opencv5
 	PATH="$(CURDIR)/.venv-test/bin:$$PATH" python -m pytest -n auto $(PYTEST)
+
+# It cannot be installed beside OpenCV 4, which the tests compare with.
+build/opencv5: | .venv-test/installed
+	.venv-test/bin/python -m pip install --quiet --no-deps --target $@ 'opencv-python-headless>=5'
 
 race: .venv-bench/installed
 	mkdir -p build/race

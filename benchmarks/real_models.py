@@ -65,7 +65,7 @@ def _trunk(file: str, folder: Path, sizes: list[int]) -> caffe_pb2.NetParameter:
     return trunk
 
 
-def _randomize(net: caffe.Net, random: np.random.Generator) -> None:
+def randomize(net: caffe.Net, random: np.random.Generator) -> None:
     for name, layer in net.layer_dict.items():
         multiplies = any(word in layer.type for word in MULTIPLYING)
         for blob in layer.blobs:
@@ -90,7 +90,7 @@ def prepare(work: str, folder: Path) -> None:
     random = np.random.default_rng()
     inputs = random.standard_normal((2, *net.blobs["data"].shape), np.float32)
     net.blobs["data"].data[...] = inputs[0]
-    _randomize(net, random)
+    randomize(net, random)
     weights = str(folder / "net.caffemodel")
     net.save(weights)
     precise = caffe.Net(trunk, caffe.TEST, weights=weights, dtype=np.float64)

@@ -76,10 +76,10 @@ class Blob:
         self.reshape(shape)
         self._replace_memory(self.dtype)
 
-    def _twin(self) -> Blob:
-        """A blob with a copy of the data."""
+    def _twin(self, copies: bool = True) -> Blob:
+        """A blob with a copy of the data, or with the data itself."""
         twin = Blob(self._array_shape, dtype=self.dtype)
-        twin._data = self._data.copy()
+        twin._data = self._data.copy() if copies else self._data
         return twin
 
     def _tensor(self, diff: bool = False) -> Tensor:

@@ -124,9 +124,6 @@ class _Indexed(MappingView):
     def __getitem__(self, index: Any) -> Any:
         return list(cast(Iterable[Any], self))[index]
 
-    def __reversed__(self) -> Iterator[Any]:
-        return reversed(list(self[:]))
-
     def __repr__(self) -> str:
         return repr(self[:])
 

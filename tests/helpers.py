@@ -10,6 +10,7 @@ from pycaffe_lite.backend.cpu.backend import CpuBackend
 from pycaffe_lite.backend.cpu.machine import machine_for
 
 ROOT = Path(__file__).parents[1]
+OPENCV5 = ROOT / "build" / "opencv5"
 GAUSSIAN = {"type": "gaussian"}
 FILLED = {"weight_filler": GAUSSIAN, "bias_filler": GAUSSIAN}
 

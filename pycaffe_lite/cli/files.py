@@ -50,6 +50,14 @@ def declare_export(parser: ArgumentParser) -> None:
     parser.add_argument("weights", nargs="?", help="a caffemodel, or HDF5 weights")
     _add_output(parser, "the .onnx file to write")
     parser.add_argument("--dynamic-size", action="store_true", help="leave height and width free")
+    parser.add_argument(
+        "--outputs",
+        "--blob",
+        type=flags.comma_separated,
+        action="extend",
+        metavar="BLOBS",
+        help="end at these, with commas between, and not at the net's outputs",
+    )
     flags.add_state(parser)
 
 
@@ -61,7 +69,7 @@ def export(options: Namespace) -> None:
     target = _output(options)
     net = Net(options.model, TEST, options.level, options.stage, options.weights)
     flags.require_weights(net, options.weights)
-    export_onnx(net, target, dynamic_size=options.dynamic_size)
+    export_onnx(net, target, dynamic_size=options.dynamic_size, outputs=options.outputs)
     print(f"Wrote {target}")
 
 

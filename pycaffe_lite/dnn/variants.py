@@ -3,14 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
 from math import prod
-
-import numpy as np
 
 from pycaffe_lite.backend import forms
 from pycaffe_lite.backend.formula import trace
-from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.backend.tensor import Shape
 from pycaffe_lite.layer.base import Layer
 from pycaffe_lite.layer.compute import Shapes
@@ -70,18 +66,7 @@ class FractionalPriorBox(PriorBox):
 
 
 class PaddedProposal(Proposal):
-    """Rows of zeros fill up to post_nms_topn. OpenCV does not read min_size."""
-
-    def are_eligible(self, boxes: Array, scores: Array, zoom: float) -> Array:
-        return scores > 0
-
-    def resolve(self, bottom: Shapes) -> Shapes:
-        return [(self.param.post_nms_topn or 1, width) for _, width in super().resolve(bottom)]
-
-    def compute(self, *bottom: Array) -> Sequence[Array]:
-        results = super().compute(*bottom)
-        missing = max(self.param.post_nms_topn - len(results[0]), 0)
-        return [np.pad(rows, [(0, missing), (0, 0)]) for rows in results]
+    is_as_opencv = True
 
 
 VARIANTS: dict[object, type[Layer]] = {

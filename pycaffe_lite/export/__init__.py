@@ -1,40 +1,66 @@
-"""Writes a net as ONNX."""
+"""Writes a net as ONNX.
+
+model.py    translates a flow, by the exporters of the other files, and encodes it
+builder.py  collects nodes
+axes.py     which sizes are free, and which are known
+verify.py   runs the result in ONNX Runtime, on the inputs of samples.py
+"""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+from pycaffe_lite.dnn.net import Net as DnnNet
 from pycaffe_lite.errors import InvalidTypeError, import_extra, located, require
 from pycaffe_lite.files import FilePath, replacing
 from pycaffe_lite.flow.build import flow_of
+from pycaffe_lite.graph.graph import Graph
 from pycaffe_lite.net import Names, Net
-from pycaffe_lite.proto.wire import MAX_MESSAGE_BYTES
+from pycaffe_lite.proto import wire
 
 
 def export_onnx(
-    net: Net, path: FilePath, *, dynamic_size: bool = False, outputs: Names = None
+    net: Net | DnnNet, path: FilePath, *, dynamic_size: bool = False, outputs: Names = None
 ) -> None:
     """Write standard float32 operators, with a free batch and optionally free height and width.
 
-    It ends at the net's outputs, or at the blobs that `outputs` names. The file is kept only
-    if ONNX Runtime gives our results for it.
+    It ends at the net's outputs, or at the blobs that `outputs` names; for a `dnn` net, at those
+    layers. The file is written only if ONNX Runtime gives our results for it.
     """
-    if not isinstance(net, Net):
+    if not isinstance(net, (Net, DnnNet)):
         raise InvalidTypeError(f"export_onnx takes a Net, not {type(net).__name__}")
     for module in "onnx", "onnxruntime":
         import_extra(module, "onnx")
     from pycaffe_lite.export import model, verify
 
-    graph = net._graph
-    names = _usual_outputs(net) if outputs is None else net._wanted([], outputs)
+    graph, blobs = (
+        _ends_of_net(net, outputs) if isinstance(net, Net) else _ends_of_dnn(net, outputs)
+    )
     with located(graph.file):
-        require(names, "the net has no output")
-        weights = sum(4 * blob.count for blobs in net.params.values() for blob in blobs)
-        require(weights < MAX_MESSAGE_BYTES - 2**20, "an ONNX file holds 2 GiB at most")
-        flow = flow_of(graph, names, keeps_effects=False)
+        require(blobs, "the net has no output")
+        flow = flow_of(graph, blobs.values(), keeps_effects=False, copies_weights=False)
+        flow.outputs = {name: flow.outputs[blob] for name, blob in blobs.items()}
         translation = model.Translation(flow, graph.name or "net", dynamic_size)
-        content = translation.serialized()
-        verify.compare(translation, content, graph.dtype)
-    with replacing(path) as partial:
-        partial.write_bytes(content)
+        chunks = translation.encoded()
+        require(wire.size_of(chunks) <= wire.MAX_MESSAGE_BYTES, "an ONNX file holds 2 GiB at most")
+        verify.compare(translation, graph.dtype)
+    with replacing(path) as partial, partial.open("wb") as file:
+        file.writelines(chunks)
+
+
+def _ends_of_net(net: Net, outputs: Names) -> tuple[Graph, dict[str, str]]:
+    names = _usual_outputs(net) if outputs is None else net._wanted([], outputs)
+    return net._graph, {name: name for name in names}
+
+
+def _ends_of_dnn(net: DnnNet, outputs: Names) -> tuple[Graph, dict[str, str]]:
+    """Each output has its layer's name, and a later top a number too."""
+    layers: Sequence[str] = [outputs] if isinstance(outputs, str) else list(outputs or ())
+    blobs = {}
+    for layer in net.getUnconnectedOutLayersNames() if outputs is None else layers:
+        for index, (_, blob) in enumerate(net._tops(layer)):
+            blobs[f"{layer}.{index}" if index else layer] = blob
+    return net._graph_for(blobs.values()), blobs
 
 
 def _usual_outputs(net: Net) -> list[str]:

@@ -63,7 +63,7 @@ def _activation(onnx: Builder, form: forms.Activation, x: Wires, shapes: Shapes)
         return onnx("Relu", x[0])
     y = x[0]
     if isinstance(form.slopes, Tensor):
-        y = onnx("PRelu", y, _per_channel(form.slopes.to_numpy(), shapes[0]))
+        y = onnx("PRelu", y, *onnx.parameters(_per_channel(form.slopes.to_numpy(), shapes[0])))
     elif form.slopes is not None:
         y = onnx("LeakyRelu", y, alpha=float(form.slopes))
     if form.low > -inf or form.high < inf:
@@ -74,9 +74,10 @@ def _activation(onnx: Builder, form: forms.Activation, x: Wires, shapes: Shapes)
 @exports(forms.ChannelAffine)
 def _channel_affine(onnx: Builder, form: forms.ChannelAffine, x: Wires, shapes: Shapes) -> Wire:
     y = x[0]
-    for kind, constant, neutral in ("Mul", form.scale, 1), ("Add", form.shift, 0):
+    stages = ("Mul", "weight", form.scale, 1), ("Add", "bias", form.shift, 0)
+    for kind, role, constant, neutral in stages:
         if isinstance(constant, Tensor) and constant.size > 1:
-            y = onnx(kind, y, _per_channel(constant.to_numpy(), shapes[0]))
+            y = onnx(kind, y, onnx.constant(_per_channel(constant.to_numpy(), shapes[0]), role))
         elif constant != neutral:
             y = onnx(kind, y, forms.values_of(constant).item())
     return y
@@ -92,7 +93,9 @@ def _standardization(onnx: Builder, form: forms.Standardization, x: Wires, shape
             return (x[0] - mean) * scale + shift
         # The gain holds eps already, and some runtimes replace an epsilon of 0.
         variance = np.full(len(mean), 1 - NOMINAL_EPS)
-        return onnx("BatchNormalization", x[0], scale, shift, mean, variance, epsilon=NOMINAL_EPS)
+        statistics = onnx.constant(mean, "running_mean"), onnx.constant(variance, "running_var")
+        arrays = *onnx.parameters(scale, shift), *statistics
+        return onnx("BatchNormalization", x[0], *arrays, epsilon=NOMINAL_EPS)
     axes = [axis for axis in range(len(shapes[0])) if axis != 1]
     centred = x[0] - onnx("ReduceMean", x[0], axes=axes)
     y = centred / onnx("Sqrt", onnx("ReduceMean", centred * centred, axes=axes) + form.eps)
@@ -119,11 +122,19 @@ def _axpy(onnx: Builder, layer: Axpy, x: Wires, shapes: Shapes) -> Wire:
 
 @exports(Broadcasting)
 def _scale_or_bias(onnx: Builder, layer: Broadcasting, x: Wires, shapes: Shapes) -> Wire:
-    (start, stop), y = layer.cuts, x[0]
+    start, stop = layer.cuts
+    spanned = shapes[0][start:stop]
     ones = [1] * (len(shapes[0]) - stop)
-    operands: list[object] = [given.reshape(*[0] * (stop - start), *ones) for given in x[1:]]
-    operands += [blob.const_data.reshape((*shapes[0][start:stop], *ones)) for blob in layer.blobs]
-    for kind, operand in zip(["Mul", "Add"][isinstance(layer, Bias) :], operands, strict=False):
+    operands = []
+    if x[1:] and shapes[1][: len(spanned)] == spanned:
+        operands.append(x[1].reshape(*[0] * len(spanned), *ones))
+    elif x[1:]:  # dnn's Scale takes any shape of the right count
+        operands.append(x[1].reshape(x[0].sizes(start, stop), *ones))
+    stages = [("Mul", "weight"), ("Add", "bias")][isinstance(layer, Bias) :]
+    for blob, (_, role) in zip(layer.blobs, stages[len(operands) :], strict=False):
+        operands.append(onnx.constant(blob.const_data.reshape((*spanned, *ones)), role))
+    y = x[0]
+    for (kind, _), operand in zip(stages, operands, strict=False):
         y = onnx(kind, y, operand)
     return y
 
@@ -131,10 +142,10 @@ def _scale_or_bias(onnx: Builder, layer: Broadcasting, x: Wires, shapes: Shapes)
 @exports(MVN)
 def _mvn(onnx: Builder, layer: MVN, x: Wires, shapes: Shapes) -> Wire:
     param, rank = layer.layer_param.mvn_param, max(len(shapes[0]), 4)
-    y, axes = (
-        x[0].reshape(x[0].sizes(), *[1] * (rank - len(shapes[0]))),
-        list(range(layer.axis, rank)),
-    )
+    axes = list(range(layer.axis, rank))
+    y = x[0]
+    if added := rank - len(shapes[0]):
+        y = y.reshape(*[0] * len(shapes[0]), *[1] * added)
     y = y - onnx("ReduceMean", y, axes=axes)
     if not param.normalize_variance:
         return y
@@ -144,12 +155,10 @@ def _mvn(onnx: Builder, layer: MVN, x: Wires, shapes: Shapes) -> Wire:
 @exports(Normalize)
 def _normalize(onnx: Builder, layer: Normalize, x: Wires, shapes: Shapes) -> Wire:
     param = layer.layer_param.norm_param
-    total = onnx(
-        "ReduceSumSquare", x[0], axes=range(1, len(shapes[0]) if param.across_spatial else 2)
-    )
-    return (
-        x[0] / onnx("Sqrt", total + param.eps) * _per_channel(layer.blobs[0].const_data, shapes[0])
-    )
+    axes = range(1, len(shapes[0]) if param.across_spatial else 2)
+    total = onnx("ReduceSumSquare", x[0], axes=axes)
+    (scales,) = onnx.parameters(_per_channel(layer.blobs[0].const_data, shapes[0]))
+    return x[0] / onnx("Sqrt", total + param.eps) * scales
 
 
 @exports(forms.Softmax)
@@ -160,9 +169,11 @@ def _softmax(onnx: Builder, form: forms.Softmax, x: Wires, shapes: Shapes) -> Wi
 @exports(forms.Dense)
 def _dense(onnx: Builder, form: forms.Dense, x: Wires, shapes: Shapes) -> Wire:
     rows = onnx("Flatten", x[0], axis=form.axis)
-    arrays = filter(None, [form.weights, form.bias])
+    arrays = onnx.parameters(form.weights, form.bias)
     y = onnx("Gemm", rows, *arrays, transB=int(not form.is_transposed))
-    return y if form.axis == 1 else y.reshape(x[0].sizes(0, form.axis), -1)
+    if form.axis == 0:
+        return y.reshape(-1)
+    return y if form.axis == 1 else y.reshape(-1, x[0].sizes(1, form.axis), form.filters)
 
 
 @exports(Reduction)
@@ -178,6 +189,8 @@ def _reduction(onnx: Builder, layer: Reduction, x: Wires, shapes: Shapes) -> Wir
 def _argmax(onnx: Builder, layer: ArgMax, x: Wires, shapes: Shapes) -> Wire:
     param, axis = layer.layer_param.argmax_param, layer.cuts[0]
     scores = x[0] if param.HasField("axis") else onnx("Flatten", x[0])
+    if param.top_k == 1 and param.HasField("axis") and not param.out_max_val:
+        return onnx("ArgMax", scores, axis=axis, select_last_index=1).cast(FLOAT)
     backwards = onnx("Slice", scores, [-1], [-END], [axis], [-1])  # TopK gives a tie to the first
     values, places = onnx.several("TopK", 2, backwards, [param.top_k], axis=axis)
     indices = (scores.sizes(axis, axis + 1) - 1 - places).cast(FLOAT)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper
 
 from pycaffe_lite.backend.forms import Form
 from pycaffe_lite.backend.formula import Formula, Function, Symbol, log, trace, where
+from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.backend.tensor import Shape, Tensor
 from pycaffe_lite.layer.base import Layer
 
@@ -20,6 +22,10 @@ FLOAT, DOUBLE, INT, BOOL = (
     TensorProto.BOOL,
 )
 END = 2**62
+FOLDED = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.floor_divide}
+
+Axes = tuple[int | str | None, ...]
+"""Each is a size, the name of a free one, or unknown."""
 
 
 def _operator(kind: str, swap: bool = False) -> Callable[[Wire, object], Wire]:
@@ -37,7 +43,9 @@ class Wire:
     __array_ufunc__ = None  # so that `array * wire` comes here
 
     def __init__(self, builder: Builder, name: str) -> None:
-        self.builder, self.name = builder, name
+        self.builder = builder
+        self.name = name
+        self.axes: Axes | None = None
 
     __add__, __radd__ = _operator("Add"), _operator("Add", swap=True)
     __sub__, __rsub__ = _operator("Sub"), _operator("Sub", swap=True)
@@ -49,7 +57,12 @@ class Wire:
         return self.builder("Cast", self, to=kind)
 
     def sizes(self, start: int = 0, stop: int | None = None) -> Wire:
-        return self.builder("Shape", self, start=start, end=stop)
+        """A constant if they are known, since OpenCV 4 reads few sizes that are computed."""
+        known = self.axes[start:stop] if self.axes else [None]
+        if all(isinstance(size, int) for size in known):
+            return self.builder.constant(np.array(known, np.int64))
+        whole = self.builder("Shape", self)
+        return whole.cut(0, start, END if stop is None else stop) if start or stop else whole
 
     def reshape(self, *parts: Wire | int) -> Wire:
         """0 keeps an axis's size, and -1 takes what is left."""
@@ -63,43 +76,86 @@ class Wire:
 
 class Builder:
     def __init__(self, reserved: Sequence[str], dynamic_size: bool) -> None:
-        self.dynamic_size, self.scope = dynamic_size, ""
+        self.dynamic_size = dynamic_size
+        self.scope = ""
         self.nodes: list[Any] = []
-        self.constants: list[Any] = []
-        self._taken, self._count = set(reserved), 0
+        self.constants: dict[str, Array] = {}
+        """Weights stay views of the net's, if they are float32."""
+        self._taken = set(reserved)
+        self._repeats = Counter[str]()
 
-    def fresh_name(self, hint: str) -> str:
-        while True:
-            self._count += 1
-            if (name := f"{self.scope}/{hint}_{self._count}") not in self._taken:
-                return name
+    def fresh_name(self, wanted: str) -> str:
+        name = wanted
+        while name in self._taken:
+            self._repeats[wanted] += 1
+            name = f"{wanted}_{self._repeats[wanted]}"
+        self._taken.add(name)
+        return name
 
-    def constant(self, value: object) -> Wire:
-        if isinstance(value, Tensor):
-            value = value.to_numpy()
-        array, name = np.asarray(value), self.fresh_name("constant")
-        kind = {"f": np.float32, "b": np.bool_}.get(array.dtype.kind, np.int64)
-        self.constants.append(numpy_helper.from_array(array.astype(kind), name))
+    def constant(self, value: object, role: str = "constant") -> Wire:
+        """Its name is the layer's and the role, such as "conv1.weight"."""
+        array = value.to_numpy() if isinstance(value, Tensor) else np.asarray(value)
+        kind = np.float32 if array.dtype.kind == "f" else np.int64
+        name = self.fresh_name(f"{self.scope}.{role}")
+        self.constants[name] = np.asarray(array, kind, order="C")
         return Wire(self, name)
 
+    def parameters(self, weight: object, bias: object = None) -> list[Wire]:
+        wires = [self.constant(weight, "weight")]
+        return wires if bias is None else [*wires, self.constant(bias, "bias")]
+
+    def _name_of(self, operand: object) -> str:
+        if operand is None:
+            return ""
+        return (operand if isinstance(operand, Wire) else self.constant(operand)).name
+
     def several(self, kind: str, count: int, *inputs: object, **attributes: Any) -> list[Wire]:
-        names = [
-            "" if x is None else (x if isinstance(x, Wire) else self.constant(x)).name
-            for x in inputs
-        ]
-        outputs = [self.fresh_name(kind) for _ in range(count)]
+        names = list(map(self._name_of, inputs))
+        outputs = [self.fresh_name(f"{self.scope}/{kind}") for _ in range(count)]
         self.nodes.append(helper.make_node(kind, names, outputs, outputs[0], **attributes))
         return [Wire(self, name) for name in outputs]
 
     def __call__(self, kind: str, *inputs: object, **attributes: Any) -> Wire:
+        if kind in FOLDED or kind == "Concat":
+            arrays = [self._known_sizes(each) for each in inputs]
+            known = [array for array in arrays if array is not None]
+            if len(known) == len(inputs):
+                is_join = kind == "Concat"
+                folded = np.concatenate(known, **attributes) if is_join else FOLDED[kind](*known)
+                return self.constant(folded)
         return self.several(kind, 1, *inputs, **attributes)[0]
+
+    def _known_sizes(self, operand: object) -> Array | None:
+        is_wire = isinstance(operand, Wire)
+        array = np.asarray(self.constants.get(self._name_of(operand)) if is_wire else operand)
+        return array if array.dtype.kind == "i" and (array >= -1).all() else None
+
+    def scan(
+        self, step: Callable[[Wires, Wires], Wires], states: Wires, sequences: Wires
+    ) -> list[Wire]:
+        """The last states, and then the first one's history. `step` gives the next states."""
+        outer = self.nodes
+        self.nodes = []
+        given = [Wire(self, self.fresh_name(f"{self.scope}/step")) for _ in (*states, *sequences)]
+        made = step(given[: len(states)], given[len(states) :])
+        results = [self("Identity", wire) for wire in (*made, made[0])]
+        inputs, outputs = (
+            [helper.make_tensor_value_info(wire.name, FLOAT, [None, None]) for wire in wires]
+            for wires in (given, results)
+        )
+        body = helper.make_graph(self.nodes, self.scope, inputs, outputs)
+        self.nodes = outer
+        settings = {"body": body, "num_scan_inputs": len(sequences)}
+        return self.several("Scan", len(results), *states, *sequences, **settings)
 
     def join(self, *parts: Wire | int) -> Wire:
         """A vector of sizes, from vectors and single numbers."""
         return self("Concat", *([p] if isinstance(p, int) else p for p in parts), axis=0)
 
     def counting(self, count: Wire) -> Wire:
-        return self("Range", 0, count.reshape(), 1)
+        if count.name in self.constants:
+            return self.constant(np.arange(self.constants[count.name].item()))
+        return self("Range", 0, self("Gather", count, 0), 1)
 
     def formula(self, function: Function, *inputs: object) -> list[Wire]:
         """The nodes of one of the layers' own element-wise functions."""

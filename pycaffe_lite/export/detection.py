@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from math import inf
-
 import numpy as np
 
 from pycaffe_lite.errors import UnsupportedError
-from pycaffe_lite.export.builder import DOUBLE, FLOAT, INT, Builder, Wire, Wires, exports
+from pycaffe_lite.export.builder import FLOAT, Builder, Wire, Wires, exports
 from pycaffe_lite.layer.compute import Shapes
-from pycaffe_lite.layer.forks.detection import DetectionOutput
+from pycaffe_lite.layer.forks.detection import DetectionOutput, Yolov3DetectionOutput
 from pycaffe_lite.layer.forks.prior_box import PriorBox
-from pycaffe_lite.layer.forks.region_pooling import PSROIPooling, ROIPooling, mean_bins
+from pycaffe_lite.layer.forks.proposal import Proposal
 from pycaffe_lite.proto.caffe_pb2 import PriorBoxParameter
+
+NOTHING = -3e38  # the score of a box that is out of the running
 
 
 @exports(PriorBox)
@@ -23,8 +23,7 @@ def _prior_box(onnx: Builder, layer: PriorBox, x: Wires, shapes: Shapes) -> Wire
     if all(layer.fixed_image):
         image = onnx.constant(np.array(layer.fixed_image * 2, float))
     step = np.array(layer.fixed_step * 2) if all(layer.fixed_step) else image / cells
-    rows, columns = (onnx.counting(x[0].sizes(axis, axis + 1)).cast(FLOAT) for axis in (2, 3))
-    grid = rows.reshape(-1, 1, 1, 1) * [0.0, 1, 0, 1] + columns.reshape(-1, 1, 1) * [1.0, 0, 1, 0]
+    grid = onnx("Concat", *[_cells(onnx, x[0])] * 2, axis=3)
     corners = ((grid + layer.offsets) * step + layer.reaches) / image
     corners = onnx("Clip", corners, 0.0, 1.0) if layer.layer_param.prior_box_param.clip else corners
     return onnx(
@@ -32,20 +31,28 @@ def _prior_box(onnx: Builder, layer: PriorBox, x: Wires, shapes: Shapes) -> Wire
     ).reshape(1, 2, -1)
 
 
+def _moved_by_centre(onnx: Builder, low: Wire, sides: Wire, offsets: Wire, axis: int) -> Wire:
+    """Boxes whose centres and sides the offsets have changed. The coordinates lie along `axis`."""
+    centre = low + sides * (offsets.cut(axis, 0, 2) + 0.5)
+    reach = sides * onnx("Exp", offsets.cut(axis, 2)) * 0.5
+    return onnx("Concat", centre - reach, centre + reach, axis=axis)
+
+
 def _decoded(onnx: Builder, layer: DetectionOutput, offsets: Wire, table: Wire) -> Wire:
     """(images * sets, priors, 4)"""
     param = layer.layer_param.detection_output_param
     table = table.cut(0, 0, 1).reshape(table.sizes(1, 2), -1, 4)
-    offsets = onnx("Transpose", offsets.reshape(0, -1, layer.sets, 4), perm=[0, 2, 1, 3])
-    priors, offsets = table.cut(0, 0, 1), offsets.reshape(-1, table.sizes(1))
-    offsets = offsets if param.variance_encoded_in_target else offsets * table.cut(0, 1)
-    low, sides = priors.cut(2, 0, 2), priors.cut(2, 2) - priors.cut(2, 0, 2)
+    priors = table.cut(0, 0, 1)
+    offsets = offsets.reshape(0, -1, layer.sets, 4)
+    if layer.sets > 1:
+        offsets = onnx("Transpose", offsets, perm=[0, 2, 1, 3])
+    offsets = offsets.reshape(-1, table.sizes(1))
+    if not param.variance_encoded_in_target:
+        offsets = offsets * table.cut(0, 1)
+    low = priors.cut(2, 0, 2)
+    sides = priors.cut(2, 2) - low
     if param.code_type == PriorBoxParameter.CENTER_SIZE:
-        centre, reach = (
-            low + sides * (offsets.cut(2, 0, 2) + 0.5),
-            sides * onnx("Exp", offsets.cut(2, 2)) * 0.5,
-        )
-        boxes = onnx("Concat", centre - reach, centre + reach, axis=2)
+        boxes = _moved_by_centre(onnx, low, sides, offsets, axis=2)
     elif param.code_type == PriorBoxParameter.CORNER_SIZE:
         boxes = priors + offsets * onnx("Concat", sides, sides, axis=2)
     else:
@@ -53,12 +60,50 @@ def _decoded(onnx: Builder, layer: DetectionOutput, offsets: Wire, table: Wire) 
     return onnx("Clip", boxes, 0.0, 1.0) if param.clip else boxes
 
 
-def _best_only(onnx: Builder, scores: Wire, most: int) -> Wire:
-    """All but the `most` best along the last axis become -inf."""
+def _filled(onnx: Builder, like: Wire, value: float) -> Wire:
+    return onnx("Expand", [value], like.sizes())
+
+
+def _best(onnx: Builder, scores: Wire, axis: int, most: int) -> list[Wire]:
+    """The values and their places along the last axis, which is `axis`. Negative means all."""
+    count = scores.sizes(axis) if most < 0 else onnx("Min", scores.sizes(axis), [most])
+    return onnx.several("TopK", 2, scores, count, axis=axis)
+
+
+def _best_only(onnx: Builder, scores: Wire, axis: int, most: int) -> Wire:
     if most < 0:
         return scores
-    values, places = onnx.several("TopK", 2, scores, onnx("Min", scores.sizes(-1), [most]))
-    return onnx("ScatterElements", onnx("Expand", -inf, scores.sizes()), places, values, axis=-1)
+    values, places = _best(onnx, scores, axis, most)
+    return onnx("ScatterElements", _filled(onnx, scores, NOTHING), places, values, axis=axis)
+
+
+def _survivors(
+    onnx: Builder, boxes: Wire, scores: Wire, limits: tuple[int, int], overlap: float, least: float
+) -> Wire:
+    """Rows of (set of boxes, class, box), by set, class and falling score.
+
+    `limits` has how many of a class go in and how many come out at most, or -1.
+    """
+    entering = limits[0]
+    if least < 0:  # OpenCV takes no such threshold, so the ranks stand for the scores
+        values, places = _best(onnx, scores, 2, entering)
+        count = values.sizes(2)
+        ranks = (count - onnx.counting(count)).cast(FLOAT)
+        ranks = onnx("Where", values > max(least, NOTHING), ranks, 0.0)
+        scores = onnx("ScatterElements", _filled(onnx, scores, 0.0), places, ranks, axis=2)
+    else:
+        scores = _best_only(onnx, scores, 2, entering)
+    most = min((limit for limit in limits if limit >= 0), default=2**31 - 1)
+    return onnx("NonMaxSuppression", boxes, scores, [most], [min(overlap, 1.0)], [max(least, 0.0)])
+
+
+def _as_top(onnx: Builder, rows: Wire, images: Wire) -> Wire:
+    """With no rows, each image gets one of its number and six times -1."""
+    first = np.eye(1, 7)
+    blanks = onnx.counting(images).cast(FLOAT).reshape(-1, 1) * first + (first - 1)
+    count = rows.sizes(0, 1)
+    end = count + images * (1 - onnx("Min", count, [1]))
+    return onnx("Slice", onnx("Concat", rows, blanks, axis=0), [0], end, [0]).reshape(1, 1, -1, 7)
 
 
 @exports(DetectionOutput)
@@ -66,63 +111,104 @@ def _detection_output(onnx: Builder, layer: DetectionOutput, x: Wires, shapes: S
     param = layer.layer_param.detection_output_param
     if param.nms_param.eta != 1 or not param.normalized_bbox:
         raise UnsupportedError("ONNX's suppression has no eta, and no boxes in whole pixels")
-    boxes, classes = _decoded(onnx, layer, x[0], x[2]), param.num_classes
+    classes = param.num_classes
+    classes_per_set = classes // layer.sets
+    images = x[1].sizes(0, 1)
+    boxes = _decoded(onnx, layer, x[0], x[2])
     scores = onnx("Transpose", x[1].reshape(0, -1, classes), perm=[0, 2, 1])
-    is_object = np.arange(classes)[:, None] != param.background_label_id
-    scores = _best_only(onnx, onnx("Where", is_object, scores, -inf), layer.top_k)
+    is_background = np.arange(classes)[:, None] == param.background_label_id
+    scores = onnx("Min", scores, np.where(is_background, NOTHING, -NOTHING))
+    priors = scores.sizes(2)
 
-    # Suppression lists (set of boxes, class within it, prior) by image, class and falling score.
-    by_set = scores.reshape(-1, classes // layer.sets, scores.sizes(2))
-    limits = [2**31 - 1], [min(param.nms_param.nms_threshold, 1.0)], [max(layer.threshold, -3e38)]
-    chosen = onnx("NonMaxSuppression", boxes, by_set, *limits)
-    kept = onnx(
-        "ScatterND", onnx("Expand", -inf, by_set.sizes()), chosen, onnx("GatherND", by_set, chosen)
-    )
-    kept = _best_only(onnx, kept.reshape(x[1].sizes(0, 1), -1), param.keep_top_k)
-    score = onnx("GatherND", kept.reshape(by_set.sizes()), chosen)
+    by_set = scores.reshape(-1, classes_per_set, priors)
+    limits = layer.top_k, param.keep_top_k
+    chosen = _survivors(onnx, boxes, by_set, limits, param.nms_param.nms_threshold, layer.threshold)
+    box_set, within, prior = (onnx("Gather", chosen, column, axis=1) for column in range(3))
+    group = box_set * classes_per_set + within
+    place = group * priors + prior
+    flat = scores.reshape(-1)
+    score = onnx("Gather", flat, place)
+    kept = onnx("ScatterElements", _filled(onnx, flat, NOTHING), place, score, axis=0)
+    kept = _best_only(onnx, kept.reshape(images, -1), 1, param.keep_top_k)
+    is_kept = onnx("Gather", kept.reshape(-1), place) > NOTHING
 
-    group = chosen.cut(1, 0, 1) * (classes // layer.sets) + chosen.cut(1, 1, 2)
-    names = onnx("Concat", group / classes, onnx("Mod", group, classes), axis=1).cast(FLOAT)
-    corners = onnx("GatherND", boxes, onnx("Gather", chosen, [0, 2], axis=1))
-    rows = onnx("Concat", names, onnx("Unsqueeze", score, [1]), corners, axis=1)
-    rows = onnx("Compress", rows, score > -inf, axis=0)
-    blanks = onnx.counting(x[1].sizes(0, 1)).cast(FLOAT).reshape(-1, 1) * np.eye(1, 7) + (
-        np.eye(1, 7) - 1
-    )
-    blanks = onnx("Slice", blanks, [0], blanks.sizes(0, 1) * (rows.sizes(0, 1) < 1).cast(INT))
-    return onnx("Unsqueeze", onnx("Concat", rows, blanks, axis=0), [0, 1])
+    columns = [(group / classes).cast(FLOAT), onnx("Mod", group, classes).cast(FLOAT), score]
+    corners = onnx("Gather", boxes.reshape(-1, 4), box_set * priors + prior)
+    rows = onnx("Concat", *(onnx("Unsqueeze", each, [1]) for each in columns), corners, axis=1)
+    return _as_top(onnx, onnx("Compress", rows, is_kept, axis=0), images)
 
 
-@exports(ROIPooling)
-def _roi_pooling(onnx: Builder, layer: ROIPooling, x: Wires, shapes: Shapes) -> Wire:
-    return onnx(
-        "MaxRoiPool", x[0], x[1].reshape(-1, 5), pooled_shape=layer.grid, spatial_scale=layer.scale
-    )
+def _cells(onnx: Builder, features: Wire) -> Wire:
+    """(height, width, 1, 2): each cell's x and y."""
+    rows, columns = (onnx.counting(features.sizes(axis, axis + 1)).cast(FLOAT) for axis in (2, 3))
+    return rows.reshape(-1, 1, 1, 1) * [0.0, 1] + columns.reshape(-1, 1, 1) * [1.0, 0]
 
 
-@exports(PSROIPooling)
-def _psroi_pooling(onnx: Builder, layer: PSROIPooling, x: Wires, shapes: Shapes) -> Wire:
-    """A bin's sum is four look-ups in a table of running sums, which needs double precision."""
-    bins, channels, regions = layer.grid[0], shapes[0][1], x[1].reshape(-1, 5, 1, 1)
-    table = onnx("Pad", x[0], [0, 0, 1, 1, 0, 0, 0, 0]).cast(DOUBLE)
-    table = onnx("CumSum", onnx("CumSum", table, 2), 3)
+def _yolo_candidates(onnx: Builder, layer: Yolov3DetectionOutput, index: int, head: Wire) -> Wire:
+    """A row for each box, with its best class: that one would suppress all the others."""
+    param = layer.layer_param.yolov3_detection_output_param
+    count = layer.coordinates
+    length = count + 1 + param.num_classes
+    by_box = onnx("Transpose", head, perm=[0, 2, 3, 1]).reshape(-1, length)
+    chances = onnx("Sigmoid", by_box)
+    presence = chances.cut(1, count, count + 1)
+    if param.gaussian_box:
+        doubt = onnx("ReduceMean", onnx("Gather", chances, [1, 3, 5, 7], axis=1), axes=[1])
+        presence = presence * (1.0 - doubt)
+    scores = chances.cut(1, count + 1) * presence
+    label = onnx("ArgMax", scores, axis=1).cast(FLOAT) + 1.0
 
-    def edges(axis: int, low: int) -> list[Wire]:
-        index = np.arange(float(bins)).reshape(-1, *[1] * (3 - axis))
-        ends = regions.cut(1, low, low + 1), regions.cut(1, low + 2, low + 3)
-        found = onnx.formula(mean_bins, *ends, index, bins, layer.scale)
-        return [
-            onnx("Min", onnx("Max", edge.cast(INT), 0), x[0].sizes(axis, axis + 1))
-            for edge in found
-        ]
+    x, y, width, height = range(0, count, count // 4)
+    shift = onnx("Gather", chances, [x, y], axis=1).reshape(head.sizes(0, 1), -1, param.num_box, 2)
+    centre = (shift + _cells(onnx, head).reshape(-1, 1, 2)).reshape(-1, 2)
+    growth = onnx("Exp", onnx("Gather", by_box, [width, height], axis=1))
+    reach = (growth.reshape(-1, param.num_box, 2) * (layer.anchor_sizes(index) / 2)).reshape(-1, 2)
+    grid = onnx("Gather", head.sizes(), [3, 2, 3, 2]).cast(FLOAT)
+    corners = onnx("Concat", centre - reach, centre + reach, axis=1) / grid
+    best = onnx("ReduceMax", scores, axes=[1])
+    return onnx("Concat", label * 0.0, label, best, corners, axis=1)
 
-    (top, bottom), (left, right) = edges(2, 2), edges(3, 1)
-    plane = regions.cut(1, 0, 1).cast(INT) * channels + np.arange(channels).reshape(-1, bins, bins)
 
-    def corner(row: Wire, column: Wire) -> Wire:
-        return onnx(
-            "Gather", table.reshape(-1), (plane * table.sizes(2, 3) + row) * table.sizes(3) + column
+@exports(Yolov3DetectionOutput)
+def _yolo(onnx: Builder, layer: Yolov3DetectionOutput, x: Wires, shapes: Shapes) -> Wire:
+    param = layer.layer_param.yolov3_detection_output_param
+    if not 0 < param.nms_threshold <= 1:
+        raise UnsupportedError("ONNX's suppression needs an nms_threshold over 0, and at most 1")
+    heads = [_yolo_candidates(onnx, layer, index, head) for index, head in enumerate(x)]
+    rows = onnx("Concat", *heads, axis=0)
+    boxes = rows.cut(1, 3).reshape(1, -1, 4)
+    scores = rows.cut(1, 2, 3).reshape(1, 1, -1)
+    just_under = float(np.nextafter(np.float32(param.nms_threshold), 0))
+    chosen = _survivors(onnx, boxes, scores, (-1, -1), just_under, param.confidence_threshold)
+    return _as_top(onnx, onnx("Gather", rows, onnx("Gather", chosen, 2, axis=1)), x[0].sizes(0, 1))
+
+
+@exports(Proposal)
+def _proposal(onnx: Builder, layer: Proposal, x: Wires, shapes: Shapes) -> Wires:
+    param = layer.param
+    anchors = layer.anchors
+    scores = onnx("Transpose", x[0].cut(1, len(anchors)), perm=[0, 2, 3, 1]).reshape(-1)
+    deltas = onnx("Transpose", x[1], perm=[0, 2, 3, 1]).reshape(-1, len(anchors), 4)
+    low = _cells(onnx, x[0]).reshape(-1, 1, 2) * float(param.feat_stride) + anchors[:, :2]
+    sides = onnx.constant(anchors[:, 2:] - anchors[:, :2] + 1)
+    boxes = _moved_by_centre(onnx, low, sides, deltas, axis=2).reshape(-1, 4)
+    info = x[2].reshape(-1)
+    boxes = onnx("Relu", onnx("Min", boxes, onnx("Gather", info, [1, 0, 1, 0]) - 1.0))
+    # A side counts both of its ends.
+    outlines = boxes + [0.0, 0, 1, 1]  # noqa: RUF005
+    if layer.is_as_opencv:
+        eligible = onnx("Where", scores > 0.0, scores, NOTHING)
+    else:
+        shorter = onnx("ReduceMin", outlines.cut(1, 2) - boxes.cut(1, 0, 2), axes=[1], keepdims=0)
+        eligible = onnx(
+            "Where", shorter < info.cut(0, 2, 3) * float(param.min_size), NOTHING, scores
         )
-
-    total = corner(bottom, right) - corner(top, right) - (corner(bottom, left) - corner(top, left))
-    return total.cast(FLOAT) / onnx("Max", ((bottom - top) * (right - left)).cast(FLOAT), 1.0)
+    most = param.post_nms_topn
+    limits = param.pre_nms_topn or -1, most or -1
+    candidates = outlines.reshape(1, -1, 4), eligible.reshape(1, 1, -1)
+    chosen = _survivors(onnx, *candidates, limits, param.nms_thresh, NOTHING)
+    rows = onnx("Concat", onnx("Pad", boxes, [0, 1, 0, 0]), scores.reshape(-1, 1), axis=1)
+    rows = onnx("Gather", rows, onnx("Gather", chosen, 2, axis=1))
+    if layer.is_as_opencv and most:
+        rows = onnx("Pad", rows, [0, 0, most, 0]).cut(0, 0, most)
+    return [rows.cut(1, 0, 5), rows.cut(1, 5)][: len(layer.layer_param.top)]

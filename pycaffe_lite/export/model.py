@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
-from onnx import helper
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
+import numpy as np
+from onnx import GraphProto, ModelProto, TensorProto, helper
+
+from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.backend.steps import Flow, Step, Value
 from pycaffe_lite.errors import UnsupportedError, located, require
-from pycaffe_lite.export import arithmetic, detection, movement, windows  # noqa: F401 (they register)
-from pycaffe_lite.export.builder import EXPORTERS, FLOAT, Builder, Exporter, Wire
+from pycaffe_lite.export import arithmetic, detection, movement, recurrent, regions, windows  # noqa: F401 (they register)
+from pycaffe_lite.export.axes import axes_of
+from pycaffe_lite.export.builder import EXPORTERS, FLOAT, Axes, Builder, Exporter, Wire
 from pycaffe_lite.flow.layer_step import LayerStep
-from pycaffe_lite.layer.forks.region_pooling import RegionPooling
 from pycaffe_lite.layer.overrides import FORWARD, form_of, has_our, keeps
+from pycaffe_lite.proto import wire as wire_format
 from pycaffe_lite.proto.text import listing
 from pycaffe_lite.version import __version__
 
-OPSET, IR_VERSION = 17, 8
+OPSET = 17
+IR_VERSION = 8
+FEWEST_FED = 4096
 
 
 def _exporter(step: Step) -> tuple[Exporter, object] | None:
@@ -47,6 +55,7 @@ class Translation:
         _refuse_unsupported(flow)
         self.flow = flow
         self.dynamic_size = dynamic_size
+        self.axes = axes_of(flow, dynamic_size)
         self._name = name
         self._builder = builder = Builder([*flow.inputs, *flow.outputs], dynamic_size)
         self.wires = {value: Wire(builder, name) for name, value in flow.inputs.items()}
@@ -61,6 +70,13 @@ class Translation:
             builder.nodes.append(helper.make_node("Identity", [self.wires[value].name], [name]))
             self.outputs[name] = value
         require(self.outputs, "the net computes nothing")
+        read = {name for node in builder.nodes for name in _names_read(node)}
+        self.constants = {name: array for name, array in builder.constants.items() if name in read}
+        self.inputs = {
+            name: value
+            for name, value in flow.inputs.items()
+            if name in read or value not in flow.outputs.values()
+        }
 
     def _translate(self, step: Step) -> None:
         found = _exporter(step)
@@ -68,43 +84,61 @@ class Translation:
         exporter, subject = found
         self._builder.scope = step.name
         inputs = [self.wires[value] for value in step.inputs]
+        if not self.dynamic_size:  # trials at a few image sizes prove nothing of the others
+            for value, wire in zip(step.inputs, inputs, strict=True):
+                wire.axes = self.axes[value]
         with located(layer=step.name):
             made = exporter(self._builder, subject, inputs, [value.shape for value in step.inputs])
-        self.wires.update(
-            zip(step.outputs, [made] if isinstance(made, Wire) else made, strict=True)
-        )
+        wires = [made] if isinstance(made, Wire) else made
+        self.wires.update(zip(step.outputs, wires, strict=True))
 
-    def input_axes(self, name: str) -> list[int | str]:
-        """Inputs that agree with the first on a size share its name for it."""
-        value = self.flow.inputs[name]
-        first = next(iter(self.flow.inputs.values())).shape
-        is_regions = any(
-            isinstance(step.describer, RegionPooling) and step.inputs[1] is value
-            for step in self.flow.steps
-        )
-        axes: list[int | str] = list(value.shape)
-        if value.shape:
-            shares_batch = value.shape[:1] == first[:1] and not is_regions
-            axes[0] = "batch" if shares_batch else f"{name}_batch"
-        if self.dynamic_size and len(axes) >= 4 and not is_regions:
-            prefix = "" if value.shape[-2:] == first[-2:] else f"{name}_"
-            axes[-2:] = f"{prefix}height", f"{prefix}width"
-        return axes
+    def encoded(self) -> wire_format.Chunks:
+        """The file, whose weights are views and not copies."""
+        declared = [_declared(name, self.axes[value]) for name, value in self.outputs.items()]
+        return self._encoded([], declared, self.constants)
 
-    def serialized(self, every_value: bool = False) -> bytes:
-        declare = helper.make_tensor_value_info
-        inputs = [declare(name, FLOAT, self.input_axes(name)) for name in self.flow.inputs]
-        outputs = [declare(n, FLOAT, [None] * len(v.shape)) for n, v in self.outputs.items()]
-        if every_value:
-            names = {wire.name for wire in self.wires.values()}
-            outputs = [declare(name, FLOAT, None) for name in names]
-        builder = self._builder
-        body = helper.make_graph(builder.nodes, self._name, inputs, outputs, builder.constants)
-        model = helper.make_model(
-            body,
-            opset_imports=[helper.make_opsetid("", OPSET)],
+    def for_checking(self, values: Iterable[Value]) -> tuple[bytes, dict[str, Array]]:
+        """A model that gives these values; and its large weights, which it takes as inputs.
+
+        A runtime would hold two or three copies of weights that came in the model.
+        """
+        large = {
+            name: array
+            for name, array in self.constants.items()
+            if array.size >= FEWEST_FED and array.dtype.kind == "f"
+        }
+        small = {name: array for name, array in self.constants.items() if name not in large}
+        inputs = [_declared(name, array.shape) for name, array in large.items()]
+        outputs = [_declared(name, None) for name in {self.wires[value].name for value in values}]
+        return b"".join(self._encoded(inputs, outputs, small)), large
+
+    def _encoded(
+        self, more_inputs: list[Any], outputs: list[Any], constants: Mapping[str, Array]
+    ) -> wire_format.Chunks:
+        inputs = [_declared(name, self.axes[value]) for name, value in self.inputs.items()]
+        graph = helper.make_graph(self._builder.nodes, self._name, inputs + more_inputs, outputs)
+        body: wire_format.Chunks = [graph.SerializeToString()]
+        for name, array in constants.items():
+            kind = helper.np_dtype_to_tensor_dtype(array.dtype)
+            head = TensorProto(name=name, dims=array.shape, data_type=kind).SerializeToString()
+            content = array.reshape(-1).view(np.uint8).data
+            data = wire_format.delimited(TensorProto.RAW_DATA_FIELD_NUMBER, [content])
+            body += wire_format.delimited(GraphProto.INITIALIZER_FIELD_NUMBER, [head, *data])
+        model = ModelProto(
             ir_version=IR_VERSION,
+            opset_import=[helper.make_opsetid("", OPSET)],
             producer_name="pycaffe_lite",
             producer_version=__version__,
         )
-        return bytes(model.SerializeToString())
+        graph_field = wire_format.delimited(ModelProto.GRAPH_FIELD_NUMBER, body)
+        return [model.SerializeToString(), *graph_field]
+
+
+def _declared(name: str, axes: Axes | None) -> Any:
+    return helper.make_tensor_value_info(name, FLOAT, axes)
+
+
+def _names_read(node: Any) -> Iterator[str]:
+    yield from node.input
+    for inner in (each for attribute in node.attribute for each in attribute.g.node):
+        yield from _names_read(inner)

@@ -130,13 +130,14 @@ def _interp(onnx: Builder, layer: Interp, x: Wires, shapes: Shapes) -> Wire:
 
 @exports(Parameter)
 def _parameter(onnx: Builder, layer: Parameter, x: Wires, shapes: Shapes) -> Wire:
-    return onnx("Identity", layer.weights[0].data)
+    return onnx("Identity", *onnx.parameters(layer.weights[0].data))
 
 
 @exports(Embed)
 def _embed(onnx: Builder, layer: Embed, x: Wires, shapes: Shapes) -> Wire:
-    rows = onnx("Gather", layer.weights[0].data, x[0].cast(INT))
-    return rows + layer.weights[1].data if layer.weights[1:] else rows
+    table, *biases = onnx.parameters(*(pair.data for pair in layer.weights))
+    rows = onnx("Gather", table, x[0].cast(INT))
+    return rows + biases[0] if biases else rows
 
 
 @exports(BatchReindex)

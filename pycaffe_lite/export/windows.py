@@ -22,7 +22,7 @@ def _convolution(onnx: Builder, form: forms.Convolution, x: Wires, shapes: Shape
     kernel, axis = form.kernel, form.axis
     if not 1 <= len(kernel) <= 3:
         raise UnsupportedError(f"ONNX Runtime convolves one to three axes, not {len(kernel)}")
-    arrays = [onnx.constant(tensor) for tensor in (form.weights, form.bias) if tensor]
+    arrays = onnx.parameters(form.weights, form.bias)
     settings = {
         "kernel_shape": kernel,
         "pads": form.pad * 2,
@@ -73,8 +73,6 @@ def _pool(onnx: Builder, form: forms.Pool, x: Wire, with_mask: bool = False) -> 
         results[1:] = [
             onnx("Mod", mask, onnx("ReduceProd", x.sizes(2))).cast(FLOAT) for mask in results[1:]
         ]
-    elif inside == pad:
-        results = pool("AveragePool", 1, x, pads=pad * 2, count_include_pad=1)
     else:  # the padding counts in the divisor, and the overhang does not
         overhang = [end - p for end, p in zip(inside, pad, strict=True)]
         results = pool("AveragePool", 1, _padded(onnx, x, pad, pad), pads=(0, 0, *overhang))
@@ -127,4 +125,6 @@ def _local_response(
         pads=[n // 2 for n in kernel] * 2,
         count_include_pad=1,
     )
-    return x[0] * onnx("Pow", mean.reshape(x[0].sizes()) * alpha + k, -beta)
+    if across:
+        mean = mean.reshape(x[0].sizes())
+    return x[0] * onnx("Pow", mean * alpha + k, -beta)

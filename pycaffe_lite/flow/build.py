@@ -18,7 +18,9 @@ from pycaffe_lite.layer.builtin import SourceLayer
 from pycaffe_lite.layer.overrides import is_stock
 
 
-def flow_of(graph: Graph, outputs: Iterable[str], keeps_effects: bool) -> Flow:
+def flow_of(
+    graph: Graph, outputs: Iterable[str], keeps_effects: bool, copies_weights: bool = True
+) -> Flow:
     """The steps that these blobs need, at the inputs' present shapes.
 
     If it `keeps_effects`, layers with no tops stay too, since they may write or show something.
@@ -26,7 +28,7 @@ def flow_of(graph: Graph, outputs: Iterable[str], keeps_effects: bool) -> Flow:
     flow = _Wiring(graph).flow(outputs)
     prune(flow, keeps_effects)
     nodes = [step.node for step in flow.steps if isinstance(step, LayerStep)]
-    twins = Twins(nodes, graph.dtype)
+    twins = Twins(nodes, graph.dtype, copies_weights)
     for step in flow.steps:
         shapes = [value.shape for value in step.inputs]
         if isinstance(step, LayerStep):

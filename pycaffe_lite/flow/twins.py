@@ -22,8 +22,10 @@ from pycaffe_lite.layer.overrides import faithful_computer, is_stock
 class Twins:
     """Copies the layers of these nodes. What users' layers share, their twins share too."""
 
-    def __init__(self, nodes: Iterable[Node], dtype: DType) -> None:
+    def __init__(self, nodes: Iterable[Node], dtype: DType, copies_weights: bool = True) -> None:
+        """Without `copies_weights`, our layers' twins read the originals', which must stay put."""
         self._dtype = dtype
+        self._copies_weights = copies_weights
         self._copies: dict[int, Any] = {}  # by the original's id, as deepcopy keeps them
         for node in nodes:
             if not is_stock(node.layer):
@@ -42,7 +44,7 @@ class Twins:
         bottom = [stand_ins[blob] for blob in node.bottom]
         top = [stand_ins[blob] for blob in node.top]
         if is_stock(node.layer):
-            return _rebuilt(node, bottom, top)
+            return _rebuilt(node, bottom, top, self._copies_weights)
         twin = Node(node.message, self._copied(node.layer, stand_ins), bottom, top)
         if twin.computer:
             twin.computer.diff_sharers = ()
@@ -76,12 +78,13 @@ class Twins:
             return value
 
 
-def _rebuilt(node: Node, bottom: list[Blob], top: list[Blob]) -> Node:
+def _rebuilt(node: Node, bottom: list[Blob], top: list[Blob], copies_weights: bool) -> Node:
     original = node.layer
     assert isinstance(original, BuiltinLayer)
     layer = type(original)(original.layer_param)
     layer.phase = original.phase
-    layer.blobs.extend(blob._twin() for blob in original.blobs)
+    for index, blob in enumerate(original.blobs):
+        layer.blobs.append(blob._twin(copies_weights or index in original.statistics))
     twin = Node(node.message, layer, bottom, top)
     kept = {blob: blob._twin() for blob in top if blob._data.current and not bottom}
     twin.setup()

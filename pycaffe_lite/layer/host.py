@@ -31,10 +31,13 @@ class HostLayer(BuiltinLayer):
 
     def results(self, *bottom: Array) -> Sequence[Array]:
         """The tops' values. This leaves the layer as it is, so threads may call it at once."""
-        twin = copy.copy(self)
         with located(layer=self.name), np.errstate(all="ignore"):
-            twin.resolve([array.shape for array in bottom])
+            twin, _ = self.resolved_copy([array.shape for array in bottom])
             return twin.compute(*bottom)
+
+    def resolved_copy(self, bottom: Shapes) -> tuple[HostLayer, Shapes]:
+        twin = copy.copy(self)
+        return twin, twin.resolve(bottom)
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         with located(layer=self.name):

@@ -157,6 +157,14 @@ class Yolov3DetectionOutput(HostLayer):
             [rows[_boxes.suppress(np.ascontiguousarray(rows[:, 3:]), just_under)]], len(bottom[0])
         )
 
+    def anchor_sizes(self, head: int) -> Array:
+        """(boxes, 2), in cells."""
+        param = self.layer_param.yolov3_detection_output_param
+        first = head * (len(param.mask) // param.mask_group_num)
+        anchors = np.array(param.mask[first : first + param.num_box])
+        sizes = np.array(param.biases)[2 * anchors[:, None] + [0, 1]]
+        return np.asarray(sizes / param.anchors_scale[head])
+
     def _candidates(self, index: int, head: Array) -> Array:
         param, (images, channels, height, width) = (
             self.layer_param.yolov3_detection_output_param,
@@ -171,8 +179,7 @@ class Yolov3DetectionOutput(HostLayer):
         scores = _sigmoid(cells[..., self.coordinates + 1 :]) * presence[..., None]
         image, y, x, box, label = np.nonzero(scores > param.confidence_threshold)
         raw = cells[image, y, x, box, : self.coordinates : self.coordinates // 4].astype(float)
-        anchor = np.array(param.mask)[index * (len(param.mask) // param.mask_group_num) + box]
-        size = np.array(param.biases)[2 * anchor[:, None] + [0, 1]] / param.anchors_scale[index]
+        size = self.anchor_sizes(index)[box]
         centre = np.c_[x, y] + _sigmoid(raw[:, :2])
         priors = np.hstack([centre - size / 2, centre + size / 2]) / ([width, height] * 2)
         raw[:, :2] = 0

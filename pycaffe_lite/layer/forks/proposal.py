@@ -43,6 +43,8 @@ class Proposal(HostLayer):
 
     blocks = ("proposal_param",)
     bottoms, tops = exactly(3), between(1, 2)
+    is_as_opencv = False
+    """Which pads with zeros to post_nms_topn, drops scores of 0, and does not read min_size."""
 
     @contextmanager
     def _naming_module(self) -> Iterator[None]:
@@ -92,11 +94,8 @@ class Proposal(HostLayer):
             prod(info) >= 3,
             f"im_info holds a height, a width and a scale, and has the shape {info}",
         )
-        return [(1, 5), (1, 1)]
-
-    def are_eligible(self, boxes: Array, scores: Array, zoom: float) -> Array:
-        sides = boxes[:, 2:] - boxes[:, :2] + 1
-        return np.asarray((sides >= self.param.min_size * zoom).all(axis=1))
+        rows = self.is_as_opencv * self.param.post_nms_topn or 1
+        return [(rows, 5), (rows, 1)]
 
     def compute(self, *bottom: Array) -> Sequence[Array]:
         param, (rows, columns) = self.param, bottom[0].shape[2:]
@@ -109,9 +108,13 @@ class Proposal(HostLayer):
         anchors = (shifts[:, :, None] + self.anchors).reshape(-1, 4)
         boxes = _boxes.decode(anchors, deltas, PriorBoxParameter.CENTER_SIZE, 1)
         boxes = np.maximum(np.minimum(boxes, [width - 1, height - 1] * 2), 0)
-        eligible = np.flatnonzero(self.are_eligible(boxes, scores, zoom))
+        is_large = (boxes[:, 2:] - boxes[:, :2] + 1 >= param.min_size * zoom).all(axis=1)
+        eligible = np.flatnonzero(scores > 0 if self.is_as_opencv else is_large)
         best = eligible[best_first(scores[eligible], param.pre_nms_topn or -1)]
         kept = best[
             _boxes.suppress(boxes[best], param.nms_thresh, 1, most=param.post_nms_topn or -1)
         ]
-        return np.c_[np.zeros(len(kept)), boxes[kept]], scores[kept, None]
+        regions = np.c_[np.zeros(len(kept)), boxes[kept], scores[kept]]
+        if self.is_as_opencv and param.post_nms_topn:
+            regions = np.pad(regions, [(0, param.post_nms_topn - len(kept)), (0, 0)])
+        return regions[:, :5], regions[:, 5:]

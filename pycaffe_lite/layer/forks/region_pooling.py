@@ -22,7 +22,7 @@ def _rounded(x: Symbol) -> Symbol:
     return sign(x) * floor(abs(x) + 0.5)
 
 
-def _maximum_bins(
+def maximum_bins(
     low: Symbol, high: Symbol, index: Symbol, bins: Symbol, scale: Symbol
 ) -> tuple[Symbol, Symbol]:
     start = _rounded(low * scale)
@@ -84,7 +84,7 @@ class RegionPooling(ComputeLayer):
                 self.scale,
             )
             program.map(
-                (edges[0], edges[1]), _maximum_bins if self.takes_maximum else mean_bins, *terms
+                (edges[0], edges[1]), maximum_bins if self.takes_maximum else mean_bins, *terms
             )
         program.add(op)
 
