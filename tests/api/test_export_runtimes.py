@@ -30,6 +30,7 @@ BEYOND_OPENCV4 = {
     "PSROIPooling",
 }
 BEYOND_OPENCV4 |= {"ArgMax", "Crop", "Deconvolution", "Normalize", "Power", "Reduction", "Scale"}
+BEYOND_OPENCV4 |= {"LRN", "MVN"}
 
 
 def segmenter():
@@ -37,7 +38,11 @@ def segmenter():
     text += layer(
         "Normalize", "b", "a", "norm_param { across_spatial: false channel_shared: false }"
     )
-    text += layer("Scale", "c", "b") + layer("Power", "d", "c", "power_param { power: 2 }")
+    text += (
+        layer("LRN", "n", "b", "lrn_param { local_size: 3 alpha: 2 }")
+        + layer("Scale", "c", "n")
+        + layer("Power", "d", "c", "power_param { power: 2 }")
+    )
     text += conv("e", "d", 4, 4, "stride: 2", "Deconvolution")
     text += layer("Crop", "f", "e x", "crop_param { offset: 1 }")
     text += layer("ArgMax", "classes", "f", "argmax_param { axis: 1 }") + layer("Softmax", "y", "f")

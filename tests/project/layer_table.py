@@ -11,7 +11,7 @@ from pycaffe_lite.layer.registry import builtin_class
 from tests.layers.cases import CASES
 
 ORIGINS = {"stock": "Caffe", "feeds": "Caffe, data", "forks": "Fork"}
-NEED_NO_EXPORTER = "Input", "Silence"
+NEED_NO_EXPORTER = "Input", "MemoryData", "Silence"
 
 
 def _forms(kind):

@@ -209,7 +209,11 @@ def _takes_the_same_calls(old, new):
     old_ordered, old_named = _parameters(old)
     new_ordered, new_named = _parameters(new)
     added = new_ordered[len(old_ordered) :]
-    if new_ordered[: len(old_ordered)] != old_ordered or (added and "*" in old_named):
+    pairs = zip(old_ordered, new_ordered, strict=False)
+    are_kept = [
+        before in (after, (after[0], None)) for before, after in pairs
+    ]  # or given a default
+    if are_kept != [True] * len(old_ordered) or (added and "*" in old_named):
         return False
     others = dict(added) | new_named
     are_optional = all(others[name] is not None for name in others.keys() - old_named.keys())

@@ -1,3 +1,4 @@
+import importlib.util
 import os
 import re
 import shutil
@@ -19,6 +20,8 @@ SHELL = "subprocess.run(['sh', '-ec', {!r}], check=True, timeout=200)"
 @pytest.mark.parametrize("name", [n for n, page in PAGES.items() if BLOCK.search(page.read_text())])
 def test_snippets(name):
     """A page's Python and shell blocks run in order. Those marked `text` install, or need a GPU."""
+    if "import torch" in PAGES[name].read_text() and not importlib.util.find_spec("torch"):
+        pytest.skip("PyTorch is large, so only .ci/run installs it")
     shutil.copytree(ROOT / "examples", "examples")
     script = "import subprocess\n" + "\n".join(
         code if language == "python" else SHELL.format(code)

@@ -14,7 +14,7 @@ import string
 import sys
 import time
 from collections.abc import Callable
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from pycaffe_lite.legacy.python2 import streams
@@ -40,6 +40,7 @@ MOVED = {
 }
 STRING_METHODS = "find lower lstrip replace rfind rstrip split strip upper zfill"
 ABSTRACT_CLASSES = "Callable Hashable Iterable Iterator Mapping MutableMapping Sequence Set Sized"
+HIDDEN_BY_NUMPY2 = {"abs", "bool", "long", "max", "min", "pow", "round"}
 PICKLE = {
     "load": lambda file: pickle.load(streams.binary_side(file), encoding="latin1"),
     "loads": lambda content: pickle.loads(streams.as_bytes(content), encoding="latin1"),
@@ -136,6 +137,9 @@ def import_module(
         if error.name != name or name not in MOVED:
             raise
         return _old_module(name)
+    if name == "numpy" and fromlist == ("*",):
+        names = set(module.__all__) - HIDDEN_BY_NUMPY2
+        return SimpleNamespace(**{each: getattr(module, each) for each in names})
     is_library = name in sys.stdlib_module_names or name == "yaml"
     return _old_module(name) if is_library and (name in ADDED or name in MOVED) else module
 

@@ -1,0 +1,119 @@
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import pycaffe_lite as caffe
+from tests.helpers import (
+    assert_close,
+    command,
+    conv,
+    dense,
+    inputs,
+    layer,
+    python,
+    randomize,
+    written,
+)
+
+TRUNK = inputs(data=(1, 3, 5, 5)) + conv("conv", "data", 2)
+
+
+@pytest.fixture(autouse=True)
+def scripts(in_scratch_folder):
+    shutil.copytree(Path(__file__).with_name("python2"), ".", dirs_exist_ok=True)
+    before = {path: path.read_bytes() for path in Path().rglob("*.py")}
+    yield
+    assert before == {path: path.read_bytes() for path in before}
+    assert not list(Path().rglob("*.pyc"))
+
+
+@pytest.fixture
+def net():
+    text = TRUNK + dense("fc", "conv", 3) + layer("Softmax", "prob", "fc")
+    net = randomize(caffe.Net(written("deploy.prototxt", text), caffe.TEST))
+    net.save("net.caffemodel")
+    return net
+
+
+def run(*words, succeeds=True, **variables):
+    environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""} | variables
+    done = python("-m", "pycaffe_lite", "exec", *words, env=environment)
+    assert (done.returncode == 0) == succeeds, done.stderr
+    return done
+
+
+def test_it_prints_what_python2_prints():
+    assert run("--python2", "semantics.py").stdout == Path("semantics.txt").read_text()
+
+
+def test_a_classifier(net):
+    pixels = np.random.default_rng(0).integers(0, 256, (8, 10, 3), np.uint8)
+    Image.fromarray(pixels).save("cat.png")
+    mean = caffe.io.array_to_blobproto(np.full((1, 3, 5, 5), 0.4))
+    Path("mean.binaryproto").write_bytes(mean.SerializeToString())
+    written("labels.txt", "cat\ndog\nfox\n")
+    prob = net.forward(data=pixels[1:6, 2:7].transpose(2, 0, 1)[None] / 255 - 0.4)["prob"][0]
+    done = run("--python2", "classify.py", "cat.png")
+    lines = done.stdout.splitlines()
+    assert lines[1] == "conv\t(1, 2, 3, 3)"
+    assert lines[-1] == f"predicted {['cat', 'dog', 'fox'][prob.argmax()]} with {prob.max():.3f}"
+    assert done.stderr.count("Running on the CPU") == 1
+
+
+def test_net_surgery(net):
+    written("full_conv.prototxt", TRUNK + conv("fc-conv", "conv", 3))
+    printed = run("--python2", "surgery.py").stdout
+    assert printed == "fc: (3, 18) -> (3, 2, 3, 3)\n['conv', 'fc-conv']\n"
+    full = caffe.Net("full_conv.prototxt", "full_conv.caffemodel", caffe.TEST)
+    x = np.random.default_rng(0).normal(size=(1, 3, 5, 5))
+    assert_close(full.forward(data=x)["fc-conv"].ravel(), net.forward(["fc"], data=x)["fc"][0])
+
+
+def test_training_with_a_python_data_layer(monkeypatch):
+    assert run("--python2", "train.py").stdout == "batch 16 rate 0.25 learned True\n"
+    monkeypatch.setenv("PYTHONPATH", "lib")
+    assert "Optimization Done" in command("train", "--python2", "-solver", "solver.prototxt")
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(["lib", "lib/feeds"]))
+    assert "--python2" in command("train", "-solver", "solver.prototxt", succeeds=False)
+
+
+@pytest.mark.parametrize("source", ["print 'a'", "import cPickle", "xrange(2)", "{}.iteritems()"])
+def test_without_the_flag_it_is_suggested(source):
+    assert "--python2" in run(written("old.txt", source), succeeds=False).stderr
+    run("--python2", "old.txt")
+
+
+def test_errors_name_the_users_line():
+    written("a.txt", "def f((a, b)):\n    print \\\n        a\n    return a / b\nf((1, 0))\n")
+    error = run("--python2", "a.txt", succeeds=False).stderr
+    assert 'a.txt", line 4, in f\n    return a / b\n' in error
+    written("b.txt", "print 'a'\n\nx = = 1\n")
+    assert 'b.txt", line 3' in run("--python2", "b.txt", succeeds=False).stderr
+
+
+def test_only_the_users_python2_is_translated():
+    half = "half = 1 / 2\n"
+    Path("vendored/tool-1.dist-info").mkdir(parents=True)
+    written("vendored/tool-1.dist-info/RECORD", "installed.py,,\n")
+    written("vendored/installed.py", half)
+    written("vendored/own.py", half)
+    written("vendored/future.py", "from __future__ import division\n" + half)
+    written("vendored/modern.py", half + "text = f'{half}'\n")
+    modules = "own", "installed", "future", "modern"
+    written("main.txt", "".join(f"import {name}\nprint {name}.half\n" for name in modules))
+    variables = {"PYTHONPATH": "vendored", "PYTHONDONTWRITEBYTECODE": "1"}
+    assert run("--python2", "main.txt", **variables).stdout.split() == ["0", "0.5", "0.5", "0.5"]
+
+
+def test_lmdb_takes_text_keys():
+    source = """import lmdb
+with lmdb.open('db', map_size=10 ** 6).begin(write=True) as txn:
+    txn.put('%08d' % 1, 'value')
+    print len(txn.get('00000001'))
+"""
+    assert run("--python2", written("db.txt", source)).stdout == "5\n"
