@@ -1,9 +1,10 @@
 PYTHON ?= python3
 SOURCES := setup.py pyproject.toml pycaffe_lite/proto/caffe.proto \
 	$(shell find pyx -type f) $(shell find pycaffe_lite -name '*.pxd')
+WHEELS := PATH="$(CURDIR)/.venv-wheels/bin:$$PATH" python .ci/wheels.py
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 
-.PHONY: demo test race sanitize gpu-report
+.PHONY: demo test race sanitize gpu-report wheels test-windows test-arm
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/upscale/demo.py
@@ -14,6 +15,19 @@ test: .venv-test/installed build/opencv5
 # It cannot be installed beside OpenCV 4, which the tests compare with.
 build/opencv5: | .venv-test/installed
 	.venv-test/bin/python -m pip install --quiet --no-deps --target $@ 'opencv-python-headless>=5'
+
+wheels: .venv-wheels/installed
+	$(WHEELS) $(SYSTEMS)
+
+test-windows test-arm: test-%: .venv-wheels/installed
+	rm -rf build/wheel-$* && $(WHEELS) $* --newest-only --out build/wheel-$*
+	PATH="$(CURDIR)/.venv-wheels/bin:$$PATH" .ci/$@ build/wheel-$*/*.whl $(if $(PYTEST),-m pytest $(PYTEST))
+
+.venv-wheels/installed: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet 'setuptools>=77' Cython scipy grpcio-tools mypy-protobuf \
+		'ziglang>=0.14,<0.18' build wheel auditwheel abi3audit lief
+	touch $@
 
 race: .venv-bench/installed
 	mkdir -p build/race

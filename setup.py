@@ -1,8 +1,18 @@
-"""Builds the Cython modules, the vector kernels for each instruction set, and the schema."""
+"""Builds the Cython modules, the vector kernels for each instruction set, and the schema.
 
+Two variables make a wheel for another system, as .ci/wheels.py does:
+    PYCAFFE_LITE_TARGET   Zig's name for the system, such as aarch64-linux-gnu.2.17
+    PYCAFFE_LITE_PYTHON   the folder of a Python for it, whose headers are used
+With PYCAFFE_LITE_ABI3=1 the modules keep to the limited API, and serve Python 3.11 and later.
+"""
+
+import hashlib
 import os
 import platform
+import shutil
+import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -13,7 +23,14 @@ from setuptools.command.build_py import build_py
 
 GENERATED = Path("build/cython")
 HEADERS = sorted(map(str, Path("pyx").rglob("*.h")))
+KERNELS = "pyx/simd/kernels.c"
 FLAGS = ["-O3", "-g0", "-pthread", "-fno-math-errno", "-fno-trapping-math"]
+
+# Microsoft's compiler has no vector extensions, so Windows always takes Zig's Clang.
+TARGET = os.environ.get("PYCAFFE_LITE_TARGET", "x86_64-windows-gnu" * (sys.platform == "win32"))
+MACHINE = TARGET.partition("-")[0] or platform.machine()
+PYTHON = Path(os.environ.get("PYCAFFE_LITE_PYTHON", sys.base_prefix))
+IS_ABI3 = os.environ.get("PYCAFFE_LITE_ABI3") == "1"
 
 # name: (bytes in a vector, vectors across a register tile, compiler flags)
 PORTABLE = {"portable": (16, 2, [])}
@@ -25,6 +42,49 @@ VARIANTS = {
     "aarch64": {"neon": (16, 4, [])},
     "arm64": {"neon": (16, 4, [])},
 }
+
+
+class Zig:
+    """Builds for TARGET with pip's `ziglang`, which is Clang with every system's C library."""
+
+    COMMAND = sys.executable, "-m", "ziglang", "cc", "-target", TARGET
+    OBJECTS = Path(os.environ.get("PYCAFFE_LITE_OBJECTS", "build/objects"))
+
+    def compile(self, source: str, flags: list[str]) -> str:
+        """An object is kept by its content, since the wheels for one system share their kernels."""
+        command = self.COMMAND
+        flags = [*flags, "-fPIC", "-fwrapv", "-DNDEBUG", *os.environ.get("CFLAGS", "").split()]
+        if TARGET.startswith("x86_64-linux") and platform.machine() == "x86_64":
+            command = "gcc", "-U_FORTIFY_SOURCE"  # the kernels are tuned on GCC
+        elif "-mavx512f" in flags:
+            flags += ["-march=x86_64_v4", "-mprefer-vector-width=512"]
+        key = hashlib.sha256(repr((command[1:], flags)).encode())
+        for file in source, *HEADERS:
+            key.update(Path(file).read_bytes())
+        result = self.OBJECTS / f"{key.hexdigest()[:32]}.o"
+        if not result.exists():
+            self.OBJECTS.mkdir(parents=True, exist_ok=True)
+            partial = result.with_suffix(".partial.o")
+            subprocess.run([*command, *flags, "-c", source, "-o", partial], check=True)
+            partial.replace(result)
+        return str(result)
+
+    def build(self, ext: Extension, path: Path) -> None:
+        headers = next(PYTHON.glob("include/**/Python.h")).parent
+        flags = [*FLAGS, "-Ipyx", f"-I{headers}", *(f"-D{n}={v}" for n, v in ext.define_macros)]
+        libraries = ["-lm"]
+        if "windows" in TARGET:
+            flags.append("-DMS_WIN64")
+            libraries = [str(next(PYTHON.glob(f"libs/python3{'' if IS_ABI3 else '??'}.lib")))]
+        elif "macos" in TARGET:
+            libraries = ["-Wl,-undefined,dynamic_lookup", f"-Wl,-install_name,{path.name}"]
+        objects = [self.compile(source, flags) for source in ext.sources] + ext.extra_objects
+        with tempfile.TemporaryDirectory() as scratch:  # the linker leaves other files beside it
+            linked = Path(scratch, path.name)
+            options = "-shared", "-O3", "-s", "-o", linked
+            subprocess.run([*self.COMMAND, *options, *objects, *libraries], check=True)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(linked, path)
 
 
 def extension(module: str, *c_sources: str) -> Extension:
@@ -39,29 +99,40 @@ def extension(module: str, *c_sources: str) -> Extension:
         module,
         [source, *c_sources],
         include_dirs=["pyx"],
-        depends=HEADERS if c_sources else ["pyx/pool.h"],
+        depends=HEADERS if c_sources else ["pyx/pool.h", "pyx/system.h"],
+        define_macros=[("Py_LIMITED_API", "0x030B0000")] * IS_ABI3,
+        py_limited_api=IS_ABI3,
         extra_compile_args=FLAGS,
         extra_link_args=["-pthread"],
     )
 
 
 class BuildExtensions(build_ext):
+    def get_ext_filename(self, fullname: str) -> str:
+        if not TARGET:
+            return super().get_ext_filename(fullname)
+        suffix = ".pyd" if "windows" in TARGET else ".abi3" * IS_ABI3 + ".so"
+        return os.path.join(*fullname.split(".")) + suffix
+
     def build_extension(self, ext: Extension) -> None:
         if ext.name.endswith("._tuned"):
             ext.libraries.append("m")
-            variants = PORTABLE | VARIANTS.get(platform.machine(), {})
+            variants = PORTABLE | VARIANTS.get(MACHINE, {})
             with ThreadPoolExecutor() as threads:
                 builds = [threads.submit(self.compile_variant, n, *v) for n, v in variants.items()]
-            ext.extra_objects += [path for build in builds for path in build.result()]
-        super().build_extension(ext)
+            ext.extra_objects += [build.result() for build in builds]
+        if TARGET:
+            Zig().build(ext, Path(self.get_ext_fullpath(ext.name)))
+        else:
+            super().build_extension(ext)
 
-    def compile_variant(self, name: str, size: int, tile: int, flags: list[str]) -> list[str]:
-        return self.compiler.compile(
-            ["pyx/simd/kernels.c"],
-            output_dir=os.path.join(self.build_temp, name),
-            macros=[("VARIANT", name), ("VECTOR_BYTES", str(size)), ("TILE_VECTORS", str(tile))],
-            extra_postargs=[*FLAGS, "-ffp-contract=fast", *flags],
-        )
+    def compile_variant(self, name: str, size: int, tile: int, more: list[str]) -> str:
+        macros = [f"-DVARIANT={name}", f"-DVECTOR_BYTES={size}", f"-DTILE_VECTORS={tile}"]
+        flags = [*FLAGS, "-ffp-contract=fast", *macros, *more]
+        if TARGET:
+            return Zig().compile(KERNELS, flags)
+        folder = os.path.join(self.build_temp, name)
+        return self.compiler.compile([KERNELS], output_dir=folder, extra_postargs=flags)[0]
 
 
 class BuildPython(build_py):
@@ -116,5 +187,8 @@ setup(
         },
     ),
     cmdclass={"build_ext": BuildExtensions, "build_py": BuildPython},
-    options={"build_ext": {"parallel": min(os.cpu_count() or 1, 8)}},
+    options={
+        "build_ext": {"parallel": min(os.cpu_count() or 1, 8)},
+        "bdist_wheel": {"py_limited_api": "cp311"} if IS_ABI3 else {},
+    },
 )

@@ -4,7 +4,12 @@
    Each thread starts on its own contiguous share of a job's tasks, which keeps a blob in the cache
    that wrote it, and then takes what the others have left. Several callers each post their job in
    a slot of their own. The workers then divide themselves among the slots, and as many of them
-   stand back as there are further callers. */
+   stand back as there are further callers.
+
+   Nothing rests on x86's strong memory order: the atomics are sequentially consistent. A job's
+   plain fields are published by is_open, and its results by workers_inside. In two places each
+   side writes one flag and then reads the other's, so that at least one sees the other:
+   workers_inside against is_open, and sleepers against posted_jobs. */
 #include "pool.h"
 
 #include <stdatomic.h>
@@ -61,6 +66,7 @@ static ThreadKey arenas_key;
 
 static void free_arenas(void *owned) {
     Arena *arenas = owned;
+    if (!arenas) return;
     for (int i = 0; i < ARENAS; i++) free_aligned(arenas[i].memory);
     free(arenas);
 }
@@ -84,7 +90,7 @@ static void *reserve(int which, size_t bytes) {
 void pool_release(void) {
     Arena *arenas = own_value(arenas_key);
     set_own_value(arenas_key, NULL);
-    if (arenas) free_arenas(arenas);
+    free_arenas(arenas);
 }
 
 static void *workspace(size_t bytes) { return reserve(WORKSPACE, bytes); }
@@ -134,8 +140,7 @@ static void await_job(int member, unsigned seen) {
     unlock_bed(&pool.bed);
 }
 
-static void *work(void *number) {
-    const int member = (int)(intptr_t)number;
+static void work(int member) {
     for (unsigned turn = member;; turn++) {
         const unsigned seen = pool.posted_jobs;
         const int slots = pool.used_slots;
@@ -143,15 +148,18 @@ static void *work(void *number) {
             help(&pool.slots[(turn + i) % slots], member);
         await_job(member, seen);
     }
-    return NULL;
 }
 
 /* If the system refuses a thread, the others take its share. */
 static void hire(int team) {
     if (pool.workers + 1 >= team) return;
     lock_bed(&pool.bed);
-    while (pool.workers + 1 < team && !start_thread(work, (void *)(intptr_t)(pool.workers + 1)))
+    static ThreadStart starts[POOL_MAX_THREADS];
+    for (int member = pool.workers + 1; member < team; member++) {
+        starts[member] = (ThreadStart){work, member};
+        if (start_thread(&starts[member])) break;
         pool.workers++;
+    }
     unlock_bed(&pool.bed);
 }
 

@@ -3,11 +3,94 @@
 #ifndef PYCAFFE_LITE_SYSTEM_H
 #define PYCAFFE_LITE_SYSTEM_H
 
+#include <stdint.h>
+#include <stdlib.h>
+
+enum { STACK_BYTES = 8 << 20 }; /* a worker's; macOS would give it half a megabyte */
+
+/* A detached thread's work. It must outlive the thread. */
+typedef struct {
+    void (*function)(int);
+    int argument;
+} ThreadStart;
+
+#ifdef _WIN32
+#define WIN32_LEAN_AND_MEAN
+#define NOGDI
+#define NOMINMAX
+#include <malloc.h>
+#include <process.h>
+#include <windows.h>
+
+static inline int64_t now_nanoseconds(void) {
+    LARGE_INTEGER now, rate;
+    QueryPerformanceCounter(&now);
+    QueryPerformanceFrequency(&rate);
+    const int64_t seconds = now.QuadPart / rate.QuadPart;
+    return seconds * 1000000000 + now.QuadPart % rate.QuadPart * 1000000000 / rate.QuadPart;
+}
+
+/* NULL if there is no memory. */
+static inline void *allocate_aligned(size_t alignment, size_t bytes) {
+    return _aligned_malloc(bytes, alignment);
+}
+
+static inline void free_aligned(void *memory) { _aligned_free(memory); }
+
+static inline unsigned __stdcall enter_thread(void *given) {
+    const ThreadStart *start = given;
+    start->function(start->argument);
+    return 0;
+}
+
+/* Returns 0 if it runs. */
+static inline int start_thread(ThreadStart *start) {
+    const uintptr_t thread = _beginthreadex(NULL, STACK_BYTES, enter_thread, start,
+                                            STACK_SIZE_PARAM_IS_A_RESERVATION, NULL);
+    if (thread) CloseHandle((HANDLE)thread);
+    return !thread;
+}
+
+static inline void yield_thread(void) { SwitchToThread(); }
+
+static inline void call_in_forked_child(void (*function)(void)) { (void)function; }
+
+typedef INIT_ONCE Once;
+#define ONCE_INITIALIZER INIT_ONCE_STATIC_INIT
+static inline void run_once(Once *once, void (*function)(void)) {
+    BOOL is_first;
+    if (!InitOnceBeginInitialize(once, 0, &is_first, NULL) || !is_first) return;
+    function();
+    InitOnceComplete(once, 0, NULL);
+}
+
+/* A pointer for each thread. `destroy` gets it when the thread ends. */
+typedef DWORD ThreadKey;
+static inline void create_key(ThreadKey *key, void (*destroy)(void *)) { *key = FlsAlloc(destroy); }
+static inline void *own_value(ThreadKey key) { return FlsGetValue(key); }
+static inline void set_own_value(ThreadKey key, void *value) { FlsSetValue(key, value); }
+
+/* Where threads sleep until they are woken. */
+typedef struct {
+    SRWLOCK lock;
+    CONDITION_VARIABLE bell;
+} Bed;
+
+static inline void make_bed(Bed *bed) {
+    InitializeSRWLock(&bed->lock);
+    InitializeConditionVariable(&bed->bell);
+}
+static inline void lock_bed(Bed *bed) { AcquireSRWLockExclusive(&bed->lock); }
+static inline void unlock_bed(Bed *bed) { ReleaseSRWLockExclusive(&bed->lock); }
+static inline void sleep_in(Bed *bed) {
+    SleepConditionVariableSRW(&bed->bell, &bed->lock, INFINITE, 0);
+}
+static inline void wake_all(Bed *bed) { WakeAllConditionVariable(&bed->bell); }
+
+#else /* The same, for POSIX. */
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
-#include <stdint.h>
-#include <stdlib.h>
 #include <time.h>
 
 static inline int64_t now_nanoseconds(void) {
@@ -16,7 +99,6 @@ static inline int64_t now_nanoseconds(void) {
     return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
 }
 
-/* NULL if there is no memory. */
 static inline void *allocate_aligned(size_t alignment, size_t bytes) {
     void *memory;
     return posix_memalign(&memory, alignment, bytes) ? NULL : memory;
@@ -24,15 +106,25 @@ static inline void *allocate_aligned(size_t alignment, size_t bytes) {
 
 static inline void free_aligned(void *memory) { free(memory); }
 
-/* A detached thread that takes no signals, since those belong to Python's. Returns 0 if it runs. */
-static inline int start_thread(void *(*function)(void *), void *argument) {
+static inline void *enter_thread(void *given) {
+    const ThreadStart *start = given;
+    start->function(start->argument);
+    return NULL;
+}
+
+/* It takes no signals, since those belong to Python's threads. */
+static inline int start_thread(ThreadStart *start) {
+    pthread_attr_t settings;
+    pthread_attr_init(&settings);
+    pthread_attr_setstacksize(&settings, STACK_BYTES);
+    pthread_attr_setdetachstate(&settings, PTHREAD_CREATE_DETACHED);
     sigset_t all, before;
-    pthread_t thread;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    const int failed = pthread_create(&thread, NULL, function, argument);
+    pthread_t thread;
+    const int failed = pthread_create(&thread, &settings, enter_thread, start);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (!failed) pthread_detach(thread);
+    pthread_attr_destroy(&settings);
     return failed;
 }
 
@@ -46,7 +138,6 @@ typedef pthread_once_t Once;
 #define ONCE_INITIALIZER PTHREAD_ONCE_INIT
 static inline void run_once(Once *once, void (*function)(void)) { pthread_once(once, function); }
 
-/* A pointer for each thread. `destroy` gets it when the thread ends. */
 typedef pthread_key_t ThreadKey;
 static inline void create_key(ThreadKey *key, void (*destroy)(void *)) {
     pthread_key_create(key, destroy);
@@ -54,7 +145,6 @@ static inline void create_key(ThreadKey *key, void (*destroy)(void *)) {
 static inline void *own_value(ThreadKey key) { return pthread_getspecific(key); }
 static inline void set_own_value(ThreadKey key, void *value) { pthread_setspecific(key, value); }
 
-/* Where threads sleep until they are woken. */
 typedef struct {
     pthread_mutex_t lock;
     pthread_cond_t bell;
@@ -68,6 +158,29 @@ static inline void lock_bed(Bed *bed) { pthread_mutex_lock(&bed->lock); }
 static inline void unlock_bed(Bed *bed) { pthread_mutex_unlock(&bed->lock); }
 static inline void sleep_in(Bed *bed) { pthread_cond_wait(&bed->bell, &bed->lock); }
 static inline void wake_all(Bed *bed) { pthread_cond_broadcast(&bed->bell); }
+#endif
+
+#ifdef __x86_64__
+#include <cpuid.h>
+
+enum { X86_BASELINE, X86_AVX2, X86_AVX512 };
+
+static inline int has_all(unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; }
+
+/* What the processor runs, and the system saves the registers for. The last is x86-64-v4. */
+static inline int x86_level(void) {
+    enum { YMM_STATE = 0x06, ZMM_STATE = 0xE6 };
+    unsigned a, b, c, d, saved;
+    if (!__get_cpuid(1, &a, &b, &c, &d)) return X86_BASELINE;
+    if (!has_all(c, bit_OSXSAVE | bit_AVX | bit_FMA | bit_SSE4_2)) return X86_BASELINE;
+    __asm__ volatile("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
+    if (!__get_cpuid_count(7, 0, &a, &b, &c, &d)) return X86_BASELINE;
+    if (!has_all(saved, YMM_STATE) || !has_all(b, bit_AVX2)) return X86_BASELINE;
+    const unsigned wide = bit_AVX512F | bit_AVX512DQ | bit_AVX512BW | bit_AVX512VL | bit_AVX512CD;
+    const int has_wide = has_all(saved, ZMM_STATE) && has_all(b, wide | bit_BMI | bit_BMI2);
+    return has_wide ? X86_AVX512 : X86_AVX2;
+}
+#endif
 
 /* The calling thread's floating-point mode, and its bits that make denormal numbers zeros. */
 #if defined(__x86_64__)

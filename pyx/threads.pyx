@@ -4,8 +4,7 @@ from cpython.buffer cimport PyBUF_ANY_CONTIGUOUS, PyBuffer_Release, PyObject_Get
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.object cimport PyObject
-from cpython.sequence cimport PySequence_Fast_ITEMS
-from libc.stdint cimport uint64_t
+from libc.stdint cimport intptr_t, uint64_t
 
 from array import array
 
@@ -181,22 +180,22 @@ cdef class Chain:
     Between compiled calls the GIL is taken only now and then, to let Ctrl-C through.
     """
 
-    cdef tuple calls, compiled
+    cdef tuple calls
+    cdef int64_t[::1] compiled  # each call's address, or 0 for one in Python
     cdef readonly int64_t[::1] ticks
 
     def __init__(self, calls):
         self.calls = tuple(calls)
-        self.compiled = tuple([call if isinstance(call, Call) else None for call in self.calls])
+        self.compiled = array("q", [id(call) * isinstance(call, Call) for call in self.calls] + [0])
         self.ticks = array("q", [0] * (len(self.calls) + 1))
 
     def __call__(self):
         cdef Py_ssize_t at = 0, count = len(self.calls)
-        cdef PyObject** compiled = PySequence_Fast_ITEMS(self.compiled)
-        cdef PyObject* nothing = <PyObject*>None
+        cdef int64_t* compiled = &self.compiled[0]
         cdef int status = 0
         cdef int64_t now = now_nanoseconds(), before, pause
         while at < count:
-            if compiled[at] == nothing:
+            if not compiled[at]:
                 self.calls[at]()
                 before, now = now, now_nanoseconds()
                 self.ticks[at] = now - before
@@ -204,8 +203,8 @@ cdef class Chain:
                 continue
             with nogil:
                 pause = now + SIGNAL_NANOSECONDS
-                while at < count and compiled[at] != nothing and not status and now < pause:
-                    status = (<Call>compiled[at]).run_flushing()
+                while compiled[at] and not status and now < pause:
+                    status = (<Call><PyObject*><intptr_t>compiled[at]).run_flushing()
                     before, now = now, now_nanoseconds()
                     self.ticks[at] = now - before
                     at += 1

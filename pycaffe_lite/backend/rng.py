@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import secrets
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+from pycaffe_lite import system
 
 _MASK = 2**64 - 1
 
@@ -62,4 +63,4 @@ def _diverge_from_parent() -> None:
         _state.seed = secrets.randbits(64)
 
 
-os.register_at_fork(after_in_child=_diverge_from_parent)
+system.at_fork(after_in_child=_diverge_from_parent)

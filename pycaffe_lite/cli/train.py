@@ -12,6 +12,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from pycaffe_lite import system
 from pycaffe_lite.backend import mode
 from pycaffe_lite.cli import flags, glog
 from pycaffe_lite.errors import CaffeError, DeviceError, MissingExtraError, import_extra, require
@@ -104,7 +105,7 @@ def _signals_as_requests(options: Namespace, requests: set[str]) -> Iterator[Non
     """A signal interrupts nothing: the solver acts on it when it next can."""
     effects: dict[int, list[str]] = {
         signal.SIGINT: [options.sigint_effect],
-        signal.SIGHUP: [options.sighup_effect],
+        system.HANGUP: [options.sighup_effect],
         signal.SIGTERM: ["snapshot at the end", "stop"],
     }
     trainer = os.getpid()

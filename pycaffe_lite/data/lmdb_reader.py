@@ -8,14 +8,13 @@ counts only if its snapshot is still one of the two when the run ends.
 from __future__ import annotations
 
 import bisect
-import os
 import struct
 import time
-import weakref
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
+from pycaffe_lite import system
 from pycaffe_lite.data import lmdb_pages
 from pycaffe_lite.data.lmdb_pages import BRANCH, LEAF, OVERFLOW, Page, Snapshot, damaged
 from pycaffe_lite.errors import FileError, InvalidInputError, require
@@ -39,9 +38,8 @@ class LmdbReader:
         file = path / "data.mdb" if path.is_dir() else path
         file.stat()
         require(file.is_file(), "this is not an LMDB database")
-        self._file = os.open(file, os.O_RDONLY)
-        weakref.finalize(self, os.close, self._file)
-        self._layout = lmdb_pages.layout_of(os.pread(self._file, 64, 0))
+        self._file = system.SharedFile(file)
+        self._layout = lmdb_pages.layout_of(self._file.read(0, 64))
         self._meta_size = self._layout.header.size + lmdb_pages.META.size
         first = lmdb_pages.snapshot_in(self._read(0, self._meta_size), self._layout)
         self._page_size = first.page_size
@@ -69,7 +67,7 @@ class LmdbReader:
             raise damaged(f"it should hold {self.count:,} records, and has {count:,}")
 
     def _read(self, start: int, size: int) -> bytes:
-        content = os.pread(self._file, size, start)
+        content = self._file.read(start, size)
         require(len(content) == size, "the database is truncated")
         return content
 
@@ -121,7 +119,7 @@ class LmdbReader:
     def _survey(self) -> tuple[Snapshot, bytes]:
         """The snapshot, and its last key."""
         snapshot = self._snapshot
-        size = os.fstat(self._file).st_size
+        size = self._file.size()
         needed = (snapshot.last_page + 1) * self._page_size
         require(size >= needed, f"the database is truncated: {size:,} of {needed:,} bytes")
         require(snapshot.entries and snapshot.depth, "the database is empty")

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 
+from pycaffe_lite import system
 from pycaffe_lite.data.databases import Record
 from pycaffe_lite.errors import FileError, import_extra, require
 from pycaffe_lite.files import FilePath, partials, using
@@ -33,6 +34,8 @@ def _lmdb(folder: Path) -> Iterator[Write]:
         with lmdb.open(os.fsencode(folder), sync=False) as env:
             yield write
             env.sync(True)
+            used = (env.info()["last_pgno"] + 1) * env.stat()["psize"]
+        os.truncate(folder / "data.mdb", used)  # Windows has made it as large as the map
     except lmdb.Error as error:
         raise FileError(str(error)) from None
 
@@ -74,4 +77,4 @@ def new_database(path: FilePath, backend: str) -> Iterator[Callable[[Iterable[Re
             partial.mkdir()
             with _WRITERS[backend](partial) as write:
                 yield add
-            partial.rename(target)
+            system.move(partial, target)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import sys
 import time
 from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn, overload
@@ -90,10 +91,12 @@ class Net(Structure):
         self._fuses = bool(fusion)
 
     def getPerfProfile(self) -> tuple[int, Array]:
-        """Nanoseconds of the last pass, and of each layer. A layer fused into another has 0."""
+        """The ticks of the last pass, and of each layer. A layer fused into another has 0."""
         ticks = self._last_engine._layer_ticks() if self._last_engine else {}
         each = [ticks.get(layer._message.name, 0) for layer in self._model.layers[1:]]
-        return self._ticks, np.array(each, float)
+        # Scripts divide by OpenCV's rate, which is not 1e9 on every system.
+        rate = getattr(sys.modules.get("cv2"), "getTickFrequency", lambda: 1e9)() / 1e9
+        return round(self._ticks * rate), np.array(each, float) * rate
 
     def setInput(
         self,

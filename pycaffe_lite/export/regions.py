@@ -6,6 +6,7 @@ import functools
 
 import numpy as np
 
+from pycaffe_lite.backend.formula import Symbol
 from pycaffe_lite.export.builder import DOUBLE, FLOAT, INT, Builder, Wire, Wires, exports
 from pycaffe_lite.layer.compute import Shapes
 from pycaffe_lite.layer.forks.region_pooling import (
@@ -17,6 +18,19 @@ from pycaffe_lite.layer.forks.region_pooling import (
 )
 
 
+def _divided(length: Symbol, bins: int) -> Symbol:
+    """OpenVINO multiplies by the reciprocal, and that last bit can move an edge by a whole cell.
+
+    The remainder, taken off by powers of two, is exact, and puts it right.
+    """
+    estimate = length / bins
+    remainder = length
+    for bit in reversed(range(bins.bit_length())):
+        if bins >> bit & 1:
+            remainder = remainder - estimate * 2**bit
+    return estimate + remainder / bins
+
+
 def _edges(onnx: Builder, layer: RegionPooling, x: Wires, axis: int) -> list[Wire]:
     """Where the bins start and stop along the image's axis 2 or 3. They vary along the same."""
     bins = layer.grid[axis - 2]
@@ -26,7 +40,12 @@ def _edges(onnx: Builder, layer: RegionPooling, x: Wires, axis: int) -> list[Wir
     ends = regions.cut(1, low, low + 1), regions.cut(1, low + 2, low + 3)
     rule = maximum_bins if layer.takes_maximum else mean_bins
     size = x[0].sizes(axis, axis + 1).cast(FLOAT)
-    edges = onnx.formula(rule, *ends, index, bins, layer.scale)
+    edges = onnx.formula(
+        lambda low, high, index, scale: rule(low, high, index, bins, scale, _divided),
+        *ends,
+        index,
+        layer.scale,
+    )
     return [onnx("Min", onnx("Relu", edge), size).cast(INT) for edge in edges]
 
 

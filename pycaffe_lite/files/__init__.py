@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 import shutil
 import stat
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from pycaffe_lite import system
 from pycaffe_lite.errors import CaffeError, FileError, InvalidTypeError, MissingFileError, located
 from pycaffe_lite.files import partials, permissions
 from pycaffe_lite.names import as_path
@@ -48,7 +48,7 @@ def replacing(path: FilePath) -> Iterator[Path]:
             with partial.open("rb+") as written:
                 permissions.copy(target, partial)
                 os.fsync(written.fileno())
-            partial.replace(target)
+            system.move(partial, target)
 
 
 def _status(path: Path) -> os.stat_result | None:
@@ -77,9 +77,6 @@ def require_replaceable(path: FilePath, size: int, room: int) -> None:
         disk = shutil.disk_usage(target.parent)
         if disk.total and disk.free < room:  # some network file systems report no sizes
             raise FileError(f"about {room:,} bytes are needed, and the disk has {disk.free:,} free")
-        if sys.platform != "win32":
-            import resource
-
-            limit = resource.getrlimit(resource.RLIMIT_FSIZE)[0]
-            if limit != resource.RLIM_INFINITY and limit < size:
-                raise FileError(f"it takes about {size:,} bytes, and ulimit -f allows {limit:,}")
+        limit = system.largest_file()
+        if limit is not None and limit < size:
+            raise FileError(f"it takes about {size:,} bytes, and ulimit -f allows {limit:,}")

@@ -6,17 +6,16 @@ the process ends. The lock has a file of its own because on SMB it would bar the
 
 from __future__ import annotations
 
-import glob
 import os
 import re
 import secrets
 import shutil
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from pycaffe_lite import system
 from pycaffe_lite.files.permissions import PRIVATE
 
 NAME = re.compile(r"(\.[0-9a-f]{16}\.partial)(-lock)?")
@@ -34,7 +33,7 @@ def beside(target: Path) -> Iterator[Path]:
     partial = target.with_name(f".{secrets.token_hex(8)}.partial")
     try:
         with open(_lock_of(partial), "xb", opener=_open_private) as lock:
-            _take(lock.fileno())
+            system.take_lock(lock.fileno())
             yield partial
     finally:
         _remove(partial)
@@ -53,7 +52,7 @@ def clear_abandoned(folder: Path) -> None:
     # Version 0.1.0 takes no lock, and not every file system shows one to other machines.
     before = [_progress(partial) for partial in suspects]
     time.sleep(QUIET_SECONDS)
-    in_use = _open_names()
+    in_use = system.names_in_use()
     for partial, progress in zip(suspects, before, strict=True):
         is_idle = partial.name not in in_use and _progress(partial) == progress
         if is_idle and _is_unclaimed(partial):
@@ -68,25 +67,13 @@ def _open_private(path: str, flags: int) -> int:
     return os.open(path, flags, PRIVATE)
 
 
-def _take(descriptor: int) -> bool:
-    """False if somebody else holds the lock."""
-    if sys.platform != "win32":
-        import fcntl
-
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError as error:
-            return not isinstance(error, BlockingIOError)  # else this file system has no locks
-    return True
-
-
 def _is_unclaimed(partial: Path) -> bool:
     try:
         with suppress(FileNotFoundError):
-            if sys.platform != "win32" and partial.lstat().st_uid != os.geteuid():
+            if partial.lstat().st_uid != system.user_id():
                 return False
         with suppress(FileNotFoundError), _lock_of(partial).open("rb+", buffering=0) as lock:
-            return _take(lock.fileno())
+            return system.take_lock(lock.fileno())
     except OSError:
         return False
     return True
@@ -99,15 +86,6 @@ def _progress(partial: Path) -> set[tuple[int, int]]:
     except OSError:
         return set()
     return {(status.st_size, status.st_mtime_ns) for status in found}
-
-
-def _open_names() -> set[str]:
-    """Each part of the paths that processes here have open, as far as the system tells."""
-    names: set[str] = set()
-    for link in glob.iglob("/proc/[0-9]*/fd/*"):
-        with suppress(OSError):
-            names.update(os.readlink(link).split(os.sep))
-    return names
 
 
 def _remove(partial: Path) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import os
 import threading
 import time
 import weakref
@@ -15,6 +14,7 @@ from typing import NoReturn
 import numpy as np
 from numpy.typing import ArrayLike
 
+from pycaffe_lite import system
 from pycaffe_lite.backend.base import Backend
 from pycaffe_lite.backend.cpu._threads import release_scratch
 from pycaffe_lite.backend.cpu.machine import get_num_threads
@@ -241,4 +241,4 @@ def _unlock_after_fork() -> None:
         net._lock = threading.RLock()
 
 
-os.register_at_fork(after_in_child=_unlock_after_fork)
+system.at_fork(after_in_child=_unlock_after_fork)

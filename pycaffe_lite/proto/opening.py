@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import selectors
 import stat
 import tempfile
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+from pycaffe_lite import system
 from pycaffe_lite.errors import FileError, require
 from pycaffe_lite.files import FilePath, using
 
@@ -33,11 +33,7 @@ def opened(path: FilePath) -> Iterator[BinaryIO]:
 @contextmanager
 def _pipe(source: Path) -> Iterator[BinaryIO]:
     """A plain `open` would wait for ever on a pipe that no program writes to."""
-    with open(source, "rb", opener=lambda name, how: os.open(name, how | os.O_NONBLOCK)) as file:
-        with selectors.DefaultSelector() as selector:
-            selector.register(file, selectors.EVENT_READ)
-            selector.select(SECONDS_FOR_A_WRITER)
-        os.set_blocking(file.fileno(), True)
+    with system.open_pipe(source, SECONDS_FOR_A_WRITER) as file:
         if not file.peek(1):
             raise FileError("this is a pipe, and nothing writes to it")
         yield file

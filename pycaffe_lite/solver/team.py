@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from pycaffe_lite import system
 from pycaffe_lite.backend.cpu import cores, machine
 from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.blob import Blob
@@ -62,7 +63,7 @@ class MpiTeam(Team):
         shards.set_solver_rank(self.rank)
         neighbours = self.world.Split_type(mpi.COMM_TYPE_SHARED)
         self.local_rank = neighbours.Get_rank()
-        ours = os.sched_getaffinity(0)
+        ours = system.allowed_cores()
         rivals = sum(bool(ours & theirs) for theirs in neighbours.allgather(ours))
         if "OMP_NUM_THREADS" not in os.environ:
             machine.set_num_threads(max(cores.usable_cores() // rivals, 1))

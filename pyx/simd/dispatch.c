@@ -1,4 +1,5 @@
 /* Compiled for the baseline processor, so it is safe to call on any. */
+#include "../system.h"
 #include "kernels.h"
 
 extern const Kernels kernels_portable, kernels_avx2, kernels_avx512, kernels_neon;
@@ -7,10 +8,9 @@ const Kernels *supported_kernels(int rank) {
     const Kernels *found[3];
     int count = 0;
 #if defined(__x86_64__)
-    int avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-    if (avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq"))
-        found[count++] = &kernels_avx512;
-    if (avx2) found[count++] = &kernels_avx2;
+    const int level = x86_level();
+    if (level >= X86_AVX512) found[count++] = &kernels_avx512;
+    if (level >= X86_AVX2) found[count++] = &kernels_avx2;
 #elif defined(__aarch64__)
     found[count++] = &kernels_neon;
 #endif

@@ -49,6 +49,13 @@ def segmenter():
     return randomize(net_of(text)), {"x": normal(1, 3, 8, 8)}
 
 
+def sevenths():
+    """Regions of every length, among them those whose bins' edges fall on whole numbers."""
+    settings = "roi_pooling_param { pooled_h: 1 pooled_w: 7 }"
+    text = inputs(x=(1, 2, 1, 99), rois=(99, 5)) + layer("ROIPooling", "y", "x rois", settings)
+    return net_of(text), {"x": normal(1, 2, 1, 99), "rois": np.outer(range(99), [0, 0, 0, 1, 0])}
+
+
 def subjects():
     for number, case in enumerate(EXPORTED_CASES):
         arrays = {f"x{i}": x for i, x in enumerate(case.arrays(Harness(np.float32)))}
@@ -57,6 +64,7 @@ def subjects():
     yield "DetectionOutput-found", *detector("code_type: CENTER_SIZE keep_top_k: 15")
     yield "DetectionOutput-nothing", *detector("confidence_threshold: 50")
     yield "Yolov3DetectionOutput-found", *yolo()
+    yield "ROIPooling-sevenths", *sevenths()
     yield "Segmenter", *segmenter()
     yield "Proposal-found", *proposer()
     yield "LSTM-restarting", *recurrent("LSTM")

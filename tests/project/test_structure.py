@@ -57,3 +57,11 @@ def test_what_counts_as_a_change():
     changed = ["f(a, b=2)", "g(a, *, k=1, j)", "h(z, **more)", "N = 2", "run --x: choices=a"]
     assert public_names.broken(old, changed) == old
     assert public_names.broken(old, ["f(a, c=2, b=1)"]) == old
+
+
+def test_only_one_module_knows_the_operating_system():
+    signs = r"sys\.platform|os\.name|fcntl|SIGHUP|os\.(register_at_fork|sched_|pread|geteuid|chown)"
+    sources = (ROOT / "pycaffe_lite").rglob("*.py")
+    assert [path.name for path in sources if re.search(signs, path.read_text("utf-8"))] == [
+        "system.py"
+    ]

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 import pycaffe_lite as caffe
-from pycaffe_lite.files import partials, permissions, replacing
+from pycaffe_lite import system
+from pycaffe_lite.files import partials, replacing
 from tests.helpers import dense, inputs, net_of
 from tests.training.processes import TIMEOUT, running, wait_for
 
@@ -80,12 +81,12 @@ def test_an_access_list_is_kept():
     one_reader = struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *each) for each in entries)
     Path("file").touch()
     try:
-        os.setxattr("file", permissions.ACCESS_LIST, one_reader)
+        os.setxattr("file", system.ACCESS_LIST, one_reader)
     except (OSError, AttributeError):
         pytest.skip("this file system has no access lists")
     with replacing("file") as partial:
         partial.write_text("new")
-    assert os.getxattr("file", permissions.ACCESS_LIST) == one_reader
+    assert os.getxattr("file", system.ACCESS_LIST) == one_reader
 
 
 @pytest.mark.parametrize("is_killed", [True, False])

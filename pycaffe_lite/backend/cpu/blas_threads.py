@@ -10,11 +10,11 @@ for good. Whatever one leaves behind, the end of the thread's next pass puts rig
 from __future__ import annotations
 
 import functools
-import os
 import threading
 import time
 from typing import Any
 
+from pycaffe_lite import system
 from pycaffe_lite.backend.base import Call
 
 
@@ -96,7 +96,7 @@ class _Pass(threading.local):
 
 _limit = _Limit()
 whole_pass = _Pass()
-os.register_at_fork(
+system.at_fork(
     before=_limit.before_fork, after_in_parent=_limit.lock.release, after_in_child=_limit.in_child
 )
 

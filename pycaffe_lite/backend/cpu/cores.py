@@ -8,15 +8,16 @@ import re
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
+from pycaffe_lite import system
+
 # By the file system's type, the files that hold a quota and its period.
 QUOTA_FILES = {"cgroup2": ["cpu.max"], "cgroup": ["cpu.cfs_quota_us", "cpu.cfs_period_us"]}
 
 
 def usable_cores(process: Path = Path("/proc/self")) -> int:
     """The cores that affinity allows, and the CPU quotas of our cgroup and of all above it."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     quotas = [_quota(folder, kind) for folder, kind in _cgroup_folders(process)]
-    return min([cores or 1, *filter(None, quotas)])
+    return min([len(system.allowed_cores()), *filter(None, quotas)])
 
 
 def _quota(folder: Path, kind: str) -> int | None:

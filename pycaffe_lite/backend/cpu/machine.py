@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 import os
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple, overload
 
+from pycaffe_lite import system
 from pycaffe_lite.backend.cpu import _threads
 from pycaffe_lite.backend.cpu._tuned import Variant, supported_variants
 from pycaffe_lite.backend.cpu.cores import usable_cores
@@ -27,17 +28,10 @@ class Caches(NamedTuple):
     l3: int = 16 * 1024 * 1024 // FLOAT_BYTES
 
 
-def read_caches(folder: Path = Path("/sys/devices/system/cpu/cpu0/cache")) -> Caches:
-    sizes = {}
-    for cache in folder.glob("index*"):
-        try:
-            kind, level, size = ((cache / n).read_text().strip() for n in ("type", "level", "size"))
-            floats = int(size.removesuffix("K")) * 1024 // FLOAT_BYTES
-        except (OSError, ValueError):
-            continue
-        if kind != "Instruction" and f"l{level}" in Caches._fields and floats > 0:
-            sizes[f"l{level}"] = floats
-    return Caches(**sizes)
+@functools.cache
+def read_caches() -> Caches:
+    sizes = {f"l{level}": size // FLOAT_BYTES for level, size in system.cache_bytes().items()}
+    return Caches(**{name: sizes[name] for name in Caches._fields if sizes.get(name, 0) > 0})
 
 
 @dataclass(frozen=True, eq=False)

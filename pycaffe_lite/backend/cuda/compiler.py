@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from pycaffe_lite import system
 from pycaffe_lite.backend.cuda.driver import bindings
 from pycaffe_lite.errors import DeviceError
 from pycaffe_lite.files import replacing
@@ -21,7 +22,7 @@ DIGEST_BYTES = 32
 def source_text(name: str) -> str:
     package = Path(__file__).parents[2]
     folder = package / "cuda_src"  # a wheel has it inside the package, and a checkout beside it
-    return ((folder if folder.exists() else package.parent / "cuda_src") / name).read_text()
+    return ((folder if folder.exists() else package.parent / "cuda_src") / name).read_text("utf-8")
 
 
 def _call(function: str, *arguments: object) -> Any:
@@ -72,8 +73,7 @@ def run_nvrtc(source: str, sm: int, product: str = "CUBIN") -> bytes:
 
 
 def cache_folder() -> Path:
-    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return Path(os.environ.get("PYCAFFE_LITE_CACHE") or os.path.join(caches, "pycaffe_lite"))
+    return Path(os.environ.get("PYCAFFE_LITE_CACHE") or system.cache_folder() / "pycaffe_lite")
 
 
 def cubin(source: str, sm: int) -> bytes:

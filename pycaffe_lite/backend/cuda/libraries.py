@@ -6,16 +6,16 @@ import ctypes
 import functools
 import importlib.util
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from pycaffe_lite import system
 from pycaffe_lite.backend.memory import DType
 from pycaffe_lite.errors import DeviceError, import_extra
 
-CUDNN_FILE = "libcudnn.so.9"  # version 10 may drop the calls that we use
+CUDNN_VERSION = 9  # version 10 may drop the calls that we use
 
 # A signature is a letter for the result, a colon, and a letter for each parameter.
 C_TYPES = {
@@ -42,10 +42,7 @@ def find_cudnn() -> Any:
     find_cublas()
     wheel = importlib.util.find_spec("nvidia") and importlib.util.find_spec("nvidia.cudnn")
     folders = (wheel and wheel.submodule_search_locations) or []
-    for name in *(str(Path(folder, "lib", CUDNN_FILE)) for folder in folders), CUDNN_FILE:
-        with suppress(OSError):
-            return ctypes.CDLL(name)
-    return None
+    return system.load_nvidia_library("cudnn", CUDNN_VERSION, map(Path, folders))
 
 
 def declare(library: Any, signatures: Mapping[str, str]) -> dict[str, Any]:

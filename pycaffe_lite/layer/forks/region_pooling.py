@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from math import prod
-from typing import ClassVar
+from operator import truediv
+from typing import Any, ClassVar
 
 from pycaffe_lite.backend import ops
 from pycaffe_lite.backend.formula import Symbol, floor, maximum, sign
@@ -23,18 +24,18 @@ def _rounded(x: Symbol) -> Symbol:
 
 
 def maximum_bins(
-    low: Symbol, high: Symbol, index: Symbol, bins: Symbol, scale: Symbol
+    low: Symbol, high: Symbol, index: Symbol, bins: Any, scale: Symbol, divide: Any = truediv
 ) -> tuple[Symbol, Symbol]:
     start = _rounded(low * scale)
-    step = maximum(_rounded(high * scale) - start + 1, 1) / bins
+    step = divide(maximum(_rounded(high * scale) - start + 1, 1), bins)
     return floor(index * step) + start, start - floor(-(index + 1) * step)
 
 
 def mean_bins(
-    low: Symbol, high: Symbol, index: Symbol, bins: Symbol, scale: Symbol
+    low: Symbol, high: Symbol, index: Symbol, bins: Any, scale: Symbol, divide: Any = truediv
 ) -> tuple[Symbol, Symbol]:
     start = _rounded(low) * scale
-    step = maximum((_rounded(high) + 1) * scale - start, 0.1) / bins
+    step = divide(maximum((_rounded(high) + 1) * scale - start, 0.1), bins)
     return floor(index * step + start), -floor(-((index + 1) * step + start))
 
 

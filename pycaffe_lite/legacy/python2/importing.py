@@ -14,6 +14,7 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
+from pycaffe_lite import system
 from pycaffe_lite.legacy.python2 import built_ins, meaning, syntax
 
 SCRIPT = "__python2_script__"
@@ -24,7 +25,7 @@ START = compile(f"__import__({__name__!r}, fromlist=['run']).run(globals())", "<
 
 def install(script: str | None, package: str | None) -> None:
     sys.meta_path.insert(sys.meta_path.index(PathFinder), _Finder(script, package))
-    if sys.platform == "linux" and multiprocessing.get_start_method(allow_none=True) is None:
+    if system.FORKS_SAFELY and multiprocessing.get_start_method(allow_none=True) is None:
         # Python 2 forked, so its scripts seldom guard their main part.
         multiprocessing.set_start_method("fork")
 

@@ -1,0 +1,231 @@
+"""All that the Python code needs of the operating system. pyx/system.h is the same for the C."""
+
+from __future__ import annotations
+
+import ctypes
+import glob
+import io
+import os
+import selectors
+import signal
+import sys
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+if sys.platform == "win32":
+    import msvcrt
+
+    HANGUP = signal.SIGBREAK  # Ctrl-Break
+else:
+    import fcntl
+    import resource
+
+    HANGUP = signal.SIGHUP
+
+FORKS_SAFELY = sys.platform == "linux"
+ACCESS_LIST = "system.posix_acl_access"
+SECONDS_FOR_A_SCANNER = 2
+
+
+# Processes and processors
+
+
+def at_fork(**hooks: Callable[[], object]) -> None:
+    if sys.platform != "win32":
+        os.register_at_fork(**hooks)
+
+
+def _sysctl(name: str) -> int:
+    """Of macOS; 0 if it has no such number."""
+    value = ctypes.c_int64()
+    size = ctypes.c_size_t(ctypes.sizeof(value))
+    function = ctypes.CDLL(None).sysctlbyname
+    function(name.encode(), ctypes.byref(value), ctypes.byref(size), None, ctypes.c_size_t())
+    return value.value
+
+
+def allowed_cores() -> set[int]:
+    """Their numbers. Of Apple's, only the fast ones: every job would wait for a slow one."""
+    count = os.cpu_count() or 1
+    if sys.platform == "linux":
+        return os.sched_getaffinity(0)
+    if sys.platform == "darwin":
+        count = _sysctl("hw.perflevel0.logicalcpu") or count
+    if sys.platform == "win32":
+        ours, everyones = ctypes.c_size_t(), ctypes.c_size_t()
+        this_process = ctypes.c_void_p(-1)
+        masks = ctypes.byref(ours), ctypes.byref(everyones)
+        ctypes.WinDLL("kernel32").GetProcessAffinityMask(this_process, *masks)
+        if ours.value != everyones.value:
+            return {core for core in range(ours.value.bit_length()) if ours.value >> core & 1}
+    return set(range(count))
+
+
+class _WindowsProcessorRecord(ctypes.Structure):
+    """SYSTEM_LOGICAL_PROCESSOR_INFORMATION, as it describes a cache."""
+
+    _fields_ = (
+        ("cores", ctypes.c_uint64),
+        ("relationship", ctypes.c_uint32),
+        ("padding", ctypes.c_uint32),
+        ("level", ctypes.c_uint8),
+        ("associativity", ctypes.c_uint8),
+        ("line", ctypes.c_uint16),
+        ("size", ctypes.c_uint32),
+        ("kind", ctypes.c_uint32),
+    )
+    CACHE = 2
+    INSTRUCTIONS = 1
+
+
+def cache_bytes() -> dict[int, int]:
+    """The first core's data caches by level, as far as the system tells."""
+    sizes = {}
+    if sys.platform == "darwin":
+        sizes[1] = _sysctl("hw.perflevel0.l1dcachesize")
+        sizes[3] = _sysctl("hw.perflevel0.l2cachesize")  # which a cluster of cores shares
+        sizes[2] = sizes[3] // max(_sysctl("hw.perflevel0.cpusperl2"), 1)
+    if sys.platform == "win32":
+        records = (_WindowsProcessorRecord * 1024)()
+        length = ctypes.c_uint32(ctypes.sizeof(records))
+        ctypes.WinDLL("kernel32").GetLogicalProcessorInformation(records, ctypes.byref(length))
+        for each in records:
+            if each.relationship == each.CACHE and each.kind != each.INSTRUCTIONS:
+                sizes.setdefault(each.level, each.size)
+    for cache in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
+        with suppress(OSError, ValueError):
+            kind, level, size = ((cache / n).read_text().strip() for n in ("type", "level", "size"))
+            if kind != "Instruction":
+                sizes[int(level)] = int(size.removesuffix("K")) * 1024
+    return sizes
+
+
+def load_nvidia_library(name: str, version: int, wheels: Iterable[Path]) -> Any:
+    """From the folders of its wheel, or else from the system's path; None if it is in neither."""
+    is_windows = sys.platform == "win32"
+    file = f"{name}64_{version}.dll" if is_windows else f"lib{name}.so.{version}"
+    paths = [str(folder / ("bin" if is_windows else "lib") / file) for folder in wheels]
+    for path in *paths, file:
+        with suppress(OSError):
+            library = ctypes.CDLL(path, winmode=0)  # which searches PATH, as installers expect
+            # It loads its other parts by name alone, which works for those that are loaded.
+            for part in Path(path).parent.glob(f"{name}_*.dll") if path != file else ():
+                ctypes.CDLL(str(part))
+            return library
+    return None
+
+
+# Files
+
+
+def cache_folder() -> Path:
+    usual = {"win32": os.environ.get("LOCALAPPDATA"), "darwin": "~/Library/Caches"}
+    folder = os.environ.get("XDG_CACHE_HOME") or usual.get(sys.platform) or "~/.cache"
+    return Path(os.path.expanduser(folder))
+
+
+def user_id() -> int:
+    """As a file's st_uid, which is always 0 on Windows."""
+    if sys.platform == "win32":
+        return 0
+    return os.geteuid()
+
+
+def give_owners(path: Path, like: os.stat_result) -> None:
+    """As far as we may: only root may give a file away."""
+    if sys.platform != "win32":
+        with suppress(OSError):
+            os.chown(path, -1, like.st_gid)
+        with suppress(OSError):
+            os.chown(path, like.st_uid, -1)
+
+
+def copy_access_list(old: Path, new: Path) -> None:
+    if sys.platform == "linux":
+        with suppress(OSError):  # it may have inherited one from the folder
+            os.removexattr(new, ACCESS_LIST)
+        with suppress(OSError):
+            os.setxattr(new, ACCESS_LIST, os.getxattr(old, ACCESS_LIST))
+
+
+def largest_file() -> int | None:
+    if sys.platform == "win32":
+        return None
+    limit = resource.getrlimit(resource.RLIMIT_FSIZE)[0]
+    return None if limit == resource.RLIM_INFINITY else limit
+
+
+def take_lock(descriptor: int) -> bool:
+    """False if somebody else holds it. It lasts until the file is closed, or the process ends."""
+    try:
+        if sys.platform == "win32":
+            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+        else:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        taken = PermissionError if sys.platform == "win32" else BlockingIOError
+        return not isinstance(error, taken)  # else this file system has no locks
+    return True
+
+
+def names_in_use() -> set[str]:
+    """Each part of the paths that processes here have open. Windows itself protects those."""
+    names: set[str] = set()
+    for link in glob.iglob("/proc/[0-9]*/fd/*") if sys.platform == "linux" else ():
+        with suppress(OSError):
+            names.update(os.readlink(link).split(os.sep))
+    return names
+
+
+def move(source: Path, target: Path) -> None:
+    """Replace `target`. Windows refuses while either is open, as a virus scanner has it at times."""
+    deadline = time.monotonic() + SECONDS_FOR_A_SCANNER
+    while True:
+        try:
+            return os.replace(source, target)
+        except PermissionError as error:
+            if sys.platform != "win32":
+                raise
+            if time.monotonic() > deadline:
+                cause = "it cannot be replaced while it is open in a program, or read-only"
+                raise PermissionError(error.errno, cause) from error
+        time.sleep(0.05)
+
+
+@contextmanager
+def open_pipe(path: Path, seconds: float) -> Iterator[io.BufferedReader]:
+    """Waits only so long for a writer. Windows has no pipe that waits for one."""
+    if sys.platform == "win32":
+        with path.open("rb") as file:
+            yield file
+        return
+    with open(path, "rb", opener=lambda name, how: os.open(name, how | os.O_NONBLOCK)) as file:
+        with selectors.DefaultSelector() as selector:
+            selector.register(file, selectors.EVENT_READ)
+            selector.select(seconds)
+        os.set_blocking(file.fileno(), True)
+        yield file
+
+
+class SharedFile:
+    """A file that threads, and forked processes, read at places of their own."""
+
+    def __init__(self, path: Path) -> None:
+        self._descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+        weakref.finalize(self, os.close, self._descriptor)
+        self._lock = threading.Lock()
+
+    def size(self) -> int:
+        return os.fstat(self._descriptor).st_size
+
+    def read(self, start: int, size: int) -> bytes:
+        if sys.platform != "win32":
+            return os.pread(self._descriptor, size, start)
+        with self._lock:
+            os.lseek(self._descriptor, start, os.SEEK_SET)
+            return os.read(self._descriptor, size)
