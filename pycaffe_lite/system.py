@@ -183,7 +183,7 @@ def names_in_use() -> set[str]:
 
 
 def move(source: Path, target: Path) -> None:
-    """Replace `target`. Windows refuses while either is open, as a virus scanner has it at times."""
+    """Replace `target`. Windows refuses while either is open, as in a virus scanner."""
     deadline = time.monotonic() + SECONDS_FOR_A_SCANNER
     while True:
         try:

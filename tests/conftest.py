@@ -3,12 +3,22 @@ import tests.environment  # noqa: F401 (first: the library reads variables as it
 # isort: split
 import pytest
 
+import pycaffe_lite as caffe
 from pycaffe_lite.layer import registry
 from pycaffe_lite.testing.harness import harness_fixture
-from tests import emulator
+from tests.systems import CAN_EMULATE, is_installed
 
-DRIVER = None if emulator.has_real_gpu() else emulator.install()
+if CAN_EMULATE:
+    from tests import emulator
+
+    DRIVER = None if emulator.has_real_gpu() else emulator.install()
+else:
+    DRIVER = None
+HAS_REAL_GPU = not DRIVER and caffe.gpu_available()
 GPU = "emulated" if DRIVER else "gpu"
+
+# These compile the GPU's kernels, or call NVIDIA's bindings.
+collect_ignore = [] if CAN_EMULATE or is_installed("cuda.bindings") else ["gpu"]
 
 typed = harness_fixture(["cpu", GPU])
 on_cpu = harness_fixture(["cpu"])

@@ -97,6 +97,8 @@ def pinned(algorithm=None, variant=None):
 
 def python(*arguments, **options):
     options = {"capture_output": True, "text": True, "timeout": 240, **options}
+    if options["text"]:
+        options.setdefault("errors", "backslashreplace")
     return subprocess.run([sys.executable, *map(str, arguments)], check=False, **options)
 
 

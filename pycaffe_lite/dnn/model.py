@@ -25,10 +25,8 @@ from pycaffe_lite.proto.weights import StoredLayer
 
 logger = logging.getLogger(__name__)
 INPUT_TYPES = "Input", "MemoryData"
-WEIGHTED_BLOCKS = {
-    f"{name}_param"
-    for name in "batch_norm bias bn convolution embed inner_product norm prelu recurrent scale".split()
-}
+WEIGHTED = "batch_norm bias bn convolution embed inner_product norm prelu recurrent scale"
+WEIGHTED_BLOCKS = {f"{name}_param" for name in WEIGHTED.split()}
 
 
 class Model:

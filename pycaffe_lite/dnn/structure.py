@@ -101,7 +101,7 @@ class Structure:
         self._model.inputs[self._model.input_blob(inputName)] = checked_shape((shape,))
 
     def addLayer(self, name: str, type: str, dtype: int, params: Mapping[str, Any]) -> int:
-        """A new last layer, with one top. `params` has the prototxt's fields. Returns its number."""
+        """A new last layer, with one top and the prototxt's fields `params`. Gives its number."""
         message = LayerParameter(name=name, type=type)
         with located(self._model.file, name):
             settings = params if builtin_class(type) else {"custom_param": dict(params)}
@@ -120,7 +120,7 @@ class Structure:
         self._model.connect(self._model.layer(outPin or 0), 0, self._model.layer(inpPin))
 
     def registerOutput(self, outputName: str, layerId: int, outputPort: int) -> int:
-        """Give a layer's top a name, and make it an output of the net. Returns its layer's number."""
+        """Name a layer's top, and make it an output of the net. Returns its layer's number."""
         source = self._model.layer(layerId)
         number = int(layerId)
         if outputPort or source.name != outputName:
@@ -139,7 +139,7 @@ class Structure:
         return np.arange(len(found), dtype=np.int32), inputs, outputs
 
     def getFLOPS(self, *layer_and_shapes: Any, **keywords: Any) -> int:
-        """`([layerId, ]netInputShapes)`: the operations of the net or one layer, by OpenCV's rules."""
+        """`([layerId, ]netInputShapes)`: the operations of the net or a layer, as in OpenCV."""
         return sum(map(measures.operations, self._chosen(*layer_and_shapes, **keywords)))
 
     def getMemoryConsumption(self, *layer_and_shapes: Any, **keywords: Any) -> tuple[int, int]:

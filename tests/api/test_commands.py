@@ -20,6 +20,7 @@ from tests.helpers import (
     randomize,
     written,
 )
+from tests.systems import needs_fork, needs_linux
 
 PIXELS = np.random.default_rng(0).integers(256, size=(6, 8, 3), dtype=np.uint8)
 
@@ -180,7 +181,7 @@ print(Net(sys.argv[1], caffe.TEST).outputs, sys.argv[2:], timer.ms > 0)
     assert "No module named 'caffe'" in python("-c", "import pycaffe_lite, caffe").stderr
 
 
-@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+@pytest.mark.parametrize("method", ["spawn", pytest.param("forkserver", marks=needs_fork)])
 def test_a_scripts_workers_import_caffe_too(method):
     script = f"""
 import multiprocessing, caffe.io
@@ -192,6 +193,7 @@ if __name__ == "__main__":
     assert command("exec", written("old.py", script)) == "pycaffe_lite.io\n"
 
 
+@needs_linux
 def test_a_full_standard_output_is_one_line(classifier):
     with open("/dev/full", "w") as full:
         streams = {"capture_output": False, "stdout": full, "stderr": subprocess.PIPE}

@@ -16,6 +16,7 @@ from pycaffe_lite.data.writing import new_database
 from pycaffe_lite.files import partials
 from pycaffe_lite.proto import opening
 from tests.helpers import inputs, layer, net_of, written
+from tests.systems import needs_byte_names, needs_modes, needs_pipes
 from tests.threads import TIMEOUT, in_thread
 
 PIXELS = np.arange(48 * 48 * 3, dtype=np.uint8).reshape(48, 48, 3)
@@ -45,6 +46,7 @@ PIPE_READERS = {
 
 
 @pytest.mark.parametrize("reader", PIPE_READERS)
+@needs_pipes
 def test_a_pipe_without_a_writer(reader, monkeypatch):
     monkeypatch.setattr(opening, "SECONDS_FOR_A_WRITER", 0)
     os.mkfifo("pipe")
@@ -53,6 +55,7 @@ def test_a_pipe_without_a_writer(reader, monkeypatch):
     assert str(caught.value).count("pipe:") == 1
 
 
+@needs_pipes
 def test_a_picture_comes_through_a_pipe(monkeypatch):
     monkeypatch.setattr(opening, "SECONDS_FOR_A_WRITER", TIMEOUT)
     os.mkfifo("pipe")
@@ -69,6 +72,7 @@ def latin_folder():
 
 
 @pytest.mark.parametrize("slash", ["", "/"])
+@needs_byte_names
 def test_picture_lists_in_a_folder_whose_name_is_not_utf8(latin_folder, slash):
     settings = rf'source: "caf\351/list" root_folder: "caf\351{slash}"'
     expected = PIXELS[..., ::-1].transpose(2, 0, 1)
@@ -81,6 +85,7 @@ def test_picture_lists_in_a_folder_whose_name_is_not_utf8(latin_folder, slash):
 
 
 @pytest.mark.parametrize("backend", ["lmdb", "leveldb"])
+@needs_byte_names
 def test_a_database_in_a_folder_whose_name_is_not_utf8(latin_folder, backend):
     if backend == "leveldb":
         pytest.importorskip("plyvel")
@@ -133,6 +138,7 @@ def test_resizing_gives_the_same_from_any_type(dtype, channels, order):
 
 
 @pytest.mark.parametrize("bits", [0o600, 0o640, 0o666])
+@needs_modes
 def test_hdf5_output_keeps_the_permissions_of_the_file_it_replaces(bits):
     Path("out").touch()
     os.chmod("out", bits)

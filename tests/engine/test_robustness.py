@@ -24,6 +24,7 @@ from tests.helpers import (
     written,
 )
 from tests.layers.cases import CASES
+from tests.systems import needs_linux
 
 SMALL = inputs(x=(1, 3)) + dense("y", "x", 2)
 CLONES = [
@@ -280,7 +281,7 @@ def test_a_dropped_net_leaves_no_memory_for_the_collector(typed, no_collector):
     assert memories() == before
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+@needs_linux
 def test_the_kernels_scratch_goes_with_the_net():
     written(
         "net", inputs(x=(1, 1024, 16, 16)) + conv("y", "x", 1024, 3, "stride: 2", "Deconvolution")

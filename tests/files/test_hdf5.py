@@ -8,6 +8,7 @@ import pytest
 import pycaffe_lite as caffe
 from pycaffe_lite.proto import states
 from tests.helpers import inputs, layer, net_of, python, written
+from tests.systems import needs_size_limit
 
 NET = inputs(x=(1, 4)) + layer("Bias", "y", "x")
 VALUES = np.arange(4, dtype="f4")
@@ -119,6 +120,7 @@ print(sorted(os.listdir()))
 """
 
 
+@needs_size_limit
 def test_a_full_disk_raises_and_loses_no_earlier_row():
     shapes = "shape { dim: [10, 300] } shape { dim: 10 } data_filler { value: 7 }"
     source = layer("DummyData", "d", "", f"dummy_data_param {{ {shapes} }}", "a b")

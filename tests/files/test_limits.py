@@ -15,6 +15,7 @@ import pycaffe_lite as caffe
 from pycaffe_lite.cli.array_files import read_npy
 from pycaffe_lite.proto import hdf5_vetting, opening, reading, states, text, wire
 from tests.helpers import command, inputs, layer, net_of, randomize, written
+from tests.systems import needs_pipes, needs_sparse_files
 
 NET = inputs(x=(1, 16)) + layer("Bias", "y", "x")
 MIB = 2**20
@@ -57,6 +58,7 @@ def pipe_of(start, is_endless=False):
 
 
 @each_reader
+@needs_sparse_files
 def test_a_huge_file_is_not_read(read, start):
     with open("huge", "wb") as file:
         file.write(start)
@@ -67,6 +69,7 @@ def test_a_huge_file_is_not_read(read, start):
 
 
 @each_reader
+@needs_pipes
 def test_endless_files(read, start, monkeypatch):
     monkeypatch.setattr(reading, "MAX_TEXT_BYTES", 20 * MIB)
     monkeypatch.setattr(reading, "MAX_BINARY_BYTES", 20 * MIB)
@@ -79,6 +82,7 @@ def test_endless_files(read, start, monkeypatch):
 
 
 @each_reader
+@needs_pipes
 def test_a_pipe_without_a_writer(read, start, monkeypatch):
     monkeypatch.setattr(opening, "SECONDS_FOR_A_WRITER", 0)
     os.mkfifo("pipe")
@@ -92,6 +96,7 @@ def test_a_pipe_without_a_writer(read, start, monkeypatch):
         watchdog.cancel()
 
 
+@needs_pipes
 def test_sound_files_come_through_pipes():
     net = randomize(net_of(NET))
     net.save("w")
@@ -187,9 +192,9 @@ def test_a_npy_header_is_checked_first(shape, complaint):
 @pytest.mark.parametrize(
     ("words", "complaint"),
     [
-        ("run n x.npy --labels /dev/zero", "may hold 16 MiB"),
+        pytest.param("run n x.npy --labels /dev/zero", "may hold 16 MiB", marks=needs_pipes),
         ("run n x.npz", "give each array as a .npy"),
-        ("plot /dev/zero", "not a log"),
+        pytest.param("plot /dev/zero", "not a log", marks=needs_pipes),
     ],
 )
 def test_the_other_inputs_of_commands(words, complaint):

@@ -6,9 +6,10 @@ import pytest
 
 from pycaffe_lite.backend.cpu._tuned import Variant, supported_variants
 from tests.helpers import ROOT
+from tests.systems import HAS_SOURCES, IS_WINDOWS
 
 # The variants that this processor cannot run. Generic vectors give their logic on any.
-SHAPES = {"avx512": (64, 4), "neon": (16, 4)}
+SHAPES = {"avx512": (64, 4), "neon": (16, 4)} if HAS_SOURCES and not IS_WINDOWS else {}
 NATIVE = {variant.name: variant for variant in supported_variants()}
 
 

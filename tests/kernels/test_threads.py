@@ -4,6 +4,7 @@ from threadpoolctl import threadpool_info
 
 import pycaffe_lite as caffe
 from tests.helpers import conv, dense, inputs, layer, net_of, python, randomize, written
+from tests.systems import needs_fork
 from tests.threads import TIMEOUT, in_thread
 
 NET = "force_backward: true " + inputs(x=(4, 16, 24, 24)) + conv("c", "x", 32) + dense("y", "c", 10)
@@ -25,6 +26,7 @@ def test_threads_on_separate_nets_get_the_same_bits(on_cpu):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
+@needs_fork
 def test_a_forked_child_runs(dtype):
     script = f"""
 import os, signal, threading, numpy as np, pycaffe_lite as caffe

@@ -4,9 +4,11 @@ import re
 from tests.helpers import ROOT
 from tests.project import public_names
 
+PACKAGE = public_names.PACKAGE
+
 
 def imported_by(path):
-    for node in ast.walk(ast.parse(path.read_text())):
+    for node in ast.walk(ast.parse(path.read_bytes())):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -14,13 +16,13 @@ def imported_by(path):
 
 
 def test_imports_follow_the_architecture_table():
-    table = (ROOT / "docs/architecture.md").read_text().split("| In `pycaffe_lite/`")[1]
+    table = (ROOT / "docs/architecture.md").read_text("utf-8").split("| In `pycaffe_lite/`")[1]
     lines = table.split("\n\n")[0].splitlines()
     row = {
         n: i for i, line in enumerate(lines[1:]) for n in re.findall(r"`(\w+)`", line.split("|")[1])
     }
-    for path in (ROOT / "pycaffe_lite").rglob("*.py"):
-        own = path.relative_to(ROOT / "pycaffe_lite").parts[0].removesuffix(".py")
+    for path in PACKAGE.rglob("*.py"):
+        own = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
         for name in imported_by(path):
             package, part, *_ = *name.split("."), "__init__"
             if package == "pycaffe_lite":
@@ -28,7 +30,7 @@ def test_imports_follow_the_architecture_table():
 
 
 def test_no_pass_imports_a_concrete_layer():
-    package = ROOT / "pycaffe_lite"
+    package = PACKAGE
     folders = [
         path.name for path in (package / "layer").iterdir() if (path / "__init__.py").exists()
     ]
@@ -61,7 +63,7 @@ def test_what_counts_as_a_change():
 
 def test_only_one_module_knows_the_operating_system():
     signs = r"sys\.platform|os\.name|fcntl|SIGHUP|os\.(register_at_fork|sched_|pread|geteuid|chown)"
-    sources = (ROOT / "pycaffe_lite").rglob("*.py")
+    sources = PACKAGE.rglob("*.py")
     assert [path.name for path in sources if re.search(signs, path.read_text("utf-8"))] == [
         "system.py"
     ]

@@ -50,7 +50,8 @@ def detect_faces():
     text += layer("PriorBox", "priors", "f data", f"prior_box_param {{ {sizes} }}")
     text += layer("Sigmoid", "chances", "conf")
     settings = """num_classes: 2 share_location: true background_label_id: 0 keep_top_k: 20
-        code_type: CENTER_SIZE confidence_threshold: 0.1 nms_param { nms_threshold: 0.3 top_k: 40 }"""
+        code_type: CENTER_SIZE confidence_threshold: 0.1
+        nms_param { nms_threshold: 0.3 top_k: 40 }"""
     block = f"detection_output_param {{ {settings} }}"
     model("faces", text + layer("DetectionOutput", "out", "loc chances priors", block))
     return "-i", "photo.png", "-p", "faces.prototxt", "-m", "faces.caffemodel"

@@ -1,7 +1,6 @@
 """Runs the training command in the background. No wait here is endless."""
 
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -9,11 +8,10 @@ import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from tests.systems import IS_WINDOWS
+
 TIMEOUT = 120
 TRAIN = [sys.executable, "-m", "pycaffe_lite", "train", "-solver"]
-MPIEXEC = shutil.which(
-    "mpiexec", path=os.pathsep.join([os.path.dirname(sys.executable), os.defpath])
-)
 ENDLESS = "max_iter: 99999999 base_lr: 0.001 solver_mode: CPU"
 
 
@@ -27,7 +25,7 @@ def running(words, **options):
                 yield process
             finally:
                 with suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)
+                    process.kill() if IS_WINDOWS else os.killpg(process.pid, signal.SIGKILL)
 
 
 def logged():

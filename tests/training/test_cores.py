@@ -3,7 +3,9 @@ import os
 import pytest
 
 from pycaffe_lite.backend.cpu.cores import usable_cores
+from tests.systems import needs_linux
 
+pytestmark = needs_linux
 V1, V2 = "cgroup cgroup rw,cpu,cpuacct", "cgroup2 cgroup2 rw,nsdelegate"
 
 

@@ -11,6 +11,7 @@ from PIL import Image
 import pycaffe_lite as caffe
 from pycaffe_lite.data import hdf5_source
 from tests.helpers import command, inputs, layer, net_of, python, written
+from tests.systems import needs_linux
 from tests.training.conftest import write_lmdb
 
 NAMES = "plain.png", "with a space.png", "café.png", "d.png"
@@ -101,6 +102,7 @@ def test_a_bad_database():
         net().forward()
 
 
+@needs_linux
 def test_a_large_database_is_read_in_bounded_memory_and_nothing_hangs_at_exit():
     record = caffe.io.array_to_datum(np.ones((1, 500, 500), np.uint8), 1).SerializeToString()
     with lmdb.open("db", map_size=2**30) as env, env.begin(write=True) as transaction:

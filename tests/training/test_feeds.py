@@ -15,6 +15,7 @@ import pytest
 import pycaffe_lite as caffe
 from pycaffe_lite.data import hdf5_file, hdf5_source
 from tests.helpers import command, written
+from tests.systems import needs_pipes, needs_sparse_files
 from tests.training.conftest import write_lmdb
 from tests.training.test_data import feed, images
 
@@ -126,6 +127,7 @@ def test_any_white_space_parts_a_window_file(text):
     assert found["label"].tolist() == [5, 5] and (found["data"] == 1).all()
 
 
+@needs_sparse_files
 def test_a_huge_or_endless_list_is_refused():
     Path("list.txt").write_text("a.png 0\n" * 10000)
     for size, complaint in (2**29, "line 10001 is not text"), (2**32, "limit of 1 GiB"):
@@ -138,6 +140,7 @@ def test_a_huge_or_endless_list_is_refused():
 
 
 @pytest.mark.parametrize("fails", [False, True])
+@needs_pipes
 def test_a_dropped_layer_leaves_nothing_for_the_collector(fails):
     write_lmdb("db", 400)
     gc.collect()

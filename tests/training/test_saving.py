@@ -11,6 +11,7 @@ import pycaffe_lite as caffe
 from pycaffe_lite import system
 from pycaffe_lite.files import partials, replacing
 from tests.helpers import dense, inputs, net_of
+from tests.systems import needs_modes
 from tests.training.processes import TIMEOUT, running, wait_for
 
 OLD = ".0123456789abcdef.partial"
@@ -42,6 +43,7 @@ def hidden():
 
 @pytest.mark.parametrize("method", ["save", "save_hdf5"])
 @pytest.mark.parametrize("bits", [0o600, 0o640, 0o666, 0o444])
+@needs_modes
 def test_saving_over_a_file_keeps_its_mode(method, bits):
     save = getattr(net_of(inputs(x=(1, 2)) + dense("y", "x", 2)), method)
     save("weights")
@@ -52,13 +54,15 @@ def test_saving_over_a_file_keeps_its_mode(method, bits):
     assert (mode("weights"), os.path.islink("link"), hidden()) == (bits, True, [])
 
 
+@needs_modes
 def test_the_partial_file_is_private_from_the_start():
     Path("file").touch(0o640)
     with replacing("file") as partial:
         assert mode(partial) == 0o600
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+@pytest.mark.skipif(system.user_id() != 0, reason="only root can give a file away")
+@needs_modes
 def test_the_owner_is_kept_or_else_the_group_gains_nothing(monkeypatch):
     def saved():
         with replacing("file") as partial:

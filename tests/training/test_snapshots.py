@@ -1,5 +1,4 @@
 import os
-import resource
 import shutil
 from pathlib import Path
 from types import SimpleNamespace
@@ -8,9 +7,11 @@ import h5py
 import pytest
 
 import pycaffe_lite as caffe
+from pycaffe_lite import system
 from pycaffe_lite.proto import wire
 from pycaffe_lite.proto.caffe_pb2 import NetParameter, SolverState
 from tests.helpers import dense, layer, written
+from tests.systems import needs_links, needs_pipes
 
 HDF5 = "snapshot_format: HDF5"
 
@@ -53,9 +54,11 @@ def test_names_that_cannot_be_written(settings, names, complaint, run):
     ("make", "complaint"),
     [
         (os.mkdir, "a folder"),
-        (os.mkfifo, "a pipe"),
-        (lambda name: os.symlink("absent/file", name), "No such file"),
-        (lambda name: os.symlink(name, name), "symbolic links"),
+        pytest.param(lambda name: os.mkfifo(name), "a pipe", marks=needs_pipes),
+        pytest.param(
+            lambda name: os.symlink("absent/file", name), "No such file", marks=needs_links
+        ),
+        pytest.param(lambda name: os.symlink(name, name), "symbolic links", marks=needs_links),
     ],
 )
 def test_something_in_the_files_place(name, make, complaint):
@@ -101,7 +104,7 @@ def test_a_file_too_large_for_protobuf(monkeypatch, settings, kind):
 
 
 def test_no_room(monkeypatch):
-    monkeypatch.setattr(resource, "getrlimit", lambda _: (500, 500))
+    monkeypatch.setattr(system, "largest_file", lambda: 500)
     assert_refused(solver_of(), "ulimit")
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(total=10**9, free=1000))
     assert_refused(solver_of(), "1,000 free")

@@ -11,6 +11,7 @@ import pytest
 
 import pycaffe_lite as caffe
 from tests.helpers import ROOT, python
+from tests.systems import needs_size_limit
 
 
 def weights(solver):
@@ -92,6 +93,7 @@ def test_divergence_replaces_no_snapshot(solver_file):
 
 
 @pytest.mark.parametrize("form", ["BINARYPROTO", "HDF5"])
+@needs_size_limit
 def test_a_full_disk_leaves_only_whole_files(solver_file, form):
     """A limit on file size fails a write as a full disk does."""
     script = f"""

@@ -1,5 +1,4 @@
 import os
-import pty
 import re
 import select
 import signal
@@ -12,18 +11,10 @@ import pytest
 
 import pycaffe_lite as caffe
 from pycaffe_lite.cli import main, plot
-from tests.conftest import DRIVER
+from tests.conftest import HAS_REAL_GPU
 from tests.helpers import assert_close, command, layer, python, written
-from tests.training.processes import (
-    ENDLESS,
-    MPIEXEC,
-    TIMEOUT,
-    TRAIN,
-    logged,
-    running,
-    wait_for,
-    wait_until,
-)
+from tests.systems import MPIEXEC, needs_fork, needs_mpi, needs_pipes, needs_signals
+from tests.training.processes import ENDLESS, TIMEOUT, TRAIN, logged, running, wait_for, wait_until
 
 
 def test_the_log_and_the_tools_that_follow(solver_file):
@@ -31,7 +22,7 @@ def test_the_log_and_the_tools_that_follow(solver_file):
         "train",
         f"--solver={solver_file('display: 4 average_loss: 2 test_iter: 3 test_interval: 6')}",
     )
-    assert ("Training on the CPU, because" in log) == bool(DRIVER)
+    assert ("Training on the CPU, because" in log) != HAS_REAL_GPU
     for line in (
         r"Solving ", r"Iteration 4 \([\d.e+]+ iter/s, [\d.e-]+s/4 iters\), loss = [\d.]+",
         r"Iteration 8, lr = 0.02",
@@ -67,7 +58,9 @@ def test_the_log_and_the_tools_that_follow(solver_file):
     assert "diverged" in command("train", "-solver", solver_file("base_lr: 1e30"), succeeds=False)
 
 
+@needs_pipes
 def test_a_terminal_gets_a_progress_bar(solver_file):
+    import pty
     import termios
 
     ours, theirs = pty.openpty()
@@ -80,6 +73,7 @@ def test_a_terminal_gets_a_progress_bar(solver_file):
     assert re.search(r"12/12 \[.*<.*it/s, loss \d", os.read(ours, 2**16).decode())
 
 
+@needs_signals
 def test_signals(solver_file):
     with running([*TRAIN, solver_file(ENDLESS)]) as training:
         wait_until(lambda: "Solving" in logged(), training)
@@ -92,6 +86,7 @@ def test_signals(solver_file):
     assert logged().count("Snapshotting solver state") == 2
 
 
+@needs_signals
 def test_sigint_saves_when_it_has_also_ended_the_logs_reader(solver_file):
     words = [*TRAIN, solver_file(ENDLESS), "-log_dir", "."]
     with running(words, stderr=subprocess.PIPE) as training:
@@ -111,11 +106,15 @@ def add_python_layer(code, settings=""):
         net.write(layer("Python", "extra", "label", param, ""))
 
 
+each_count = pytest.mark.parametrize("count", [1, pytest.param(2, marks=needs_mpi)])
+
+
 def saved_states():
     return sorted(path.name for path in Path().glob("*.solverstate"))
 
 
-@pytest.mark.parametrize("count", [1, 2])
+@each_count
+@needs_signals
 def test_sigterm_saves_and_stops(solver_file, count):
     file = solver_file(f"{ENDLESS} snapshot_after_train: false")
     launcher = [MPIEXEC, "-n", "2"] if count > 1 else []
@@ -146,7 +145,7 @@ def test_sigterm_cuts_a_test_short(solver_file, settings, state):
     assert saved_states() == [state]
 
 
-@pytest.mark.parametrize("count", [1, 2])
+@each_count
 def test_sigterm_during_a_snapshot_makes_that_the_last(solver_file, count):
     file = solver_file(f"{ENDLESS} snapshot: 3")
     add_python_layer(
@@ -158,6 +157,19 @@ def test_sigterm_during_a_snapshot_makes_that_the_last(solver_file, count):
     assert not list(Path().glob(".*"))
 
 
+def test_the_signals_of_every_system(solver_file):
+    """Ctrl-Break is Windows' SIGHUP."""
+    file = solver_file(ENDLESS)
+    add_python_layer(
+        "from pycaffe_lite.system import HANGUP\nwaiting = [0, HANGUP, 0, 0, signal.SIGINT]\n"
+        "class Extra(caffe.Layer):\n def forward(self, b, t):\n"
+        "  if number := waiting.pop(0): signal.raise_signal(number)"
+    )
+    assert "stopped early" in command("train", "-solver", file)
+    assert saved_states() == ["run_iter_2.solverstate", "run_iter_5.solverstate"]
+
+
+@needs_mpi
 def test_sigterm_to_one_rank_stops_all(solver_file):
     file = solver_file(ENDLESS)
     add_python_layer(
@@ -168,6 +180,7 @@ def test_sigterm_to_one_rank_stops_all(solver_file):
     assert (done.returncode, saved_states()) == (0, ["run_iter_1.solverstate"]), done.stderr
 
 
+@needs_fork
 def test_sigterm_still_ends_a_python_layers_worker(solver_file):
     file = solver_file("max_iter: 1")
     add_python_layer(
@@ -210,6 +223,7 @@ def test_the_length_of_a_test_changes_no_training(solver_file):
     assert np.array_equal(*found)
 
 
+@needs_signals
 def test_a_terminated_tool_leaves_no_half_written_database(solver_file):
     command("train", "-solver", solver_file())
     words = "extract_features run_iter_12.caffemodel run_net.prototxt fc out 999999999 lmdb"
@@ -248,6 +262,7 @@ BY_PORT = "-launcher fork -hosts 127.0.0.1 -localhost 127.0.0.1 -iface lo -pmi-p
 
 
 @pytest.mark.parametrize("launch", [[], BY_PORT], ids=["usual", "by port"])
+@needs_mpi
 def test_two_ranks_match_one_with_twice_the_batch(solver_file, launch):
     settings = (
         "solver_mode: CPU iter_size: 2 clip_gradients: 1 display: 6 test_iter: 1 test_interval: 6"
@@ -258,6 +273,7 @@ def test_two_ranks_match_one_with_twice_the_batch(solver_file, launch):
     assert_close(trained("two"), trained("one"), 1e-5)
 
 
+@needs_mpi
 def test_ranks_resume_with_the_same_bits(solver_file):
     file = solver_file("solver_mode: CPU snapshot: 5 random_seed: -1", name="two")
     assert ranks(file).returncode == 0
@@ -266,6 +282,7 @@ def test_ranks_resume_with_the_same_bits(solver_file):
     assert np.array_equal(trained("two"), unbroken)
 
 
+@needs_mpi
 def test_a_failing_rank_ends_the_job(solver_file):
     file = solver_file(ENDLESS)
     written(

@@ -1,4 +1,4 @@
-"""Rewrites the expressions that mean something else in Python 3, as calls that look at the types."""
+"""Rewrites expressions that mean something else in Python 3, as calls that look at the types."""
 
 from __future__ import annotations
 

@@ -1,0 +1,75 @@
+"""What differs between Linux, Windows and macOS, and must work on each."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import pycaffe_lite as caffe
+from pycaffe_lite import system
+from pycaffe_lite.backend.cpu._tuned import supported_variants
+from tests.helpers import command, dense, inputs, layer, net_of, python, written
+from tests.systems import IS_WINDOWS
+
+FOLDER = "模型 é ш"
+
+
+def test_this_processor_has_tuned_kernels_and_the_system_tells_its_cores():
+    features = np._core._multiarray_umath.__cpu_features__
+    needs = {"avx2": ["AVX2", "FMA3"], "avx512": ["AVX512F", "AVX512DQ"], "neon": ["ASIMD"]}
+    expected = {name for name, flags in needs.items() if all(map(features.get, flags))}
+    assert {variant.name for variant in supported_variants()} == {"portable", *expected}
+    assert 1 <= len(system.allowed_cores()) <= os.cpu_count()
+
+
+@pytest.mark.parametrize("form", ["BINARYPROTO", "HDF5"])
+def test_paths_in_any_script(form):
+    os.mkdir(FOLDER)
+    for shade in 0, 1:
+        Image.new("RGB", (4, 4), (200 * shade, 0, 9)).save(f"{FOLDER}/图{shade}.png")
+    pictures = written(f"{FOLDER}/表.txt", "图0.png 0\n图1.png 1\n")
+    command("convert_imageset", f"{FOLDER}/", pictures, f"{FOLDER}/库")
+    source = f'data_param {{ source: "{FOLDER}/库" backend: LMDB batch_size: 2 }}'
+    text = layer("Data", "data", "", f"{source} transform_param {{ scale: 0.01 }}", "x label")
+    text += dense("层", "x", 2) + layer("SoftmaxWithLoss", "loss", "层 label")
+    model = written(f"{FOLDER}/网.prototxt", text)
+    solver = written(
+        f"{FOLDER}/解.prototxt",
+        f'net: "{model}" base_lr: 0.1 lr_policy: "fixed" max_iter: 20 snapshot: 10 '
+        f"snapshot_format: {form} solver_mode: CPU",
+    )
+    command("train", "-solver", solver)
+    (state,) = Path(FOLDER).glob("解_iter_10.solverstate*")
+    command("train", "-solver", solver, "-snapshot", state)
+    (weights,) = Path(FOLDER).glob("解_iter_20.caffemodel*")
+    assert caffe.Net(model, caffe.TEST, weights=weights).forward()["loss"] < 0.1
+
+
+def test_a_console_that_cannot_show_a_name():
+    model = written("net.prototxt", inputs(x=(1, 2)) + dense("层", "x", 2))
+    legacy = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    done = python("-m", "pycaffe_lite", "summary", model, env=legacy)
+    assert (done.returncode, "\\u5c42" in done.stdout) == (0, True), done.stderr
+
+
+def test_saving_over_a_file_that_is_open(monkeypatch):
+    """Windows refuses, and the old file then stays whole."""
+    monkeypatch.setattr(system, "SECONDS_FOR_A_SCANNER", 0)
+    net = net_of(inputs(x=(1, 2)) + dense("y", "x", 2))
+    Path("weights").write_text("old")
+    with open("weights") as reader:
+        if IS_WINDOWS:
+            with pytest.raises(caffe.CaffeError, match=r"weights: .*while it is open"):
+                net.save("weights")
+        else:
+            net.save("weights")
+        assert reader.read() == "old"
+    assert sorted(os.listdir()) == ["net.prototxt", "weights"]
+
+
+def test_a_new_database_takes_only_the_room_that_it_needs():
+    Image.new("RGB", (4, 4)).save("a.png")
+    command("convert_imageset", "./", written("list", "a.png 0"), "db")
+    assert os.path.getsize("db/data.mdb") < 100_000
