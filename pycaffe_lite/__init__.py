@@ -46,6 +46,7 @@ from pycaffe_lite.detector import Detector
 from pycaffe_lite.errors import CaffeError
 from pycaffe_lite.export import export_onnx
 from pycaffe_lite.filler import fill
+from pycaffe_lite.layer.forks.dialects import set_fork
 from pycaffe_lite.layer.formula_layer import FormulaLayer
 from pycaffe_lite.layer.registry import create_layer, register_layer
 from pycaffe_lite.net_spec import NetSpec, layers, params, to_proto
@@ -53,7 +54,7 @@ from pycaffe_lite.permissions import allow_file_writes, allow_python_layers
 from pycaffe_lite.proto.caffe_pb2 import TEST, TRAIN
 
 if TYPE_CHECKING:
-    from pycaffe_lite import coord_map, dnn, draw, testing
+    from pycaffe_lite import coord_map, dnn, draw, model_libs, testing
 
 __all__ = [
     "NCCL",
@@ -95,12 +96,14 @@ __all__ = [
     "layer_type_list",
     "layers",
     "log",
+    "model_libs",
     "net_spec",
     "params",
     "proto",
     "register_layer",
     "set_device",
     "set_exact_math",
+    "set_fork",
     "set_gpu_graphs",
     "set_gpu_math",
     "set_mode_cpu",

@@ -110,6 +110,10 @@ class BlobList(list[Blob]):
         """Add blobs that the layer itself asks for, settled or not."""
         super().extend(blobs)
 
+    def _replace(self, blobs: Iterable[Blob]) -> None:
+        """As `_grow`, in place of those that it has."""
+        super().__setitem__(slice(None), list(blobs))
+
     def __reduce__(self) -> tuple[Any, ...]:
         return BlobList, (list(self),), {"dtype": self.dtype}
 

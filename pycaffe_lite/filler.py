@@ -1,4 +1,4 @@
-"""Caffe's seven ways to give a blob its first values."""
+"""The ways to give a blob its first values: Caffe's seven, and two from forks."""
 
 from __future__ import annotations
 
@@ -43,6 +43,20 @@ def _positive_unitball(values: Array, param: FillerParameter, random: Generator)
     rows /= rows.sum(axis=1, keepdims=True)
 
 
+def _gaussian_unitball(values: Array, param: FillerParameter, random: Generator) -> None:
+    random.standard_normal(dtype=values.dtype, out=values)
+    rows = values.reshape(len(values), -1)
+    rows /= np.linalg.norm(rows, axis=1, keepdims=True)
+
+
+def _diagonal(values: Array, param: FillerParameter, random: Generator) -> None:
+    """Each channel goes to the filter of its number, times its diag_val."""
+    values[...] = 0
+    for index in range(min(values.shape[:2])):
+        gain = param.diag_val[index] if index < len(param.diag_val) else 1
+        values[index, index] = gain / prod(values.shape[2:])
+
+
 def _fan(shape: Shape, param: FillerParameter) -> float:
     fan_in, fan_out = prod(shape[1:]), prod(shape[:1] + shape[2:])
     return (fan_in, fan_out, (fan_in + fan_out) / 2)[param.variance_norm]
@@ -55,7 +69,7 @@ def _xavier(values: Array, param: FillerParameter, random: Generator) -> None:
 
 def _msra(values: Array, param: FillerParameter, random: Generator) -> None:
     random.standard_normal(dtype=values.dtype, out=values)
-    values *= sqrt(2 / _fan(values.shape, param))
+    values *= sqrt(2 / (_fan(values.shape, param) * (1 + param.alpha**2)))
 
 
 def _bilinear(values: Array, param: FillerParameter, random: Generator) -> None:
@@ -71,6 +85,8 @@ VARYING: dict[str, Callable[[Array, FillerParameter, Generator], None]] = {
     "xavier": _xavier,
     "msra": _msra,
     "bilinear": _bilinear,
+    "gaussian_unitball": _gaussian_unitball,
+    "diagonal": _diagonal,
 }
 
 
@@ -83,6 +99,7 @@ def _check(param: FillerParameter, shape: Shape) -> None:
         require(0 <= param.max - param.min < 3e38, "the uniform filler needs min <= max")
     if kind == "gaussian":
         require(param.std >= 0 and isfinite(param.std), f"a filler's std cannot be {param.std}")
+    require(kind != "diagonal" or len(shape) >= 2, "the diagonal filler needs two axes or more")
     if kind == "bilinear":
         square = len(shape) == 4 and shape[2] == shape[3]
         require(square, f"the bilinear filler needs four axes and a square kernel, not {shape}")

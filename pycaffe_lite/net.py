@@ -312,8 +312,15 @@ class Net:
     def _load(self, stored: list[caffemodel.StoredLayer], source: str) -> None:
         nodes = self._graph.nodes
         self._given_weights.update(parameters.load(nodes, stored))
+        self._follow_conversions()
         if names := [node.name for node in parameters.without_weights(nodes, self._given_weights)]:
             logger.warning("%s has no weights for %s", source, ", ".join(map(repr, names)))
+
+    def _follow_conversions(self) -> None:
+        self._graph.follow_conversions()
+        for node in self._graph.nodes:
+            if node.added_settings and not node.layer.blobs:
+                self.params.pop(node.name, None)
 
     def share_with(self, other: Net) -> None:
         """Use the other net's weights, uncopied, in the layers of the same names."""
@@ -321,6 +328,7 @@ class Net:
             raise InvalidTypeError(f"share_with takes a Net, not {type(other).__name__}")
         with located(self._graph.file):
             parameters.share(self._graph.nodes, other._graph.nodes)
+        self._follow_conversions()
 
     def save(self, path: FilePath, diff: bool = False) -> None:
         """Write a caffemodel. An existing file is replaced only once the new one is whole."""

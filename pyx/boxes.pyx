@@ -8,6 +8,12 @@ cdef enum:  # PriorBoxParameter.CodeType
     CORNER = 1
     CENTER_SIZE = 2
 
+# What an intersection is divided by.
+cdef enum:
+    UNION
+    SMALLER
+    BETTER
+
 
 def decode(const double[:, ::1] priors, const double[:, ::1] offsets, int code, double extra=0):
     """Apply offsets, already scaled by their variances. A side is x2 - x1 + extra long."""
@@ -31,23 +37,29 @@ def decode(const double[:, ::1] priors, const double[:, ::1] offsets, int code, 
     return result
 
 
-cdef inline double overlap(const double* a, const double* b, double extra) noexcept nogil:
-    """Intersection over union."""
+cdef inline double overlap(
+    const double* a, const double* b, double extra, int divisor
+) noexcept nogil:
+    """`b` is the better box."""
     cdef double width = min(a[2], b[2]) - max(a[0], b[0]) + extra
     cdef double height = min(a[3], b[3]) - max(a[1], b[1]) + extra
     if width <= 0 or height <= 0:
         return 0
-    cdef double areas = (a[2] - a[0] + extra) * (a[3] - a[1] + extra)
-    areas += (b[2] - b[0] + extra) * (b[3] - b[1] + extra)
-    return width * height / (areas - width * height)
+    cdef double own = (a[2] - a[0] + extra) * (a[3] - a[1] + extra)
+    cdef double other = (b[2] - b[0] + extra) * (b[3] - b[1] + extra)
+    if divisor == UNION:
+        return width * height / (own + other - width * height)
+    return width * height / (min(own, other) if divisor == SMALLER else other)
 
 
 def suppress(
-    const double[:, ::1] boxes, double threshold, double extra=0, double eta=1, Py_ssize_t most=-1
+    const double[:, ::1] boxes, double threshold, double extra=0, double eta=1,
+    Py_ssize_t most=-1, int divisor=0,
 ):
     """The boxes, given best first, that overlap no kept one by more than `threshold`.
 
-    While the threshold is over 0.5, each kept box multiplies it by `eta`.
+    While the threshold is over 0.5, each kept box multiplies it by `eta`. The overlap is the
+    intersection over the union (`divisor` 0), the smaller area (1) or the better box's (2).
     """
     if boxes.shape[1] != 4:
         raise ValueError("boxes must be (n, 4)")
@@ -59,7 +71,7 @@ def suppress(
             if count == most:
                 break
             for j in range(count):
-                if overlap(&boxes[i, 0], &boxes[kept[j], 0], extra) > threshold:
+                if overlap(&boxes[i, 0], &boxes[kept[j], 0], extra, divisor) > threshold:
                     break
             else:
                 kept[count] = i

@@ -1,4 +1,4 @@
-"""The inner loops of resizing. Pictures are height x width x channels, with any strides.
+"""The inner loops of resizing and recolouring. Pictures are height x width x channels.
 
 Callers see to it that no picture is empty, and that the shapes agree. The GIL is released.
 """
@@ -215,3 +215,96 @@ def mix_rows(
                     min(<Py_ssize_t>COLUMNS_PER_STRIP, length - start), &out[n, start],
                 )
             start += COLUMNS_PER_STRIP
+
+
+cdef inline uint8_t as_byte(float value) noexcept nogil:
+    return <uint8_t>(min(max(value, 0), 255) + <float>0.5)
+
+
+def resample(
+    const uint8_t[:, :, ::1] picture,
+    const Py_ssize_t[:, ::1] rows, const float[:, ::1] row_weights,
+    const Py_ssize_t[:, ::1] columns, const float[:, ::1] column_weights,
+    uint8_t[:, :, ::1] out,
+):
+    """Each new row and column is a weighted sum of the old ones that its taps name."""
+    cdef Py_ssize_t channels = picture.shape[2], length = picture.shape[1] * channels
+    cdef float[::1] scratch = np.empty(length, np.float32)
+    cdef float* line = &scratch[0]
+    cdef const uint8_t* old
+    cdef const float* pixel
+    cdef Py_ssize_t x, y, tap, i
+    cdef float weight, first, second, third
+    with nogil:
+        for y in range(out.shape[0]):
+            for i in range(length):
+                line[i] = 0
+            for tap in range(rows.shape[1]):
+                old, weight = &picture[rows[y, tap], 0, 0], row_weights[y, tap]
+                for i in range(length):
+                    line[i] += weight * old[i]
+            for x in range(out.shape[1]):
+                if channels == 3:
+                    first = second = third = 0
+                    for tap in range(columns.shape[1]):
+                        pixel, weight = line + 3 * columns[x, tap], column_weights[x, tap]
+                        first += weight * pixel[0]
+                        second += weight * pixel[1]
+                        third += weight * pixel[2]
+                    out[y, x, 0] = as_byte(first)
+                    out[y, x, 1] = as_byte(second)
+                    out[y, x, 2] = as_byte(third)
+                    continue
+                for i in range(channels):
+                    first = 0
+                    for tap in range(columns.shape[1]):
+                        first += column_weights[x, tap] * line[channels * columns[x, tap] + i]
+                    out[y, x, i] = as_byte(first)
+
+
+def look_up(const uint8_t[:, :, :] picture, const uint8_t[:, ::1] tables, uint8_t[:, :, ::1] out):
+    """out[..., c] = tables[c, picture[..., c]]"""
+    cdef Py_ssize_t x, y, channel
+    with nogil:
+        for y in range(out.shape[0]):
+            for channel in range(out.shape[2]):
+                for x in range(out.shape[1]):
+                    out[y, x, channel] = tables[channel, picture[y, x, channel]]
+
+
+# OpenCV's 8-bit HSV divides by multiplying with these, in 12 bits.
+cdef int[256] SATURATION_OVER, HUE_OVER
+cdef int divisor
+for divisor in range(1, 256):
+    SATURATION_OVER[divisor] = ((255 << 12) + divisor // 2) // divisor
+    HUE_OVER[divisor] = ((30 << 12) + divisor // 2) // divisor
+
+
+def to_hsv(uint8_t[:, ::1] pixels):
+    """From rows of blue, green and red, in place. A hue runs from 0 to 179."""
+    cdef Py_ssize_t i
+    cdef int blue, green, red, value, span, hue
+    with nogil:
+        for i in range(pixels.shape[0]):
+            blue, green, red = pixels[i, 0], pixels[i, 1], pixels[i, 2]
+            value = max(blue, green, red)
+            span = value - min(blue, green, red)
+            hue = blue - red + 2 * span if value == green else red - green + 4 * span
+            hue = ((green - blue if value == red else hue) * HUE_OVER[span] + 2048) >> 12
+            pixels[i, 0] = hue + 180 * (hue < 0)
+            pixels[i, 1] = (span * SATURATION_OVER[value] + 2048) >> 12
+            pixels[i, 2] = value
+
+
+def from_hsv(uint8_t[:, ::1] pixels, const float[:, ::1] losses):
+    """In place. losses[hue, c] is how much of the saturation channel c loses, over 255."""
+    cdef Py_ssize_t i, channel
+    cdef const float* loss
+    cdef float value, chroma
+    with nogil:
+        for i in range(pixels.shape[0]):
+            loss = &losses[pixels[i, 0], 0]
+            value = pixels[i, 2] + <float>0.5
+            chroma = pixels[i, 1] * pixels[i, 2]
+            for channel in range(3):
+                pixels[i, channel] = <uint8_t>(value - chroma * loss[channel])

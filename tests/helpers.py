@@ -16,7 +16,7 @@ FILLED = {"weight_filler": GAUSSIAN, "bias_filler": GAUSSIAN}
 
 
 def written(name, text):
-    Path(name).write_text(text, "utf-8")
+    Path(name).write_text(text, "utf-8", newline="")
     return name
 
 

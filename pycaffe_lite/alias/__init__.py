@@ -10,7 +10,8 @@ from pycaffe_lite.errors import require
 
 FOLDER = os.path.dirname(__file__)
 SUBMODULES = """
-    _caffe classifier coord_map detector dnn draw io net_spec proto proto.caffe_pb2 testing
+    _caffe classifier coord_map detector dnn draw io model_libs net_spec proto proto.caffe_pb2
+    testing
 """.split()
 
 

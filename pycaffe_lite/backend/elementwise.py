@@ -15,19 +15,15 @@ from pycaffe_lite.backend.formula import (
     leaky,
     maximum,
     minimum,
+    plus,
     product,
     trace,
     trace_afresh,
 )
 from pycaffe_lite.backend.tensor import Tensor
 
-
-def _plus(a: Symbol, b: Symbol) -> Symbol:
-    return a + b
-
-
 IDENTITY = Elementwise(trace(identity, 1))
-SUM = Elementwise(trace(_plus, 2))
+SUM = Elementwise(trace(plus, 2))
 
 
 def input_count(form: Elementwise) -> int:
@@ -73,7 +69,7 @@ def as_formula(form: forms.Form | None, axes: int) -> Elementwise | None:
             if form.scale != 1:
                 result = _then(result, product, form.scale, axes)
             if form.shift != 0:
-                result = _then(result, _plus, form.shift, axes)
+                result = _then(result, plus, form.shift, axes)
             return result
         case forms.Activation():
             if form.slopes is not None:

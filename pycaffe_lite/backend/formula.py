@@ -280,6 +280,10 @@ def square(x: Symbol) -> Symbol:
     return x * x
 
 
+def plus(a: Symbol, b: Symbol) -> Symbol:
+    return a + b
+
+
 def product(a: Symbol, b: Symbol) -> Symbol:
     return a * b
 

@@ -8,13 +8,24 @@ import sys
 from argparse import Namespace
 from collections.abc import Sequence
 
-from pycaffe_lite.cli import datasets, files, flags, measure, plot, run, script, summary, train
+from pycaffe_lite.cli import (
+    convert,
+    datasets,
+    files,
+    flags,
+    measure,
+    plot,
+    run,
+    script,
+    summary,
+    train,
+)
 from pycaffe_lite.cli.flags import Command, parse
 from pycaffe_lite.errors import CaffeError
 from pycaffe_lite.legacy.setup import Setup
 from pycaffe_lite.names import printable
 
-LOADS_A_NET = (flags.add_no_python_layers, flags.add_python2)
+LOADS_A_NET = (flags.add_no_python_layers, flags.add_python2, flags.add_fork)
 RUNS_A_NET = (*LOADS_A_NET, flags.add_exact)
 LETS_LAYERS_WRITE = (*RUNS_A_NET, flags.add_no_file_writes)
 
@@ -29,7 +40,8 @@ COMMANDS = {
     "export": Command(files.export, files.declare_export, RUNS_A_NET),
     "exec": Command(script.execute, script.declare, LETS_LAYERS_WRITE),
     "plot": Command(plot.plot, plot.declare),
-    "convert_imageset": Command(datasets.convert_imageset, datasets.declare_convert),
+    "convert_imageset": Command(convert.convert_imageset, convert.declare_imageset),
+    "convert_annoset": Command(convert.convert_annoset, convert.declare_annoset),
     "compute_image_mean": Command(datasets.compute_image_mean, datasets.declare_mean),
     "extract_features": Command(
         datasets.extract_features, datasets.declare_extract, LETS_LAYERS_WRITE

@@ -12,6 +12,7 @@ from pycaffe_lite import logs, permissions
 from pycaffe_lite.backend import mode
 from pycaffe_lite.backend.exactness import set_exact_math
 from pycaffe_lite.errors import require
+from pycaffe_lite.layer.forks.dialects import FORKS, set_fork
 from pycaffe_lite.net import Net
 from pycaffe_lite.proto.caffe_pb2 import Phase
 from pycaffe_lite.version import __version__
@@ -112,6 +113,12 @@ def add_python2(parser: ArgumentParser) -> None:
     )
 
 
+def add_fork(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--fork", choices=FORKS, help="whose meaning a layer has, where its type has several"
+    )
+
+
 def add_no_file_writes(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--no-file-writes", action="store_true", help="write no file that a layer names"
@@ -129,6 +136,8 @@ def apply_shared(options: Namespace) -> None:
         permissions.allow_python_layers(False)
     if getattr(options, "no_file_writes", False):
         permissions.allow_file_writes(False)
+    if getattr(options, "fork", None):
+        set_fork(options.fork)
     if getattr(options, "exact", False):
         set_exact_math(True)
 

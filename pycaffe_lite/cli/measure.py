@@ -11,7 +11,7 @@ from pycaffe_lite.backend import mode
 from pycaffe_lite.cli import flags, glog
 from pycaffe_lite.errors import require
 from pycaffe_lite.proto.caffe_pb2 import TEST, Phase
-from pycaffe_lite.solver import report
+from pycaffe_lite.solver import detection, report
 from pycaffe_lite.timer import Timer
 
 logger = logging.getLogger(__name__)
@@ -32,6 +32,12 @@ def _declare_shared(parser: ArgumentParser, needs_weights: bool) -> None:
 
 def declare_test(parser: ArgumentParser) -> None:
     _declare_shared(parser, needs_weights=True)
+    parser.add_argument(
+        "--ap_version",
+        choices=list(detection.AP_VERSIONS),
+        default="Integral",
+        help="for a net that ends in DetectionEvaluate; default: %(default)s",
+    )
 
 
 def test(options: Namespace) -> None:
@@ -47,7 +53,10 @@ def test(options: Namespace) -> None:
                 logger.info("Batch %d, %s = %g", batch, name, value)
         return True
 
-    result = report.score(net, options.iterations, log_batch)
+    if detection.is_detector(net):
+        result = detection.score(net, options.iterations, options.ap_version, True, lambda _: True)
+    else:
+        result = report.score(net, options.iterations, log_batch)
     assert result
     logger.info("Loss: %g", result[0])
     for line in report.described(net, result[1]):

@@ -130,8 +130,8 @@ class Hdf5Source(Source):
             "store it in smaller files, or in chunks of fewer rows",
         )
 
-    def sample_shapes(self, key: int) -> list[Shape]:
-        return self._row_shapes
+    def shapes(self, key: int, batch_size: int) -> list[Shape]:
+        return [(batch_size, *shape) for shape in self._row_shapes]
 
     def _read(self, index: int, rows: Array) -> list[Array]:
         line = self._lines[index]

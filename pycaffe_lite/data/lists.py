@@ -6,7 +6,7 @@ import io
 import math
 import os
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -25,13 +25,18 @@ class Line(NamedTuple):
     number: int
     text: str
 
+    @property
+    def place(self) -> str:
+        return f"{self.source}, line {self.number}"
+
     @contextmanager
     def blamed(self) -> Iterator[None]:
         """Add this line to the errors of the block."""
         try:
             yield
         except CaffeError as error:
-            error.file = ": ".join(filter(None, [f"{self.source}, line {self.number}", error.file]))
+            if error.file != self.place:
+                error.file = ": ".join(filter(None, [self.place, error.file]))
             raise
 
 
@@ -63,6 +68,30 @@ def _lines(file: io.TextIOBase, source: str) -> Iterator[Line]:
             is_empty = False
             yield Line(source, number, text)
     require(not is_empty, "the list is empty")
+
+
+def numbers_in(line: Line, words: Sequence[str] | None = None) -> list[float]:
+    """Its words, or those of them that are given, as finite numbers."""
+    with line.blamed():
+        try:
+            numbers = list(map(float, line.text.split() if words is None else words))
+        except ValueError as error:
+            raise InvalidInputError(f"expected a number: {error}") from None
+        require(all(map(math.isfinite, numbers)), "a number is not finite")
+    return numbers
+
+
+def fields_of(line: Line, count: int, what: str) -> list[str]:
+    """Only the first may hold spaces."""
+    words = line.text.rsplit(None, count - 1)
+    with line.blamed():
+        require(len(words) == count, f"expected {what}, not {line.text[:200]!r}")
+    return words
+
+
+def read_lines(path: FilePath) -> list[Line]:
+    with reading(path) as lines:
+        return list(lines)
 
 
 def _path_and_label(text: str) -> tuple[str, float | None]:

@@ -177,3 +177,12 @@ def decode_as_opencv(content: bytes, color: bool | None, name: str = "") -> Arra
 def read_as_opencv(path: FilePath, color: bool) -> Array:
     with using(path) as source:
         return decode_as_opencv(read_encoded(source), color, os.fsdecode(path))
+
+
+def encode(picture: Array, kind: str, quality: int = 95) -> bytes:
+    """Of BGR or grey bytes. `kind` is Pillow's name for the format."""
+    from PIL import Image
+
+    rgb = picture[..., 0] if picture.shape[2] == 1 else picture[..., ::-1]
+    Image.fromarray(rgb).save(content := io.BytesIO(), kind, quality=quality)
+    return content.getvalue()

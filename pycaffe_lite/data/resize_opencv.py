@@ -1,6 +1,9 @@
-"""OpenCV's bilinear resize. For 8-bit pictures it has a fixed-point arithmetic of its own."""
+"""OpenCV's resize. For 8-bit pictures the bilinear one has a fixed-point arithmetic of its own."""
 
 from __future__ import annotations
+
+import functools
+import math
 
 import numpy as np
 
@@ -35,4 +38,51 @@ def resize(picture: Array, height: int, width: int, zoom: float | None = None) -
     row_step = 1 / (zoom or height / old_height)
     column_step = 1 / (zoom or width / old_width)
     _pictures.bilinear(picture, resized, two_rows, row_step, column_step)
+    return resized
+
+
+def _area_taps(old: int, new: int, shrinks: bool) -> tuple[Array, Array]:
+    """Unless both axes shrink, OpenCV blends only the two pixels that a new one straddles."""
+    step = old / new
+    starts = np.arange(new)[:, None] * step
+    indices = np.floor(starts) + np.arange(math.ceil(step) + 1 if shrinks else 2)
+    if shrinks:
+        covered = np.minimum(indices + 1, starts + step) - np.maximum(indices, starts)
+        return indices, covered.clip(0) / step
+    second = (starts / step + 1 - indices[:, 1:] / step).clip(0) % 1
+    return indices, np.hstack([1 - second, second])
+
+
+def _cubic(x: Array) -> Array:
+    return np.where(x <= 1, x * x * (1.25 * x - 2.25) + 1, -0.75 * (x - 1) * (x - 2) ** 2)
+
+
+@functools.lru_cache(maxsize=256)
+def _taps(method: str, old: int, new: int, shrinks: bool) -> tuple[Array, Array]:
+    if method == "AREA":
+        indices, weights = _area_taps(old, new, shrinks)
+    else:
+        reach = 2 if method == "CUBIC" else 4
+        positions = (np.arange(new)[:, None] + 0.5) * old / new - 0.5
+        indices = np.floor(positions) + np.arange(1 - reach, reach + 1)
+        far = np.abs(indices - positions)
+        weights = _cubic(far) if method == "CUBIC" else np.sinc(far) * np.sinc(far / reach)
+        weights /= weights.sum(axis=1, keepdims=True)
+    return indices.clip(0, old - 1).astype(np.intp), weights.astype(np.float32)
+
+
+def resize_by(method: str, picture: Array, height: int, width: int) -> Array:
+    """Of bytes: LINEAR, NEAREST, AREA, CUBIC or LANCZOS4. The last three may differ by 1."""
+    sizes = list(zip(picture.shape[:2], (height, width), strict=True))
+    if method == "LINEAR" or picture.shape[:2] == (height, width):
+        return resize(picture, height, width)
+    require(picture.size and height > 0 and width > 0, "a picture cannot be empty")
+    shape = checked_shape((height, width, picture.shape[2]))
+    if method == "NEAREST":
+        rows, columns = ((np.arange(new) * (1 / (new / old))).astype(int) for old, new in sizes)
+        return picture.take(rows, 0, mode="clip").take(columns, 1, mode="clip")
+    shrinks = all(old >= new for old, new in sizes)
+    down, across = (_taps(method, *pair, shrinks) for pair in sizes)
+    resized = np.empty(shape, np.uint8)
+    _pictures.resample(np.ascontiguousarray(picture), *down, *across, resized)
     return resized

@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
+import numpy as np
+
 from pycaffe_lite.backend.cpu.machine import get_num_threads
+from pycaffe_lite.backend.memory import Array
+from pycaffe_lite.errors import located, require
 
 MOST_THREADS = 8  # each holds a whole decoded picture
 SECONDS_WORTH_THREADS = 4e-4  # for one sample; a quicker one is mostly Python, under the GIL
 Sample = TypeVar("Sample")
+Made = TypeVar("Made")
 
 
 def fill(samples: Iterable[Sample], count: int, fill_row: Callable[[int, Sample], None]) -> None:
@@ -57,3 +62,22 @@ def fill(samples: Iterable[Sample], count: int, fill_row: Callable[[int, Sample]
             raise errors[min(errors)]
     finally:
         errors.clear()  # else an error would hold itself, through its frames
+
+
+def made_of(samples: Iterable[Sample], count: int, make: Callable[[Sample], Made]) -> list[Made]:
+    """As `fill`, for results of any kind."""
+    made: dict[int, Made] = {}
+
+    def fill_row(row: int, sample: Sample) -> None:
+        made[row] = make(sample)
+
+    fill(samples, count, fill_row)
+    return [made[row] for row in range(count)]
+
+
+def stacked(arrays: Sequence[Array], origins: Sequence[str]) -> Array:
+    for array, origin in zip(arrays, origins, strict=True):
+        with located(origin):
+            complaint = f"it is {array.shape}, and its batch has {arrays[0].shape}"
+            require(array.shape == arrays[0].shape, f"{complaint}: resize or crop them")
+    return np.stack(arrays)

@@ -6,7 +6,7 @@ import functools
 import os
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -16,16 +16,16 @@ from pycaffe_lite.backend.tensor import Shape
 from pycaffe_lite.data import lists, pictures, records, resize_opencv
 from pycaffe_lite.data.databases import Bookmark, Cursor, Database, Record
 from pycaffe_lite.data.prefetch import MOST_PREFETCHED, Numbers
-from pycaffe_lite.data.transform import Transform
-from pycaffe_lite.errors import require
+from pycaffe_lite.data.transform import PICTURE_FIELDS, Transform
+from pycaffe_lite.errors import located, require
 from pycaffe_lite.proto.caffe_pb2 import DataParameter, ImageDataParameter
 
 
 class Source(Protocol):
     def batch(self, key: int, numbers: Numbers) -> list[Array]: ...
 
-    def sample_shapes(self, key: int) -> list[Shape]:
-        return [values.shape[1:] for values in self.batch(key, [0])]
+    def shapes(self, key: int, batch_size: int) -> list[Shape]:
+        return [(batch_size, *values.shape[1:]) for values in self.batch(key, [0])]
 
 
 def shuffler() -> Callable[[int, int, int], Array]:
@@ -37,12 +37,36 @@ def shuffler() -> Callable[[int, int, int], Array]:
     return functools.lru_cache(maxsize=1)(shuffled)
 
 
+class ListOrder:
+    """Which entry of a list each sample is."""
+
+    def __init__(self, count: int, shuffles: bool, most_skipped: int) -> None:
+        self._count, self._shuffles, self._most_skipped = count, shuffles, most_skipped
+        self._shuffled = shuffler()
+
+    def index(self, key: int, number: int) -> int:
+        skipped = rng.bits_at(key, -1) % self._most_skipped if self._most_skipped else 0
+        epoch, index = divmod(number + skipped, self._count)
+        return int(self._shuffled(self._count, key, epoch)[index]) if self._shuffles else index
+
+
+def new_size(param: Any) -> tuple[int, int]:
+    size = param.new_height, param.new_width
+    require(all(size) or not any(size), "give both new_height and new_width")
+    require(max(size) < 2**15, "new_height and new_width must be under 32768")
+    return size
+
+
 class DatabaseSource(Source):
+    transform_fields = PICTURE_FIELDS
+
     def __init__(self, param: DataParameter, transform: Transform) -> None:
         self._name, self._transform = param.source, transform
         self._color = True if param.force_encoded_color else transform.color
         self._database = Database(param.source, DataParameter.DB.Name(param.backend).lower())
         self._process = 0
+        self._label_count = 1
+        transform.warn_of_unused(self.transform_fields)
         self._bookmarks: deque[Bookmark] = deque(maxlen=MOST_PREFETCHED + 2)
         self._resumed: Bookmark | None = None
 
@@ -69,32 +93,38 @@ class DatabaseSource(Source):
         if self._database.reader.keys_lie_among_values:
             self._bookmarks.append(Bookmark(number, record[0]))
 
-    def _decode(self, record: Record) -> tuple[Array, float]:
-        return records.decode(self._name, record, self._color)
+    def shapes(self, key: int, batch_size: int) -> list[Shape]:
+        """The first record tells whether each has a string of labels, as caffe_ocr's have."""
+        ((_, first),) = self._records([0])
+        self._label_count = len(records.labels_of(first))
+        return super().shapes(key, batch_size)
+
+    def _decode(self, record: Record) -> tuple[Array, float | Array]:
+        image, label = records.decode(self._name, record, self._color)
+        if self._label_count < 2:
+            return image, label
+        labels = records.labels_of(record)
+        with located(self._origin(record)):
+            complaint = f"it has {len(labels)} label(s), and the first record {self._label_count}"
+            require(len(labels) == self._label_count, complaint)
+        return image, np.reshape(labels, (-1, 1, 1))
 
     def _origin(self, record: Record) -> str:
         return records.origin_of(self._name, record[0])
 
     def batch(self, key: int, numbers: Numbers) -> list[Array]:
         samples = self._records(numbers)
-        return self._transform.batch(samples, len(numbers), key, self._decode, self._origin)
+        return self._transform.batch(samples, numbers, key, self._decode, self._origin)
 
 
 class ImageListSource(Source):
     def __init__(self, param: ImageDataParameter, transform: Transform) -> None:
-        self._size = param.new_height, param.new_width
-        require(all(self._size) or not any(self._size), "give both new_height and new_width")
-        require(max(self._size) < 2**15, "new_height and new_width must be under 32768")
+        self._size = new_size(param)
+        transform.warn_of_unused(PICTURE_FIELDS)
         self._param, self._transform = param, transform
         self._entries = lists.LabelledList(param.source)
         self._folder, self._prefix = os.getcwd(), lists.prefix_of(param.root_folder)
-        self._shuffled = shuffler()
-
-    def _entry(self, key: int, number: int) -> lists.Labelled:
-        param, count = self._param, len(self._entries)
-        skipped = rng.bits_at(key, -1) % param.rand_skip if param.rand_skip else 0
-        epoch, index = divmod(number + skipped, count)
-        return self._entries[self._shuffled(count, key, epoch)[index] if param.shuffle else index]
+        self._order = ListOrder(len(self._entries), param.shuffle, param.rand_skip)
 
     def _decode(self, entry: lists.Labelled) -> tuple[Array, float]:
         with entry.line.blamed():
@@ -108,5 +138,5 @@ class ImageListSource(Source):
         return f"{self._param.source}, line {entry.line.number}: {entry.path}"
 
     def batch(self, key: int, numbers: Numbers) -> list[Array]:
-        samples = ((number, self._entry(key, number)) for number in numbers)
-        return self._transform.batch(samples, len(numbers), key, self._decode, self._origin)
+        samples = ((number, self._entries[self._order.index(key, number)]) for number in numbers)
+        return self._transform.batch(samples, numbers, key, self._decode, self._origin)

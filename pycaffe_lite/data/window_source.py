@@ -40,6 +40,7 @@ class WindowSource(Source):
         require(transform.crop > 2 * param.context_pad, "crop_size must be over twice context_pad")
         require(param.crop_mode in ("warp", "square"), "crop_mode is warp or square")
         require(0 <= param.fg_fraction <= 1, "fg_fraction must be from 0 to 1")
+        transform.warn_of_unused("")
         self._param, self._transform = param, transform
         self._prefix = os.getcwd(), lists.prefix_of(param.root_folder)
         self._windows = WindowFile(param.source)

@@ -31,7 +31,8 @@ def _lmdb(folder: Path) -> Iterator[Write]:
                 env.set_mapsize(2 * env.info()["map_size"])
 
     try:
-        with lmdb.open(os.fsencode(folder), sync=False) as env:
+        # Its own way to make the folder misreads names that are not ASCII on Windows.
+        with lmdb.open(os.fsencode(folder), create=False, sync=False) as env:
             yield write
             env.sync(True)
             used = (env.info()["last_pgno"] + 1) * env.stat()["psize"]

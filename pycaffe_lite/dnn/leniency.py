@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import json
 import logging
-import re
 
-from pycaffe_lite.errors import InvalidInputError, located
+from pycaffe_lite.errors import InvalidInputError, located, require
 from pycaffe_lite.layer.registry import apply_setting, builtin_class, layer_type_list
+from pycaffe_lite.proto import hints
 from pycaffe_lite.proto.caffe_pb2 import LayerParameter, UnknownField
 from pycaffe_lite.proto.fields import field_table
 from pycaffe_lite.proto.text import MAX_LISTED
@@ -34,7 +34,7 @@ OPENCV_SETTINGS = {
     "ConvolutionDepthwise": WINDOW_SETTINGS,
     "Deconvolution": WINDOW_SETTINGS,
     "Pooling": f"{WINDOW_SETTINGS} ave_pool_padded_area global_pooling_h global_pooling_w",
-    "BatchNorm": "has_weight has_bias scale_bias",
+    "BatchNorm": "has_weight has_bias",
     "Concat": "padding",
     "DetectionOutput": "loc_pred_transposed",
     "Eltwise": "output_channels_mode",
@@ -75,10 +75,14 @@ def settle_unknown_fields(message: LayerParameter) -> list[str]:
             fields = _fields_of(note)
             for name in fields.keys() & OPENCV_SETTINGS.get(message.type, "").split():
                 raise InvalidInputError(f"{name!r} is a setting of OpenCV's own, which is not here")
+            if note.is_harmless and (note.complaint or note.block in cls.blocks):
+                hints.warn_if_altering("LayerParameter", note.name)
+                continue
+            require(note.block not in cls.blocks, note.complaint)
             usable = fields.keys() & own if note.block else set()
             for name in usable:
                 apply_setting(message, name, fields[name])
-            if usable != fields.keys():
+            if usable != fields.keys() and note.complaint:
                 complaints.append(note.complaint)
     message.ClearField("unknown_field")
     return complaints
@@ -87,4 +91,4 @@ def settle_unknown_fields(message: LayerParameter) -> list[str]:
 def _fields_of(note: UnknownField) -> dict[str, object]:
     if note.block:
         return dict(json.loads(note.json))
-    return dict.fromkeys(re.findall(r"has no field '(\w+)'", note.complaint))
+    return {note.name: None}

@@ -25,7 +25,8 @@ from pycaffe_lite.proto.weights import StoredLayer
 
 logger = logging.getLogger(__name__)
 INPUT_TYPES = "Input", "MemoryData"
-WEIGHTED = "batch_norm bias bn convolution embed inner_product norm prelu recurrent scale"
+WEIGHTED = """augmentation batch_norm bias bn convolution convolution3d denseblock embed
+    inner_product lstm multi_stage_meanfield norm prelu recurrent scale"""
 WEIGHTED_BLOCKS = {f"{name}_param" for name in WEIGHTED.split()}
 
 
@@ -33,6 +34,7 @@ class Model:
     def __init__(self, net: NetParameter, stored: list[StoredLayer], file: str) -> None:
         self.file = file
         self.name = net.name
+        self._fork = net.fork
         self.shared = Shared()
         self._has_run = False
         entries = naming.listed(_for_inference(net))
@@ -154,7 +156,7 @@ class Model:
     def build(self, shapes: Mapping[str, Shape], layers: list[DnnLayer]) -> Graph:
         if not self._has_run:  # OpenCV makes its layers at the first pass
             self.shared.custom |= custom.registered()
-        net = NetParameter(name=self.name, state=NetState(phase=TEST))
+        net = NetParameter(name=self.name, fork=self._fork, state=NetState(phase=TEST))
         if shapes:
             source = net.layer.add(name="_input", type="Input", top=shapes)
             assign(source.input_param, "shape", list(shapes.values()))
@@ -173,6 +175,7 @@ class Model:
         nodes = {n: owners[id(n.message)] for n in graph.nodes if id(n.message) in owners}
         with located(self.file):
             _load({node: layer for node, layer in nodes.items() if not layer._custom_class})
+            graph.follow_conversions()
         return graph
 
 

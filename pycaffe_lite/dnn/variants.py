@@ -10,9 +10,9 @@ from pycaffe_lite.backend.formula import trace
 from pycaffe_lite.backend.tensor import Shape
 from pycaffe_lite.layer.base import Layer
 from pycaffe_lite.layer.compute import Shapes
-from pycaffe_lite.layer.forks.prior_box import PriorBox
-from pycaffe_lite.layer.forks.proposal import Proposal
-from pycaffe_lite.layer.registry import builtin_class, instantiate
+from pycaffe_lite.layer.forks.detection.prior_box import PriorBox
+from pycaffe_lite.layer.forks.detection.proposal import Proposal
+from pycaffe_lite.layer.registry import instantiate, registered_class
 from pycaffe_lite.layer.stock.eltwise import Eltwise
 from pycaffe_lite.layer.stock.reshape import Reshape
 from pycaffe_lite.layer.stock.scale import Scale
@@ -79,5 +79,5 @@ VARIANTS: dict[object, type[Layer]] = {
 
 
 def instantiate_as_opencv(message: LayerParameter) -> Layer:
-    variant = VARIANTS.get(builtin_class(message.type))
+    variant = VARIANTS.get(registered_class(message))
     return variant(message) if variant else instantiate(message)

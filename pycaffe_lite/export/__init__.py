@@ -10,10 +10,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from pycaffe_lite.backend.steps import Flow
 from pycaffe_lite.dnn.net import Net as DnnNet
 from pycaffe_lite.errors import InvalidTypeError, import_extra, located, require
 from pycaffe_lite.files import FilePath, replacing
-from pycaffe_lite.flow.build import flow_of
+from pycaffe_lite.flow.build import fed_by_caller, flow_of
 from pycaffe_lite.graph.graph import Graph
 from pycaffe_lite.net import Names, Net
 from pycaffe_lite.proto import wire
@@ -40,12 +41,22 @@ def export_onnx(
         require(blobs, "the net has no output")
         flow = flow_of(graph, blobs.values(), keeps_effects=False, copies_weights=False)
         flow.outputs = {name: flow.outputs[blob] for name, blob in blobs.items()}
+        _drop_unread_feeds(flow, graph)
         translation = model.Translation(flow, graph.name or "net", dynamic_size)
         chunks = translation.encoded()
         require(wire.size_of(chunks) <= wire.MAX_MESSAGE_BYTES, "an ONNX file holds 2 GiB at most")
         verify.compare(translation, graph.dtype)
     with replacing(path) as partial, partial.open("wb") as file:
         file.writelines(chunks)
+
+
+def _drop_unread_feeds(flow: Flow, graph: Graph) -> None:
+    """Such as MemoryData's labels. A declared input stays, since programs feed all of those."""
+    read = {value for step in flow.steps for value in step.inputs}
+    for name in (name for node in fed_by_caller(graph) for name in node.message.top):
+        if flow.inputs[name] not in read:
+            del flow.inputs[name]
+            flow.outputs.pop(name, None)
 
 
 def _ends_of_net(net: Net, outputs: Names) -> tuple[Graph, dict[str, str]]:

@@ -10,7 +10,7 @@ from pycaffe_lite.backend.tensor import Shape
 from pycaffe_lite.errors import CaffeError
 from pycaffe_lite.export.builder import Axes
 from pycaffe_lite.flow.layer_step import LayerStep
-from pycaffe_lite.layer.forks.region_pooling import RegionPooling
+from pycaffe_lite.layer.forks.detection.region_pooling import RegionLayer
 from pycaffe_lite.layer.host import HostLayer
 from pycaffe_lite.layer.stock.recurrent import Recurrent
 
@@ -39,7 +39,7 @@ def _input_axes(flow: Flow, name: str, dynamic_size: bool) -> Axes:
         position = step.inputs.index(value)
         if isinstance(layer, Recurrent):
             return _sequence_axes(layer, position, value.shape, dynamic_size)
-        is_regions |= isinstance(layer, RegionPooling) and position == 1
+        is_regions |= isinstance(layer, RegionLayer) and position == 1
     axes: list[int | str] = list(value.shape)
     if value.shape:
         shares_batch = value.shape[:1] == first[:1] and not is_regions
@@ -55,6 +55,8 @@ def _results(step: Step, given: list[Shape], rows: int) -> list[Shape]:
     layer = _layer_of(step)
     if isinstance(layer, HostLayer):
         shapes = layer.resolved_copy(given)[1]
+        if not layer.shape_depends_on_data:
+            return list(shapes)
         return [(*shape[:-2], shape[-2] * rows, shape[-1]) for shape in shapes]
     if isinstance(step, LayerStep):
         assert step.node.computer
@@ -88,12 +90,13 @@ def _other_sizes(own: Sizes) -> Iterator[Sizes]:
     yield {name: size * (1 + (name in ("width", "steps"))) for name, size in own.items()}
 
 
-def axes_of(flow: Flow, dynamic_size: bool) -> dict[Value, Axes]:
+def axes_of(flow: Flow, dynamic_size: bool, is_fixed: bool) -> dict[Value, Axes]:
     """By resolving the layers at other sizes. The name "" stands for the count of boxes."""
     inputs = {value: _input_axes(flow, name, dynamic_size) for name, value in flow.inputs.items()}
     own = own_sizes(inputs)
-    if any(with_sizes(axes, own) != value.shape for value, axes in inputs.items()):
-        inputs = {value: value.shape for value in inputs}  # they differ in what "batch" is
+    differ_in_batch = any(with_sizes(axes, own) != value.shape for value, axes in inputs.items())
+    if is_fixed or differ_in_batch:
+        inputs = {value: value.shape for value in inputs}
         own = {}
     own[""] = 1
     trials = [(own, _shapes(flow, inputs, own))]

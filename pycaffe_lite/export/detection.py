@@ -7,9 +7,10 @@ import numpy as np
 from pycaffe_lite.errors import UnsupportedError
 from pycaffe_lite.export.builder import FLOAT, Builder, Wire, Wires, exports
 from pycaffe_lite.layer.compute import Shapes
-from pycaffe_lite.layer.forks.detection import DetectionOutput, Yolov3DetectionOutput
-from pycaffe_lite.layer.forks.prior_box import PriorBox
-from pycaffe_lite.layer.forks.proposal import Proposal
+from pycaffe_lite.layer.forks.detection.prior_box import PriorBox
+from pycaffe_lite.layer.forks.detection.proposal import Proposal
+from pycaffe_lite.layer.forks.detection.ssd_output import DetectionOutput
+from pycaffe_lite.layer.forks.detection.yolo import Yolov3DetectionOutput
 from pycaffe_lite.proto.caffe_pb2 import PriorBoxParameter
 
 NOTHING = -3e38  # the score of a box that is out of the running
@@ -25,7 +26,7 @@ def _prior_box(onnx: Builder, layer: PriorBox, x: Wires, shapes: Shapes) -> Wire
     step = np.array(layer.fixed_step * 2) if all(layer.fixed_step) else image / cells
     grid = onnx("Concat", *[_cells(onnx, x[0])] * 2, axis=3)
     corners = ((grid + layer.offsets) * step + layer.reaches) / image
-    corners = onnx("Clip", corners, 0.0, 1.0) if layer.layer_param.prior_box_param.clip else corners
+    corners = onnx("Clip", corners, 0.0, 1.0) if layer.clips else corners
     return onnx(
         "Concat", corners, onnx("Expand", layer.variances, corners.sizes()), axis=0
     ).reshape(1, 2, -1)
@@ -111,6 +112,8 @@ def _detection_output(onnx: Builder, layer: DetectionOutput, x: Wires, shapes: S
     param = layer.layer_param.detection_output_param
     if param.nms_param.eta != 1 or not param.normalized_bbox:
         raise UnsupportedError("ONNX's suppression has no eta, and no boxes in whole pixels")
+    if layer.more_offsets:
+        raise UnsupportedError("TextBoxes++'s outlines are not exported: end at its bottoms")
     classes = param.num_classes
     classes_per_set = classes // layer.sets
     images = x[1].sizes(0, 1)

@@ -11,10 +11,12 @@ from onnx import GraphProto, ModelProto, TensorProto, helper
 from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.backend.steps import Flow, Step, Value
 from pycaffe_lite.errors import UnsupportedError, located, require
-from pycaffe_lite.export import arithmetic, detection, movement, recurrent, regions, windows  # noqa: F401 (they register)
+from pycaffe_lite.export import arithmetic, detection, regions  # noqa: F401 (they register)
 from pycaffe_lite.export.axes import axes_of
 from pycaffe_lite.export.builder import EXPORTERS, FLOAT, Axes, Builder, Exporter, Wire
+from pycaffe_lite.export.forks import holds_sizes
 from pycaffe_lite.flow.layer_step import LayerStep
+from pycaffe_lite.layer.host import HostLayer
 from pycaffe_lite.layer.overrides import FORWARD, form_of, has_our, keeps
 from pycaffe_lite.proto import wire as wire_format
 from pycaffe_lite.proto.text import listing
@@ -45,6 +47,10 @@ def _refuse_unsupported(flow: Flow) -> None:
             complaint = f"layer {step.name!r}: the type {step.node.message.type} cannot be exported"
             if not has_our(step.node.layer, *FORWARD):
                 complaint += ", since it runs code of its own (a FormulaLayer can be)"
+            elif isinstance(step.node.layer, HostLayer) and not step.node.layer.is_loss:
+                complaint += ", since it runs on the host (`outputs` can end the export before it)"
+            else:
+                complaint += ", since it serves training or data (`outputs` can leave it out)"
             complaints.append(complaint)
     if complaints:
         raise UnsupportedError(listing(complaints))
@@ -55,7 +61,8 @@ class Translation:
         _refuse_unsupported(flow)
         self.flow = flow
         self.dynamic_size = dynamic_size
-        self.axes = axes_of(flow, dynamic_size)
+        layers = (step.node.layer for step in flow.steps if isinstance(step, LayerStep))
+        self.axes = axes_of(flow, dynamic_size, is_fixed=any(map(holds_sizes, layers)))
         self._name = name
         self._builder = builder = Builder([*flow.inputs, *flow.outputs], dynamic_size)
         self.wires = {value: Wire(builder, name) for name, value in flow.inputs.items()}
@@ -72,11 +79,7 @@ class Translation:
         require(self.outputs, "the net computes nothing")
         read = {name for node in builder.nodes for name in _names_read(node)}
         self.constants = {name: array for name, array in builder.constants.items() if name in read}
-        self.inputs = {
-            name: value
-            for name, value in flow.inputs.items()
-            if name in read or value not in flow.outputs.values()
-        }
+        self.inputs = flow.inputs
 
     def _translate(self, step: Step) -> None:
         found = _exporter(step)

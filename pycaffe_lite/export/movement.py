@@ -9,8 +9,8 @@ import numpy as np
 from pycaffe_lite.backend import forms
 from pycaffe_lite.export.builder import END, INT, Builder, Wire, Wires, exports
 from pycaffe_lite.layer.compute import Shapes
+from pycaffe_lite.layer.forks.rearranging import CropCenter, Permute, ShuffleChannel
 from pycaffe_lite.layer.forks.resizing import Interp, Upsample
-from pycaffe_lite.layer.forks.small import CropCenter, Permute, ShuffleChannel
 from pycaffe_lite.layer.stock.reshape import Flatten, Reshape
 from pycaffe_lite.layer.stock.routing import Crop, Slice, Tile
 from pycaffe_lite.layer.stock.selection import BatchReindex, Embed
@@ -83,7 +83,7 @@ def _crop_center(onnx: Builder, layer: CropCenter, x: Wires, shapes: Shapes) -> 
 
 
 @exports(Upsample)
-def _upsample(onnx: Builder, layer: Upsample, x: Wires, shapes: Shapes) -> Wire:
+def upsample(onnx: Builder, layer: Upsample, x: Wires, shapes: Shapes) -> Wire:
     leading = len(shapes[0]) - 2
     if not layer.unpools:
         scales = np.array([1] * leading + list(layer.scales), float)

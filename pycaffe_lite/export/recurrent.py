@@ -47,11 +47,11 @@ def _unrolled(
 
 
 @exports(Recurrent)
-def _recurrent(onnx: Builder, layer: Recurrent, x: Wires, shapes: Shapes) -> Wires:
+def recurrent(onnx: Builder, layer: Recurrent, x: Wires, shapes: Shapes) -> Wires:
     width = layer.width
     weights = [pair.data for pair in layer.weights]
     rows = x[0].reshape(-1, prod(shapes[0][2:]))
-    projected = onnx("Gemm", rows, *onnx.parameters(*weights[:2]), transB=1)
+    projected = onnx("Gemm", rows, *onnx.parameters(weights[0], layer.bias.data), transB=1)
     recurrence = onnx.constant(layer.recurrence.data, "hidden_weight")
     if layer.has_static:
         flat = x[2].reshape(-1, prod(shapes[2][1:]))

@@ -9,12 +9,13 @@ import numpy as np
 from pycaffe_lite.backend.formula import Symbol
 from pycaffe_lite.export.builder import DOUBLE, FLOAT, INT, Builder, Wire, Wires, exports
 from pycaffe_lite.layer.compute import Shapes
-from pycaffe_lite.layer.forks.region_pooling import (
+from pycaffe_lite.layer.forks.detection.region_pooling import (
     PSROIPooling,
     RegionPooling,
     ROIPooling,
     maximum_bins,
     mean_bins,
+    padded,
 )
 
 
@@ -37,7 +38,9 @@ def _edges(onnx: Builder, layer: RegionPooling, x: Wires, axis: int) -> list[Wir
     index = np.arange(float(bins)).reshape(-1, *[1] * (3 - axis))
     regions = x[1].reshape(-1, 5, 1, 1)
     low = 4 - axis
-    ends = regions.cut(1, low, low + 1), regions.cut(1, low + 2, low + 3)
+    ends = [regions.cut(1, low, low + 1), regions.cut(1, low + 2, low + 3)]
+    if layer.pad_ratio:
+        ends = onnx.formula(padded, *ends, layer.pad_ratio)
     rule = maximum_bins if layer.takes_maximum else mean_bins
     size = x[0].sizes(axis, axis + 1).cast(FLOAT)
     edges = onnx.formula(
@@ -73,6 +76,9 @@ def _roi_pooling(onnx: Builder, layer: ROIPooling, x: Wires, shapes: Shapes) -> 
     """OpenCV has no MaxRoiPool. With a known size, a bin is four look-ups in a table of maxima."""
     if onnx.dynamic_size:
         regions = x[1].reshape(-1, 5)
+        if layer.pad_ratio:
+            ends = onnx.formula(padded, regions.cut(1, 1, 3), regions.cut(1, 3), layer.pad_ratio)
+            regions = onnx("Concat", regions.cut(1, 0, 1), *ends, axis=1)
         return onnx("MaxRoiPool", x[0], regions, pooled_shape=layer.grid, spatial_scale=layer.scale)
     _, channels, height, width = shapes[0]
     table = onnx("Transpose", x[0], perm=[0, 2, 3, 1])

@@ -10,9 +10,10 @@ from numpy.random import Generator
 
 from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.backend.tensor import Shape
-from pycaffe_lite.layer.forks.detection import DetectionOutput, Yolov3DetectionOutput
-from pycaffe_lite.layer.forks.proposal import Proposal
-from pycaffe_lite.layer.forks.region_pooling import RegionPooling
+from pycaffe_lite.layer.forks.detection.proposal import Proposal
+from pycaffe_lite.layer.forks.detection.region_pooling import RegionLayer
+from pycaffe_lite.layer.forks.detection.ssd_output import DetectionOutput
+from pycaffe_lite.layer.forks.detection.yolo import Yolov3DetectionOutput
 from pycaffe_lite.layer.stock.recurrent import Recurrent
 from pycaffe_lite.layer.stock.selection import BatchReindex, Embed
 
@@ -37,7 +38,7 @@ def particular(
     if isinstance(layer, Proposal) and position == 2:
         sides = np.multiply(shapes[0][2:], layer.param.feat_stride)
         return np.resize([*sides, 1], shape)
-    if isinstance(layer, RegionPooling) and position == 1:
+    if isinstance(layer, RegionLayer) and position == 1:
         images, _, height, width = shapes[0]
         corners = np.sort(random.random((shape[0], 2, 2)), axis=1) * (width, height) / layer.scale
         owners = random.integers(images, size=shape[0])

@@ -70,7 +70,8 @@ def _same_boxes(ours: Array, theirs: Array) -> bool:
 
 
 def _is_detector(step: Step) -> bool:
-    return isinstance(step, LayerStep) and isinstance(step.node.layer, HostLayer)
+    layer = step.node.layer if isinstance(step, LayerStep) else None
+    return isinstance(layer, HostLayer) and layer.shape_depends_on_data
 
 
 def _require_same(step: Step, ours: list[Array], theirs: Arrays) -> None:

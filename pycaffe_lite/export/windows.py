@@ -11,14 +11,13 @@ from pycaffe_lite.backend import forms
 from pycaffe_lite.errors import UnsupportedError
 from pycaffe_lite.export.builder import FLOAT, Builder, Wire, Wires, exports
 from pycaffe_lite.layer.compute import Shapes
-from pycaffe_lite.layer.pooler import Pooler
 from pycaffe_lite.layer.stock.lrn import LRN
 from pycaffe_lite.layer.stock.pooling import Pooling
 from pycaffe_lite.layer.stock.spp import SPP
 
 
 @exports(forms.Convolution)
-def _convolution(onnx: Builder, form: forms.Convolution, x: Wires, shapes: Shapes) -> Wires:
+def convolution(onnx: Builder, form: forms.Convolution, x: Wires, shapes: Shapes) -> Wires:
     kernel, axis = form.kernel, form.axis
     if not 1 <= len(kernel) <= 3:
         raise UnsupportedError(f"ONNX Runtime convolves one to three axes, not {len(kernel)}")
@@ -50,8 +49,7 @@ def _padded(
     return onnx("Pad", x, [0, 0, *before, 0, 0, *after], value) if any(before + after) else x
 
 
-def _form_of(pooler: Pooler) -> forms.Pool:
-    form = pooler.form()
+def _required(form: forms.Pool | None) -> forms.Pool:
     if form is None:
         raise UnsupportedError("ONNX has no stochastic pooling")
     return form
@@ -63,7 +61,9 @@ def _pool(onnx: Builder, form: forms.Pool, x: Wire, with_mask: bool = False) -> 
     if kernel is None:
         results = [onnx("GlobalMaxPool" if form.method == "max" else "GlobalAveragePool", x)]
         if with_mask:
-            results.append(onnx("ArgMax", x.reshape(0, 0, -1, 1), axis=2).cast(FLOAT))
+            results.append(
+                onnx("ArgMax", x.reshape(0, 0, -1, *[1] * (len(pad) - 1)), axis=2).cast(FLOAT)
+            )
         return results
     ends = tuple(p + (s - 1) * form.rounds_up for p, s in zip(pad, stride, strict=True))
     inside = tuple(min(end, k - 1) for end, k in zip(ends, kernel, strict=True))
@@ -75,12 +75,12 @@ def _pool(onnx: Builder, form: forms.Pool, x: Wire, with_mask: bool = False) -> 
         ]
     else:  # the padding counts in the divisor, and the overhang does not
         overhang = [end - p for end, p in zip(inside, pad, strict=True)]
-        results = pool("AveragePool", 1, _padded(onnx, x, pad, pad), pads=(0, 0, *overhang))
+        results = pool("AveragePool", 1, _padded(onnx, x, pad, pad), pads=[0] * len(pad) + overhang)
     if any(pad) or inside == ends:
         return results
     # With no padding, Caffe keeps a last window that lies wholly outside the image.
     missing = (x.sizes(2) + np.subtract(ends, kernel)) / stride + 1 - results[0].sizes(2)
-    pads = onnx.join(0, 0, 0, 0, 0, 0, missing)
+    pads = onnx.join(*[0] * (4 + len(pad)), missing)
     return [onnx("Pad", y, pads, empty) for y, empty in zip(results, (0.0, -1.0), strict=False)]
 
 
@@ -90,15 +90,18 @@ def _pool_form(onnx: Builder, form: forms.Pool, x: Wires, shapes: Shapes) -> Wir
 
 
 @exports(Pooling)
-def _pooling_with_mask(onnx: Builder, layer: Pooling, x: Wires, shapes: Shapes) -> Wires:
-    return _pool(onnx, _form_of(layer.pooler), x[0], with_mask=True)
+def _pooling(onnx: Builder, layer: Pooling, x: Wires, shapes: Shapes) -> Wires:
+    """With a mask, or over other than two axes."""
+    if len(shapes[0]) > 5:
+        raise UnsupportedError("ONNX Runtime pools one to three axes")
+    return _pool(onnx, _required(layer.window), x[0], with_mask=layer.top_count == 2)
 
 
 @exports(SPP)
 def _spp(onnx: Builder, layer: SPP, x: Wires, shapes: Shapes) -> Wire:
     if onnx.dynamic_size:
         raise UnsupportedError("its windows depend on the size, which therefore cannot be free")
-    levels = [_pool(onnx, _form_of(pooler), x[0])[0] for pooler in layer.poolers]
+    levels = [_pool(onnx, _required(pooler.form()), x[0])[0] for pooler in layer.poolers]
     return (
         onnx("Concat", *(onnx("Flatten", y) for y in levels), axis=1) if levels[1:] else levels[0]
     )

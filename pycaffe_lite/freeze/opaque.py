@@ -16,7 +16,8 @@ from pycaffe_lite.layer.overrides import is_stock
 
 def needs_its_blobs(node: Node) -> bool:
     """If so, only one thread at a time may run it."""
-    return not (isinstance(node.layer, HostLayer) and is_stock(node.layer))
+    layer = node.layer
+    return not (isinstance(layer, HostLayer) and is_stock(layer) and not layer.has_memory)
 
 
 def run_layer(

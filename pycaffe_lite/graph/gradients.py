@@ -31,7 +31,7 @@ def _follow_learned_weights(nodes: list[Node]) -> None:
         node.propagate_down = list(node.message.propagate_down) or inherited
         # As in Caffe, BatchNorm's statistics count as learned here unless the file says otherwise.
         count, specs = len(node.layer.blobs), node.message.param
-        learns = count > len(specs) or any(node.param_spec(i).lr_mult for i in range(count))
+        learns = count > len(specs) or any(map(node.learns, range(count)))
         node.needs_backward = learns or any(inherited)
         if node.needs_backward:
             affected.update(node.top, node.aliases)
@@ -70,7 +70,7 @@ def _brief_layers(nodes: list[Node], roots: dict[Blob, Blob], force: bool) -> No
     for node in reversed(nodes):
         if node.computer:
             weights = range(len(node.computer.blobs))
-            fixed = [i for i in weights if not (force or node.param_spec(i).lr_mult)]
+            fixed = [i for i in weights if not (force or node.learns(i))]
             blobs = [*node.bottom, *node.top]
             lost = [i for i, blob in enumerate(blobs) if roots[blob] in overwritten]
             node.computer.brief(node.needs_backward, fixed, lost)

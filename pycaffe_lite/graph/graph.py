@@ -22,6 +22,7 @@ from pycaffe_lite.graph.rules import included_layers
 from pycaffe_lite.graph.splits import insert_splits
 from pycaffe_lite.layer.base import Layer
 from pycaffe_lite.layer.builtin import BuiltinLayer
+from pycaffe_lite.layer.forks import dialects
 from pycaffe_lite.layer.registry import instantiate, refuse_unknown
 from pycaffe_lite.proto.caffe_pb2 import LayerParameter, NetParameter
 
@@ -56,14 +57,14 @@ class Graph:
         with located(file):
             messages = included_layers(net)
             refuse_unknown(messages)
+            dialects.identify(messages, net.fork)
             for message in insert_splits(messages):
                 with located(layer=message.name):
                     if not message.HasField("phase"):
                         message.phase = net.state.phase
                     self._add(message, make_layer(message))
-            self.learnables = parameters.share_by_name(self.nodes)
-        gradients.plan_backward(self.nodes, net.force_backward)
-        self._merged = find_merged(self.nodes)
+            self._forces_backward = net.force_backward
+            self._plan()
         for node in self.nodes:
             if isinstance(node.layer, BuiltinLayer):
                 node.layer.blobs._is_settled = True
@@ -73,6 +74,19 @@ class Graph:
 
     def __del__(self) -> None:
         self._release_scratch()
+
+    def _plan(self) -> None:
+        self.learnables = parameters.share_by_name(self.nodes)
+        gradients.plan_backward(self.nodes, self._forces_backward)
+        self._merged = find_merged(self.nodes)
+        self._planned = [node.added_settings for node in self.nodes]
+
+    def follow_conversions(self) -> None:
+        """After weights were loaded or shared, which may have changed what a layer is."""
+        if self._planned != [node.added_settings for node in self.nodes]:
+            self._joint = None
+            self.reshape()
+            self._plan()
 
     def _add(self, message: LayerParameter, layer: Layer) -> None:
         flags, names = len(message.propagate_down), list(message.bottom)

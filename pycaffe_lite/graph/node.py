@@ -33,6 +33,8 @@ class Node:
         self.needs_backward = False
         self.propagate_down = [False] * len(bottom)
         self.borrowed: list[int] = []  # the blobs that an earlier layer owns
+        self.added_settings: LayerParameter | None = None
+        """What its stored weights have shown, beyond the prototxt."""
         self._weighted_layouts: list[object] = []
 
     def param_spec(self, index: int) -> ParamSpec:
@@ -40,6 +42,12 @@ class Node:
             name = self.message.param[index].name if index < len(self.message.param) else ""
             return ParamSpec(name=name, lr_mult=0, decay_mult=0)
         return self.message.param[index] if index < len(self.message.param) else ParamSpec()
+
+    def learns(self, index: int) -> bool:
+        """Whether this layer computes that blob's gradient."""
+        spec = self.param_spec(index)
+        is_told = spec.HasField("param_propagate_down")
+        return spec.param_propagate_down if is_told else bool(spec.lr_mult)
 
     def is_differentiable(self, index: int) -> bool:
         return not isinstance(self.layer, BuiltinLayer) or self.layer.is_differentiable(index)

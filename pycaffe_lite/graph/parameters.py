@@ -13,6 +13,7 @@ from pycaffe_lite.backend.tensor import Shape
 from pycaffe_lite.blob import Blob
 from pycaffe_lite.containers import BlobList
 from pycaffe_lite.errors import located, require
+from pycaffe_lite.graph.namesakes import Conversion
 from pycaffe_lite.graph.node import Node
 from pycaffe_lite.graph.refit import refitted
 from pycaffe_lite.layer.builtin import BuiltinLayer
@@ -43,6 +44,7 @@ def share_by_name(nodes: list[Node]) -> list[Learnable]:
     named: dict[str, Learnable] = {}
     for node in nodes:
         specs, blobs = len(node.message.param), node.layer.blobs
+        node.borrowed = []
         with located(layer=node.name):
             require(specs <= len(blobs), f"{specs} param blocks are given for {len(blobs)} blob(s)")
             for index, blob in enumerate(blobs):
@@ -115,6 +117,14 @@ def first_shapes(nodes: list[Node], stored: list[StoredLayer]) -> dict[Node, Sha
     return {node: found[0].shape for node, found in _stored_for(nodes, stored) if 0 in found}
 
 
+def conversions(
+    nodes: list[Node], stored: list[StoredLayer], as_opencv: bool = False
+) -> dict[Node, Conversion]:
+    """OpenCV reads nothing into a layer's having no stored blobs."""
+    pairs = [(node, found) for node, found in _stored_for(nodes, stored) if found or not as_opencv]
+    return {node: made for node, found in pairs if (made := Conversion.for_stored(node, found))}
+
+
 def load(nodes: list[Node], stored: list[StoredLayer], as_opencv: bool = False) -> list[Node]:
     """Everything is checked before anything is written. Returns the layers that got weights.
 
@@ -122,10 +132,14 @@ def load(nodes: list[Node], stored: list[StoredLayer], as_opencv: bool = False) 
     """
     copies: list[tuple[Blob, Array]] = []
     loaded: dict[Node, list[Blob]] = {}
+    converted = conversions(nodes, stored, as_opencv)
     with refitted(nodes, first_shapes(nodes, stored)):
         for node, found in _stored_for(nodes, stored):
-            layer = node.layer
-            added = layer.optional_blobs(len(found)) if isinstance(layer, BuiltinLayer) else []
+            layer = converted[node].layer if node in converted else node.layer
+            added = []
+            if isinstance(layer, BuiltinLayer):
+                added = layer.optional_blobs(len(found))
+                found = layer.arranged(found)
             with located(layer=node.name):
                 copies += _checked_copies(node, [*layer.blobs, *added], found, as_opencv)
             if found:
@@ -133,10 +147,12 @@ def load(nodes: list[Node], stored: list[StoredLayer], as_opencv: bool = False) 
         wanting = [node.name for node in nodes if node.layer.blobs]
         offered = [layer.name for layer in stored if layer.blobs]
         require(
-            loaded or not wanting or as_opencv,
+            loaded or converted or not wanting or as_opencv,
             f"these weights match no layer of the net: the file has {_some(offered)}, "
             f"and the net has {_some(wanting)}",
         )
+    for conversion in converted.values():
+        conversion.commit()
     for blob, values in copies:
         blob._load(values)
     for node, added in loaded.items():
@@ -180,6 +196,10 @@ def _some(names: list[str]) -> str:
 
 
 def share(nodes: list[Node], sources: list[Node]) -> None:
+    for node, source in _namesakes(nodes, ((s.name, bool(s.layer.blobs), s) for s in sources)):
+        is_alike = node.message.type == source.message.type and not node.added_settings
+        if source.added_settings and is_alike:
+            Conversion(node, source.added_settings).commit()
     pairs = list(_namesakes(nodes, ((s.name, bool(s.layer.blobs), s.layer.blobs) for s in sources)))
     with refitted(nodes, {node: theirs[0].shape for node, theirs in pairs if theirs}):
         for node, theirs in pairs:

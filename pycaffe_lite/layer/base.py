@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 import json
 from collections.abc import Callable, Sequence
@@ -10,10 +11,20 @@ from typing import Any
 from pycaffe_lite.blob import Blob
 from pycaffe_lite.containers import BlobList
 from pycaffe_lite.errors import UnsupportedError
-from pycaffe_lite.proto.caffe_pb2 import TRAIN, LayerParameter
+from pycaffe_lite.proto.caffe_pb2 import LayerParameter
 
 Blobs = Sequence[Blob]
 Setup = Callable[[Any, Blobs, Blobs], None]
+
+
+class Phase(enum.IntEnum):
+    """Equal to caffe.TRAIN or caffe.TEST. Faster R-CNN's layers use its `str` as a key."""
+
+    TRAIN = 0
+    TEST = 1
+
+    def __str__(self) -> str:
+        return self.name
 
 
 def _adopting_dtype(setup: Setup) -> Setup:
@@ -44,8 +55,9 @@ class Layer:
     """
 
     type: str = "Python"
-    phase: int = TRAIN
+    phase: int = Phase.TRAIN
     param_str: str = ""
+    param_str_: str = ""
     _is_set_up = False
 
     def __init__(self, layer_param: LayerParameter | None = None) -> None:
@@ -68,9 +80,19 @@ class Layer:
 
     @functools.cached_property
     def extra_params(self) -> dict[str, dict[str, Any]]:
-        """The `*_param` blocks that the schema does not know."""
-        notes = self.layer_param.unknown_field
-        return {note.block: json.loads(note.json) for note in notes if note.block}
+        """The `*_param` blocks that are not Caffe's, and the fields added to those that are."""
+        notes = [note for note in self.layer_param.unknown_field if note.json]
+        whole = {note.block: json.loads(note.json) for note in notes if note.block}
+        added: dict[str, Any] = {}
+        for note in (note for note in notes if note.within):
+            block = added
+            for name in note.within:
+                block = block.setdefault(name, {})
+            value = json.loads(note.json)
+            if note.name in block:
+                value = _as_list(block[note.name]) + _as_list(value)
+            block[note.name] = value
+        return added | whole
 
     @_adopting_dtype
     def setup(self, bottom: Blobs, top: Blobs) -> None:
@@ -89,6 +111,10 @@ class Layer:
             raise UnsupportedError(f"{type(self).__name__} has no backward method")
 
 
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
 def configure(layer: Layer, message: LayerParameter) -> None:
     """Weights written in the message move into the layer's blobs."""
     if message.blobs:
@@ -98,6 +124,7 @@ def configure(layer: Layer, message: LayerParameter) -> None:
     vars(layer).update(
         layer_param=message,
         type=message.type,
-        phase=message.phase,
+        phase=Phase(message.phase),
         param_str=message.python_param.param_str,
+        param_str_=message.python_param.param_str,  # its name in Faster R-CNN's fork
     )

@@ -11,8 +11,11 @@ from pycaffe_lite.blob import Blob
 from pycaffe_lite.containers import BlobList
 from pycaffe_lite.errors import InvalidInputError, InvalidTypeError, located, require
 from pycaffe_lite.layer.base import Blobs, Layer
+from pycaffe_lite.proto.arrays import StoredBlob
+from pycaffe_lite.proto.caffe_pb2 import LayerParameter
 
 MANY = 2**31
+Stored = dict[int, StoredBlob]
 
 
 def exactly(count: int) -> range:
@@ -47,7 +50,7 @@ class BuiltinLayer(Layer):
     tops: ClassVar[range] = exactly(1)
     is_loss: ClassVar[bool] = False
     shape_depends_on_data: ClassVar[bool] = False
-    statistics: ClassVar[tuple[int, ...]] = ()
+    statistics: tuple[int, ...] = ()
     """The blobs that the layer updates itself, and no solver may."""
 
     @property
@@ -85,6 +88,21 @@ class BuiltinLayer(Layer):
     def optional_blobs(self, stored: int) -> list[Blob]:
         """The blobs to add, if a file has this many for a layer whose settings leave it open."""
         return []
+
+    def settings_shown_by(self, stored: Stored) -> LayerParameter | None:
+        """What to add to the layer's message, if these blobs are those of a fork's namesake."""
+        return None
+
+    def arranged(self, stored: Stored) -> Stored:
+        """The stored blobs in this layer's order and shapes, where its fork has had others."""
+        return stored
+
+    def reshaped(self, stored: Stored) -> Stored:
+        """An `arranged` for a layer whose forks agree on all but the axes."""
+        shapes = dict(enumerate(blob.shape for blob in self.blobs))
+        return {
+            index: blob.seen_as(shapes.get(index, blob.shape)) for index, blob in stored.items()
+        }
 
     def may_take(self, stored: Shape) -> bool:
         """Whether a first blob of this other shape is right too, for tops of other shapes."""

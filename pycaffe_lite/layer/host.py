@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 
@@ -18,6 +19,8 @@ class HostLayer(BuiltinLayer):
     """Runs on the host in either mode, and has no gradient."""
 
     shape_depends_on_data = True
+    has_memory = False
+    """Whether a forward pass leaves something behind for the next."""
 
     def is_differentiable(self, bottom_index: int) -> bool:
         return False
@@ -57,3 +60,36 @@ class HostLayer(BuiltinLayer):
         for blob, is_wanted in zip(bottom, propagate_down, strict=True):
             if is_wanted:
                 blob.diff[...] = 0
+
+
+class HostLoss(HostLayer):
+    """A loss that searches or matches, and finds its gradients along with its value."""
+
+    is_loss = True
+    shape_depends_on_data = False
+    obeys_loss_weight: ClassVar[bool] = True
+    _gradients: Sequence[Array] = ()
+
+    def is_differentiable(self, bottom_index: int) -> bool:
+        return bottom_index == 0
+
+    def evaluate(self, *bottom: Array) -> tuple[float, Sequence[Array]]:
+        """The loss, and the gradients of the first bottoms."""
+        raise NotImplementedError
+
+    def compute(self, *bottom: Array) -> Sequence[Array]:
+        loss, gradients = self.evaluate(*bottom)
+        return [np.array(loss), *gradients]
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        loss, *self._gradients = self.results(*(blob.const_data for blob in bottom))
+        top[0]._load(loss)
+
+    def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
+        super().backward(top, propagate_down, bottom)
+        weight = top[0].const_diff.item() if self.obeys_loss_weight else 1
+        for blob, is_wanted, gradient in zip(bottom, propagate_down, self._gradients, strict=False):
+            if is_wanted:
+                with located(layer=self.name):
+                    require(gradient.size == blob.count, "its bottoms have changed since forward")
+                np.multiply(gradient.reshape(blob.shape), weight, out=blob.diff)

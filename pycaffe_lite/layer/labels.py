@@ -6,9 +6,10 @@ from math import inf, prod
 
 from pycaffe_lite.backend import ops
 from pycaffe_lite.backend.formula import Symbol, floor, maximum, sign, where
+from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.backend.program import Program
 from pycaffe_lite.backend.tensor import Shape, Tensor
-from pycaffe_lite.errors import require
+from pycaffe_lite.errors import InvalidInputError, require
 from pycaffe_lite.layer.builtin import canonical_axis
 from pycaffe_lite.layer.compute import ComputeLayer
 from pycaffe_lite.proto import caffe_pb2
@@ -49,6 +50,15 @@ def describe_range_check(
             offender, f"{what} %g is out of range: it must be from 0 to {limit - 1}", layer.name
         )
     )
+
+
+def class_numbers(values: Array, classes: int) -> Array:
+    """For a layer on the host."""
+    is_wrong = ~((values >= 0) & (values < classes))
+    if is_wrong.any():
+        limits = f"it must be from 0 to {classes - 1}"
+        raise InvalidInputError(f"the label {values[is_wrong][0]:g} is out of range: {limits}")
+    return values.astype(int)
 
 
 def class_view(scores: Shape, labels: Shape, axis: int) -> Shape:

@@ -32,18 +32,36 @@ class LossLayer(ComputeLayer):
     def describe_divisor(self, program: Program, labels: Tensor, batch: int) -> Tensor:
         """What loss_param says to divide by; at least 1."""
         param, divisor = self.layer_param.loss_param, self.scratch("divisor", ())
-        mode = self.default_normalization
-        if param.HasField("normalization"):
-            mode = param.normalization
-        elif param.HasField("normalize"):
-            mode = param.VALID if param.normalize else param.BATCH_SIZE
+        mode = _normalization(param, self.default_normalization)
         if mode == param.VALID and param.HasField("ignore_label"):
             program.sum(divisor, counts, labels, self.ignored)
             program.map(divisor, lambda count: maximum(count, 1), divisor)
         else:
-            sizes: dict[int, int] = {param.BATCH_SIZE: batch, param.NONE: 1}
-            program.copy(divisor, max(sizes.get(mode, labels.size), 1))
+            size = labels.size
+            program.copy(divisor, fixed_divisor(param, batch, size, size, mode))
         return divisor
+
+
+def _normalization(param: LossParameter, default: int) -> int:
+    if param.HasField("normalization"):
+        return param.normalization
+    if param.HasField("normalize"):
+        return param.VALID if param.normalize else param.BATCH_SIZE
+    return default
+
+
+def fixed_divisor(
+    param: LossParameter, batch: int, full: int, valid: int, default: int = LossParameter.VALID
+) -> float:
+    """As describe_divisor, where the count of what is valid is known."""
+    sizes: dict[int, float] = {
+        param.FULL: full,
+        param.VALID: valid,
+        param.BATCH_SIZE: batch,
+        param.NONE: 1,
+        param.PRE_FIXED: param.pre_fixed_normalizer,
+    }
+    return max(sizes[_normalization(param, default)], 1)
 
 
 def batch_size(*shapes: Shape) -> int:

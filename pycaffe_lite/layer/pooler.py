@@ -85,6 +85,9 @@ class Pooler:
         else:
             program.add(self._pool(x, y, self.winners(y) if keep_winners else None))
 
+    def describe_mask(self, program: Program, mask: Tensor) -> None:
+        program.add(ops.Convert(mask, self.winners(mask)))
+
     def describe_backward(self, program: Program, x: Pair, dy: Tensor) -> None:
         if self.samples:
             self._describe_sampling_backward(program, x.diff, dy)

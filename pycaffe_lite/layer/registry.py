@@ -22,19 +22,24 @@ from pycaffe_lite.errors import (
 )
 from pycaffe_lite.layer.base import Layer, configure
 from pycaffe_lite.layer.builtin import BuiltinLayer
+from pycaffe_lite.layer.elsewhere import ORIGINS
 from pycaffe_lite.permissions import python_layers_allowed
-from pycaffe_lite.proto.caffe_pb2 import LayerParameter, PythonParameter
+from pycaffe_lite.proto import hints
+from pycaffe_lite.proto.caffe_pb2 import LayerParameter, PythonParameter, UnknownField
 from pycaffe_lite.proto.fields import assign, field_table
-from pycaffe_lite.proto.text import MAX_LISTED, listing
+from pycaffe_lite.proto.text import MAX_LISTED, NEWER_BLOCKS, listing
 
 L = TypeVar("L", bound=type[Layer])
 PYTHON = "Python"
 HOW_TO_REGISTER = (
     'To add a type, subclass caffe.Layer under @caffe.register_layer("TheType"); '
-    "it finds unknown *_param blocks in self.extra_params."
+    "it finds its fork's blocks and fields in self.extra_params."
 )
+BLOCKS_THAT_NETS_READ = "param", "include", "exclude", "blobs", "python_param"
+Sign = Callable[[LayerParameter], object]
 
 _types: dict[str, type[Layer]] = {}
+_namesakes: dict[type[Layer], list[tuple[Sign, type[Layer]]]] = {}
 _stand_ins: dict[tuple[str, str], type[Layer]] = {}
 
 logger = logging.getLogger(__name__)
@@ -56,6 +61,22 @@ def register_layer(name: str) -> Callable[[L], L]:
     return register
 
 
+def namesake_of(usual: type[Layer], sign: Sign) -> Callable[[L], L]:
+    """A class decorator, for a fork's layer that has the type of another. `sign` tells its own."""
+
+    def register(cls: L) -> L:
+        _namesakes.setdefault(usual, []).append((sign, cls))
+        return cls
+
+    return register
+
+
+def registered_class(message: LayerParameter) -> type[Layer] | None:
+    usual = _types.get(message.type)
+    namesakes = _namesakes.get(usual, []) if usual else []
+    return next((cls for sign, cls in namesakes if sign(message)), usual)
+
+
 def layer_type_list() -> list[str]:
     """The names that a layer's `type` may have."""
     return sorted([*_types, PYTHON])
@@ -73,29 +94,44 @@ def _is_block(text: str) -> bool:
         return False
 
 
+def _is_for_users_layer(note: UnknownField) -> bool:
+    return bool(note.block or note.within) and set(note.within).isdisjoint(BLOCKS_THAT_NETS_READ)
+
+
+def _about_type(message: LayerParameter, suggests: bool) -> str:
+    complaint = f"layer {message.name!r}: unknown layer type {message.type!r}"
+    if fork := ORIGINS.get(message.type):
+        return f"{complaint}, which comes from {fork}"
+    return complaint + (suggestion(message.type, layer_type_list()) if suggests else "")
+
+
 def refuse_unknown(messages: list[LayerParameter]) -> None:
     """Raise one error that lists every type and field that nothing here understands."""
+    about_types: dict[str, str] = {}
     complaints: list[str] = []
-    unknown_types: set[str] = set()
+    ignored: set[str] = set()
     for message in messages:
-        kind, notes = message.type, list(message.unknown_field)
-        if kind in unknown_types:
-            continue
+        kind = message.type
+        notes = [note for note in message.unknown_field if not note.is_harmless]
         if kind not in _types and kind != PYTHON:
-            unknown_types.add(kind)
-            hint = suggestion(kind, layer_type_list()) if len(complaints) < MAX_LISTED else ""
-            complaints.append(f"layer {message.name!r}: unknown layer type {kind!r}{hint}")
-        elif cls := builtin_class(kind):
+            if kind not in about_types:
+                about_types[kind] = _about_type(message, len(about_types) < MAX_LISTED)
+            continue
+        if cls := builtin_class(kind):
+            ignored.update(note.name for note in message.unknown_field if not note.within)
             notes = [note for note in notes if set(note.within).isdisjoint(cls.unused_blocks)]
         else:
-            notes = [note for note in notes if not note.block]
+            notes = [note for note in notes if not _is_for_users_layer(note)]
         notes += [note for note in message.unknown_field if note.block and not _is_block(note.json)]
         complaints += [
             f"layer {message.name!r}: {note.complaint or f'it cannot use {note.block!r}'}"
             for note in notes
         ]
-    if complaints:
-        raise InvalidInputError(listing(complaints, *[HOW_TO_REGISTER] if unknown_types else []))
+    if about_types or complaints:
+        advice = [HOW_TO_REGISTER] if about_types else []
+        raise InvalidInputError(listing([*about_types.values(), *complaints], *advice))
+    for name in ignored:
+        hints.warn_if_altering("LayerParameter", name)
 
 
 def _python_class(param: PythonParameter) -> type[Layer]:
@@ -134,8 +170,8 @@ def stands_in_for(module: str, name: str) -> Callable[[L], L]:
 
 
 def _class_of(message: LayerParameter) -> type[Layer]:
-    if message.type != PYTHON:
-        return _types[message.type]
+    if cls := registered_class(message):
+        return cls
     param = message.python_param
     try:
         return _python_class(param)
@@ -204,6 +240,7 @@ def apply_setting(message: LayerParameter, name: str, value: object) -> None:
             block
             for block, (field, _) in table.items()
             if block.endswith("_param")
+            and block not in NEWER_BLOCKS
             and field.message_type
             and field.message_type.name == f"{message.type}Parameter"
         ]
@@ -213,8 +250,9 @@ def apply_setting(message: LayerParameter, name: str, value: object) -> None:
     owners = [
         getattr(message, block) for block in (cls.blocks if cls else [*namesakes, "python_param"])
     ]
+    is_own_block = not cls and name in NEWER_BLOCKS and isinstance(value, dict)
     for owner in (*owners, message):
-        if name in field_table(owner.DESCRIPTOR):
+        if name in field_table(owner.DESCRIPTOR) and not is_own_block:
             return assign(owner, name, value)
     if cls or not (name.endswith("_param") and isinstance(value, dict)):
         known = [field for owner in (*owners, message) for field in field_table(owner.DESCRIPTOR)]

@@ -32,6 +32,7 @@ class Setup:
             from pycaffe_lite.legacy.python2 import importing
 
             importing.install(self.script, self.package)
+            on_import.call_with("yaml", _let_yaml_load_without_a_loader)
         entry = _PathEntry(alias.FOLDER)
         entry.setup = self
         sys.path[sys.path.index(alias.FOLDER)] = entry
@@ -41,6 +42,12 @@ def _repair_cv2(cv2: Any) -> None:
     from pycaffe_lite.dnn.in_cv2 import repair
 
     repair(cv2)
+
+
+def _let_yaml_load_without_a_loader(yaml: Any) -> None:
+    """As Faster R-CNN's layers do with their settings. PyYAML 6 made the argument a must."""
+    load = yaml.load
+    yaml.load = lambda stream, Loader=yaml.FullLoader: load(stream, Loader)
 
 
 class _PathEntry(str):

@@ -22,7 +22,7 @@ RAW_TYPES = {BlobProto.DOUBLE: "<f8", BlobProto.FLOAT: "<f4", BlobProto.FLOAT16:
 
 
 class StoredBlob(NamedTuple):
-    """The arrays are flat. A legacy shape always has four axes, whatever the blob had."""
+    """The arrays are flat. A legacy shape always has four axes (or C3D's five), whatever it was."""
 
     shape: Shape
     data: Array
@@ -30,7 +30,13 @@ class StoredBlob(NamedTuple):
     is_legacy: bool = False
 
     def fits(self, shape: Shape) -> bool:
-        return self.shape == ((1,) * (4 - len(shape)) + shape if self.is_legacy else shape)
+        padding = (1,) * (len(self.shape) - len(shape)) * self.is_legacy
+        return self.shape == padding + shape
+
+    def seen_as(self, shape: Shape) -> StoredBlob:
+        """In that shape, if it has as many values."""
+        is_possible = prod(shape) == prod(self.shape) == self.data.size
+        return self._replace(shape=shape, is_legacy=False) if is_possible else self
 
     def values(self) -> Array:
         """The data in its shape."""
@@ -68,6 +74,18 @@ def _items(payload: memoryview, item_type: str) -> Array:
     return np.frombuffer(payload, item_type)
 
 
+def _decode_volume(encoded: memoryview) -> StoredBlob:
+    """The first C3D put a length after the channels, which moved each later field up by one."""
+    sizes = [0] * 5
+    data = _items(memoryview(b""), "<f4")
+    for number, kind, payload in wire.fields(encoded):
+        if kind == wire.VARINT and number <= len(sizes):
+            sizes[number - 1] = wire.read_varint(payload, 0)[0]
+        elif (number, kind) == (DATA + 1, wire.DELIMITED):
+            data = _items(payload, "<f4")
+    return StoredBlob(tuple(sizes), data, is_legacy=True)
+
+
 def decode(encoded: memoryview) -> StoredBlob:
     """The arrays are views of `encoded`."""
     payloads: dict[int, memoryview] = {}
@@ -76,6 +94,8 @@ def decode(encoded: memoryview) -> StoredBlob:
         require(
             number != SHAPE or len(payload) <= MAX_SHAPE_BYTES, "a stored blob has over 32 axes"
         )
+        if (number, kind) == (DATA, wire.VARINT):
+            return _decode_volume(encoded)
         if number in ITEM_TYPES and (kind != wire.DELIMITED or number in payloads):
             repacked = _parse(encoded)  # the values come one by one, or in several runs
             repacked.DiscardUnknownFields()

@@ -6,6 +6,7 @@ from importlib import resources as _resources
 from google.protobuf import descriptor_pb2 as _descriptor_pb2
 from google.protobuf import descriptor_pool as _descriptor_pool
 from google.protobuf import message_factory as _message_factory
+from google.protobuf import text_format as _text_format  # noqa: F401 (old scripts count on it)
 from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper as _EnumTypeWrapper
 
 from pycaffe_lite.proto import own_blocks as _own_blocks

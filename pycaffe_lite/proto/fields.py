@@ -23,6 +23,16 @@ def field_table(descriptor: Any) -> dict[str, tuple[FieldDescriptor, bool]]:
     return {field.name: (field, is_repeated(field)) for field in descriptor.fields}
 
 
+def further(name: str) -> str:
+    """The field for the later values of one that only some forks repeat."""
+    return f"further_{name}"
+
+
+def all_values(message: Any, name: str) -> list[Any]:
+    """Of such a field. If it is absent, that is its default alone."""
+    return [getattr(message, name), *getattr(message, further(name))]
+
+
 def assign(message: Message, name: str, value: object) -> None:
     """A dict fills a message, a list a repeated field, and an enum may be given by name."""
     table, owner = field_table(message.DESCRIPTOR), message.DESCRIPTOR.name
@@ -32,6 +42,9 @@ def assign(message: Message, name: str, value: object) -> None:
     value = value.tolist() if isinstance(value, (np.ndarray, np.generic)) else value
     if field.message_type and field.message_type.name == "BlobShape" and _is_shape(value):
         value = {"dim": value}
+    if further(name) in table and isinstance(value, (list, tuple)) and value:
+        value, *later = value
+        assign(message, further(name), later)
     try:
         for item in value if repeated and isinstance(value, (list, tuple, range)) else [value]:
             if field.message_type:

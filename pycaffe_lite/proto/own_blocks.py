@@ -65,15 +65,15 @@ def _text(value: Any) -> str:
     raise ValueError(f"a prototxt cannot say {value!r}")
 
 
-def _blocks(layer: Any) -> Fields:
-    """Empty unless every note is a block that was given as a dict, and that text can express."""
-    if any(note.complaint or not note.block for note in layer.unknown_field):
-        return []
+def _blocks(layer: Any) -> Fields | None:
+    """None unless every note is a block that was given as a dict, and that text can express."""
+    notes = [note for note in layer.unknown_field if not note.is_harmless]
+    if any(note.complaint or not note.block for note in notes):
+        return None
     try:
-        settings = {note.block: json.loads(note.json) for note in layer.unknown_field}
-        return _Block(settings).ListFields()
+        return _Block({note.block: json.loads(note.json) for note in notes}).ListFields()
     except (ValueError, RecursionError):
-        return []
+        return None
 
 
 def _has_notes(message: Any) -> bool:
@@ -93,7 +93,7 @@ def install(layer_class: Any, net_class: Any, solver_class: Any) -> None:
 
     def list_fields(layer: Any) -> Fields:
         fields: Fields = plain_fields(layer)
-        if blocks := _blocks(layer):
+        if layer.unknown_field and (blocks := _blocks(layer)) is not None:
             return [pair for pair in fields if pair[0].name != "unknown_field"] + blocks
         return fields
 

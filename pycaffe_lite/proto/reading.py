@@ -57,7 +57,7 @@ def parse_text(content: bytes, message: M, on_unknown: text.OnUnknown = text.ref
     return message
 
 
-def _read_text(path: FilePath, message: M) -> M:
+def read_text(path: FilePath, message: M) -> M:
     with opened(path) as file:
         _refuse_hdf5(file, _text_kind(message))
         head = file.read(HEAD_BYTES)
@@ -71,7 +71,7 @@ def _read_text(path: FilePath, message: M) -> M:
 
 def _read(source: FilePath | Message, message: M) -> M:
     if not isinstance(source, Message):
-        return _read_text(source, message)
+        return read_text(source, message)
     wanted, given = message.DESCRIPTOR.name, source.DESCRIPTOR.name
     if given != wanted:
         raise InvalidTypeError(f"expected a path or a {wanted}, not a {given}")

@@ -16,8 +16,9 @@ from google.protobuf.message import Message
 
 from pycaffe_lite import names
 from pycaffe_lite.errors import InvalidInputError, Lines, suggestion
-from pycaffe_lite.proto.caffe_pb2 import LayerParameter
-from pycaffe_lite.proto.fields import field_table
+from pycaffe_lite.proto import hints
+from pycaffe_lite.proto.caffe_pb2 import LayerParameter, V1LayerParameter
+from pycaffe_lite.proto.fields import field_table, further
 from pycaffe_lite.proto.tokens import (
     BOOLEANS,
     END,
@@ -37,6 +38,19 @@ MAX_COUNTS = {
     "blocks": 1_000_000,
     "unknown fields": 25_000,
     "values in unknown fields": 250_000,
+}
+# To a user's own layer, a block that version 0.1.0 did not know stays a dict of any fields.
+NEWER_BLOCKS = {
+    field.name
+    for field in LayerParameter.DESCRIPTOR.fields
+    if field.number in (200, 201, 205) or 100100 <= field.number < 101000
+}
+# By the message, or by the old syntax's type: forks' names for what has another here.
+_SYNONYMS = {
+    ("ConvolutionParameter", "hole"): "dilation",
+    ("CONVOLUTION3D", "convolution_param"): "convolution3d_param",
+    ("POOLING3D", "pooling_param"): "pooling3d_param",
+    ("VIDEO_DATA", "image_data_param"): "video_data_param",
 }
 _CLOSER = {"{": "}", "<": ">"}
 _PATH_FIELDS = re.compile(r"source|mean_?file|file_name|root_folder|snapshot_prefix|.*net|weights")
@@ -72,7 +86,7 @@ class _Parser:
         self.tokens = Tokens(text)
         self.complaints: list[str] = []
         self.counts = dict.fromkeys(MAX_COUNTS, 0)
-        self.open_blocks: list[str] = []
+        self.open_blocks: list[str] = []  # inside the layer
 
     def count(self, what: str) -> None:
         self.counts[what] += 1
@@ -112,27 +126,72 @@ class _Parser:
     def read_fields(
         self, message: Message, closer: str, layer: LayerParameter | None, depth: int
     ) -> None:
-        table = field_table(message.DESCRIPTOR)
-        layer = message if isinstance(message, LayerParameter) else layer
+        is_old_layer = isinstance(message, V1LayerParameter)
+        if isinstance(message, (LayerParameter, V1LayerParameter)):
+            layer = message.newer if isinstance(message, V1LayerParameter) else message
+            self.open_blocks = []
         for name, position in self.names(closer, depth):
-            if name not in table:
-                self.read_unknown(message, name, position, layer, depth)
-                continue
-            field, repeated = table[name]
-            for _ in self.values() if self.tokens.current == "[" else [None]:
-                if not repeated and message.HasField(name):
-                    raise self.tokens.error(f"{name!r} is given twice", position)
-                if field.type != Field.TYPE_MESSAGE:
-                    self.read_scalar(message, field, repeated)
+            owner = message
+            scope = layer.type if layer and is_old_layer else message.DESCRIPTOR.name
+            name = _SYNONYMS.get((scope, name), name)
+            if layer and is_old_layer:
+                if name == "type" and self.at_forks_type():
+                    layer.type = self.tokens.take()
                     continue
-                if self.tokens.current not in _CLOSER:
-                    raise self.tokens.unexpected(f"'{{' after {name!r}")
-                self.count("layers" if name in ("layer", "layers") and repeated else "blocks")
-                child = getattr(message, name).add() if repeated else getattr(message, name)
-                child.SetInParent()
-                self.open_blocks.append(name)
+                owner = message if name in field_table(message.DESCRIPTOR) else layer
+            if name not in field_table(owner.DESCRIPTOR):
+                self.read_unknown(owner, name, position, layer, depth)
+            elif owner is layer and name in NEWER_BLOCKS:
+                self.read_newer_block(layer, name, position, depth)
+            else:
+                self.read_known(owner, name, position, layer, depth)
+
+    def at_forks_type(self) -> bool:
+        types = V1LayerParameter.LayerType.keys()
+        return self.tokens.at_name and self.tokens.current not in types
+
+    def read_known(
+        self, message: Message, name: str, position: int, layer: LayerParameter | None, depth: int
+    ) -> None:
+        table = field_table(message.DESCRIPTOR)
+        field, repeated = table[name]
+        for _ in self.values() if self.tokens.current == "[" else [None]:
+            if not repeated and message.HasField(name):
+                if further(name) not in table:
+                    raise self.tokens.error(f"{name!r} is given twice", position)
+                field, repeated = table[further(name)]
+            if field.type != Field.TYPE_MESSAGE:
+                self.read_scalar(message, field, repeated)
+                continue
+            if self.tokens.current not in _CLOSER:
+                raise self.tokens.unexpected(f"'{{' after {name!r}")
+            self.count("layers" if name in ("layer", "layers") and repeated else "blocks")
+            child = getattr(message, field.name)
+            child = child.add() if repeated else child
+            child.SetInParent()
+            outer = self.open_blocks
+            self.open_blocks = [*outer, name]
+            try:
                 self.read_fields(child, _CLOSER[self.tokens.take()], layer, depth + 1)
-                self.open_blocks.pop()
+            finally:
+                self.open_blocks = outer
+
+    def read_newer_block(self, layer: LayerParameter, name: str, position: int, depth: int) -> None:
+        """Both with the schema and without, since only a net knows whose type the layer has."""
+        start = self.tokens.mark()
+        values = [self.any_value(depth) for _ in self.values()]
+        end = self.tokens.mark()
+        self.tokens.go_to(start)
+        if list(map(type, values)) != [dict]:
+            self.read_known(layer, name, position, layer, depth)
+            return
+        note = layer.unknown_field.add(block=name, name=name, json=json.dumps(values[0]))
+        try:
+            self.read_known(layer, name, position, layer, depth)
+            note.is_harmless = True
+        except InvalidInputError as error:
+            note.complaint = str(error)
+            self.tokens.go_to(end)
 
     def read_scalar(self, message: Message, field: Field, repeated: bool) -> None:
         position, word = self.tokens.start, self.tokens.current
@@ -161,6 +220,8 @@ class _Parser:
             options = {option.name: option.number for option in field.enum_type.values}
             number = as_integer(word)
             value = number if number in options.values() else options.get(word)
+            if field.enum_type.name == "Engine" and word in hints.ENGINES:
+                value = options["DEFAULT"]
             wanted = "one of " + ", ".join(options)
             if value is None and field.enum_type.name == "LayerType" and tokens.at_string:
                 raise tokens.error(
@@ -194,11 +255,18 @@ class _Parser:
         complaint = (
             f"{self.tokens.place(position)}: {message.DESCRIPTOR.name} has no field {name!r}"
         )
+        is_list = self.tokens.current == "["
         values = [self.any_value(depth) for _ in self.values()]
+        is_hint = hints.is_hint(message.DESCRIPTOR.name, name)
         if layer is None:
-            self.complaints.append(complaint + hint)
+            if not is_hint:
+                self.complaints.append(complaint + hint)
+            elif values != [False]:
+                hints.warn_if_altering(message.DESCRIPTOR.name, name)
             return
         note = layer.unknown_field.add(complaint=complaint + hint, within=self.open_blocks)
+        note.name, note.is_harmless = name, is_hint
+        note.json = json.dumps(values if is_list else values[0])
         if message is layer and name.endswith("_param") and list(map(type, values)) == [dict]:
             note.block, note.json = name, json.dumps(values[0])
 

@@ -21,13 +21,15 @@ from pycaffe_lite.proto.fields import assign, field_table
 V1_TYPES = {
     "ABSVAL": "AbsVal",
     "ARGMAX": "ArgMax",
+    "CROP": "AutoCrop",
     "HDF5_DATA": "HDF5Data",
     "HDF5_OUTPUT": "HDF5Output",
     "IM2COL": "Im2col",
+    "PRELU": "PReLU",
     "RELU": "ReLU",
     "SOFTMAX_LOSS": "SoftmaxWithLoss",
     "TANH": "TanH",
-    **{name: name for name in ("BNLL", "LRN", "MVN")},
+    **{name: name for name in ("BN", "BNLL", "LRN", "MVN")},
 }
 V0_TYPES = {
     "conv": "CONVOLUTION",
@@ -62,7 +64,8 @@ V0_FIELDS = {
     "shuffle_images": "shuffle",
 }
 TRANSFORM_FIELDS = "scale", "mean_file", "crop_size", "mirror"
-DATA_BLOCKS = "data_param", "image_data_param", "window_data_param"
+DATA_BLOCKS = "data_param", "image_data_param", "video_data_param", "window_data_param"
+VOLUME_TYPES = {"Convolution3D", "NdConvolution", "NdPooling", "Pooling3D"}
 SOLVER_TYPES = "SGD", "Nesterov", "AdaGrad", "RMSProp", "AdaDelta", "Adam"
 
 logger = logging.getLogger(__name__)
@@ -142,6 +145,10 @@ def _lift_v0(outer: V1LayerParameter) -> None:
     outer.ClearField("layer")
 
 
+def _current_type(name: str) -> str:
+    return V1_TYPES.get(name, name.title().replace("_", ""))
+
+
 def _copy_v1(old: V1LayerParameter, layer: LayerParameter) -> None:
     spec_fields = {
         "param": "name",
@@ -151,8 +158,10 @@ def _copy_v1(old: V1LayerParameter, layer: LayerParameter) -> None:
     }
     for field, value in old.ListFields():
         if field.name == "type":
-            name = V1LayerParameter.LayerType.Name(value)
-            layer.type = V1_TYPES.get(name, name.title().replace("_", ""))
+            layer.type = _current_type(V1LayerParameter.LayerType.Name(value))
+        elif field.name == "newer":
+            layer.MergeFrom(value)
+            layer.type = _current_type(value.type) or layer.type
         elif field.name in spec_fields:
             for index, item in enumerate(value):
                 spec = layer.param[index] if index < len(layer.param) else layer.param.add()
@@ -200,13 +209,15 @@ def _input_shapes(net: NetParameter) -> list[BlobShape]:
         shapes = list(net.input_shape[:count])
         has_surplus = len(net.input_shape) > count or bool(dims)
     else:
+        has_volumes = any(layer.type in VOLUME_TYPES for layer in net.layer)
+        axes = 5 if has_volumes and len(dims) == 5 * count else 4  # as those types' forks have it
         require(
             len(dims) >= 4 * count,
             f"input_dim needs four values for each of {count} inputs, and has {len(dims)}; "
             "input_shape takes any number of axes",
         )
-        shapes = [BlobShape(dim=dims[4 * index : 4 * index + 4]) for index in range(count)]
-        has_surplus = len(dims) > 4 * count
+        shapes = [BlobShape(dim=dims[axes * index :][:axes]) for index in range(count)]
+        has_surplus = len(dims) > axes * count
     if has_surplus:
         logger.warning(
             "The inputs get the shapes %s; as in Caffe, the other input sizes are ignored",

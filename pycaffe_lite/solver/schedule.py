@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,7 @@ POLICIES: dict[str, Callable[[SolverParameter, int, int], float]] = {
     "fixed": lambda p, i, steps: 1.0,
     "step": lambda p, i, steps: np.power(p.gamma, steps),
     "multistep": lambda p, i, steps: np.power(p.gamma, steps),
+    "plateau": lambda p, i, steps: np.power(p.gamma, steps),
     "exp": lambda p, i, steps: np.power(p.gamma, i),
     "inv": lambda p, i, steps: np.power(1 + p.gamma * i, -p.power),
     "poly": lambda p, i, steps: np.power(max(1 - i / p.max_iter, 0), p.power),
@@ -35,6 +37,23 @@ def steps_passed(param: SolverParameter, iteration: int, before: int) -> int:
         return iteration // param.stepsize
     is_due = before < len(param.stepvalue) and iteration >= param.stepvalue[before]
     return before + (param.lr_policy == "multistep" and is_due)
+
+
+class Plateau(NamedTuple):
+    """What SSD's policy remembers. Its event is a new lowest loss, or a step."""
+
+    lowest_loss: float = 1e38
+    last_event: int = 0
+
+    def after(
+        self, param: SolverParameter, iteration: int, steps: int, loss: float
+    ) -> tuple[Plateau, int]:
+        """Also the steps that have passed."""
+        state = Plateau(loss, iteration) if loss < self.lowest_loss else self
+        windows = param.plateau_winsize
+        if steps < len(windows) and iteration >= state.last_event + windows[steps]:
+            return state._replace(last_event=iteration), steps + 1
+        return state, steps
 
 
 def rate(param: SolverParameter, iteration: int, steps: int) -> float:

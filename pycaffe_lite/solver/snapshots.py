@@ -83,6 +83,7 @@ def read(path: FilePath, expected_values: int = 0) -> tuple[State, list[arrays.S
         except (ValueError, TypeError, RecursionError):
             raise InvalidInputError(f"its {RESUME_STATE} is damaged") from None
         require(resume.get("version", 1) == RESUME_VERSION, "a newer pycaffe_lite wrote this state")
+        resume.setdefault("plateau", [header.minimum_loss, header.iter_last_event])  # SSD's
         named = as_path(header.learned_net)
         require("\0" not in named, "the name of its weights is damaged")
         beside = source.parent / os.path.basename(named)
@@ -114,6 +115,9 @@ def load_weights(net: Net, path: str, check: Callable[[], None]) -> None:
             "it is cut short, or another net's. To start from a part, give it as weights",
         )
     nodes = net._graph.nodes
+    for conversion in parameters.conversions(nodes, stored).values():
+        conversion.commit()
+    net._follow_conversions()
     with refitted(nodes, parameters.first_shapes(nodes, stored)):
         check()
         with using(path):

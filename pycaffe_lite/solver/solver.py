@@ -15,6 +15,7 @@ from google.protobuf.message import Message
 from numpy.typing import DTypeLike
 
 from pycaffe_lite.backend import rng
+from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.backend.mode import active
 from pycaffe_lite.blob import checked_dtype
 from pycaffe_lite.errors import (
@@ -32,7 +33,16 @@ from pycaffe_lite.net import Net
 from pycaffe_lite.proto.arrays import StoredBlob
 from pycaffe_lite.proto.caffe_pb2 import SolverParameter
 from pycaffe_lite.proto.reading import read_solver
-from pycaffe_lite.solver import nets, objective, rehearsal, report, rules, schedule, snapshots
+from pycaffe_lite.solver import (
+    detection,
+    nets,
+    objective,
+    rehearsal,
+    report,
+    rules,
+    schedule,
+    snapshots,
+)
 from pycaffe_lite.solver.team import Team
 from pycaffe_lite.solver.update import Updater
 
@@ -65,6 +75,7 @@ class Solver:
         self._kind = self.type or param.type
         self._callbacks: list[tuple[Callable[[], object], Callable[[], object]]] = []
         self.iter = self._steps = 0
+        self._plateau = schedule.Plateau()
         self._rate, self._has_stopped = param.base_lr, False
         self._requests: set[str] = set()  # by signals: "stop", "snapshot", "snapshot at the end"
         self._saved_at: int | None = None
@@ -79,13 +90,23 @@ class Solver:
         for net in self.test_nets:
             net.share_with(self.net)
         self._load_weights([path.strip() for paths in param.weights for path in paths.split(",")])
-        self._updater = Updater(rules.RULES[self._kind], self.net._graph.learnables, self.net.dtype)
+        self._last_updater: Updater | None = None
         self._losses: deque[float] = deque(maxlen=param.average_loss)
         if team.size > 1:
             self._load_resume_state(team.start_alike(self.net._graph, self._resume_state()))
 
+    @property
+    def _updater(self) -> Updater:
+        """A new one if loaded weights have changed which blobs the layers have."""
+        learnables = self.net._graph.learnables
+        if not self._last_updater or self._last_updater.learnables is not learnables:
+            self._last_updater = Updater(rules.RULES[self._kind], learnables, self.net.dtype)
+        return self._last_updater
+
     def _check_settings(self) -> None:
         param, kind = self.param, self._kind
+        require_known("eval_type", param.eval_type, ["classification", "detection"])
+        require_known("ap_version", param.ap_version, detection.AP_VERSIONS)
         require_known("solver type", kind, rules.RULES)
         rules.check_settings(kind, param)
         require(
@@ -152,7 +173,7 @@ class Solver:
             self.restore(resume_file)
         self._prepare_snapshots(param.max_iter, param.snapshot_after_train)
         self._saved_at = None
-        if param.max_iter <= 0:
+        if param.max_iter <= 0 and param.eval_type != "detection":  # which is scored that way
             self._warn("Nothing will be learned: max_iter is not positive. Set it in the solver")
         logger.info("Solving %s", self.net._graph.name)
         logger.info("Learning Rate Policy: %s", param.lr_policy)
@@ -251,7 +272,8 @@ class Solver:
             yield
 
     def _reads_loss(self, stop: int) -> bool:
-        if active.backend.device is None or self._is_due(LOSS_INTERVAL_ON_GPU):
+        is_needed = self.param.lr_policy == "plateau" or self._is_due(LOSS_INTERVAL_ON_GPU)
+        if active.backend.device is None or is_needed:
             return True
         display = self.param.display
         return display > 0 and min(-self.iter % display, stop - self.iter) < self.param.average_loss
@@ -291,6 +313,9 @@ class Solver:
         with located(self._file):
             schedule.check_policy(param)
             self._steps = schedule.steps_passed(param, self.iter, self._steps)
+            if param.lr_policy == "plateau" and self._losses:
+                progress = self.iter, self._steps, self._smoothed_loss
+                self._plateau, self._steps = self._plateau.after(param, *progress)
             self._rate = schedule.rate(param, self.iter, self._steps)
             if self._is_due(param.display):
                 logger.info("Iteration %d, lr = %g", self.iter, self._rate)
@@ -304,15 +329,24 @@ class Solver:
             logger.info("Iteration %d, Testing net (#%d)", self.iter, number)
             net.share_with(self.net)
             with rng.aside(self.iter):  # so that cutting a test short changes no training
-                result = report.score(
-                    net, self.param.test_iter[number], lambda _: "stop" not in self._requests
-                )
+                result = self._score(net, self.param.test_iter[number])
             if result is None:
                 logger.info("Test interrupted.")
                 return
             if self.param.test_compute_loss:
                 logger.info("Test loss: %g", result[0])
             report.log_outputs("Test", net, result[1])
+
+    def _score(self, net: Net, batches: int) -> tuple[float, dict[str, Array]] | None:
+        def go_on(batch: int) -> bool:
+            return "stop" not in self._requests
+
+        param = self.param
+        if param.eval_type == "detection":
+            return detection.score(
+                net, batches, param.ap_version, param.show_per_class_result, go_on
+            )
+        return report.score(net, batches, go_on)
 
     def snapshot(self) -> None:
         """Write the weights and then the solver's state. Each file appears whole, or not at all."""
@@ -341,7 +375,6 @@ class Solver:
         state, stored = snapshots.read(
             state_file, sum(blob.count for blob in self._updater.history)
         )
-        history = self._updater.history
         before = self._resume_state()
 
         def require_fitting_history() -> None:
@@ -360,6 +393,7 @@ class Solver:
             except BaseException:
                 self._load_resume_state(before)
                 raise
+        history = self._updater.history
         for blob, array, shape in zip(history, values, self._updater.history_shapes(), strict=True):
             blob.reshape(shape)
             blob._load(array)
@@ -377,12 +411,15 @@ class Solver:
 
     def _resume_state(self) -> dict[str, Any]:
         layers = {name: layer.save_state() for name, layer in self._stateful_layers().items()}
-        return {"random": rng.snapshot(), "losses": list(self._losses), "layers": layers}
+        state = {"random": rng.snapshot(), "losses": list(self._losses), "layers": layers}
+        return state | {"plateau": self._plateau}
 
     def _load_resume_state(self, state: dict[str, Any]) -> None:
-        if "random" not in state:  # Caffe wrote it
-            return
         try:
+            lowest_loss, last_event = state.get("plateau", schedule.Plateau())
+            self._plateau = schedule.Plateau(float(lowest_loss), int(last_event))
+            if "random" not in state:  # Caffe wrote it
+                return
             seed, drawn = map(int, state["random"])
             rng.restore((seed + self._team.rank, drawn))
             self._losses = deque(map(float, state["losses"]), self.param.average_loss)

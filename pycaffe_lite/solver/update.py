@@ -47,7 +47,7 @@ class Updater:
     """What changes from step to step lies in tensors, so the program is bound only once."""
 
     def __init__(self, rule: Rule, learnables: list[Learnable], dtype: DType) -> None:
-        self._rule, self._learnables = rule, learnables
+        self._rule, self.learnables = rule, learnables
         self.history = [Blob(shape, dtype=dtype) for shape in self.history_shapes()]
         self._rate, self._shrink = Tensor.empty((), dtype), Tensor.empty((), dtype)
         self._described: object = None
@@ -55,7 +55,7 @@ class Updater:
 
     def history_shapes(self) -> list[Shape]:
         """In Caffe's order."""
-        return [each.blob._array_shape for each in self._learnables] * self._rule.histories
+        return [each.blob._array_shape for each in self.learnables] * self._rule.histories
 
     def apply(self, param: SolverParameter, rate: float) -> None:
         """Afterwards each diff holds the step that was subtracted, as in Caffe."""
@@ -66,7 +66,7 @@ class Updater:
             param.clip_gradients,
             param.iter_size,
         )
-        described = settings, others, [each.blob._layout for each in self._learnables]
+        described = settings, others, [each.blob._layout for each in self.learnables]
         if described != self._described:
             self._program, self._described = self._describe(param, settings), described
         if rate != self._last_rate:
@@ -77,9 +77,9 @@ class Updater:
     def _distinct(self) -> dict[int, Learnable]:
         """By position. A blob that a user has put into two layers takes one step."""
         first: dict[Blob, int] = {}
-        for index, each in enumerate(self._learnables):
+        for index, each in enumerate(self.learnables):
             first.setdefault(each.blob, index)
-        return {index: self._learnables[index] for index in first.values()}
+        return {index: self.learnables[index] for index in first.values()}
 
     def _describe(self, param: SolverParameter, settings: tuple[float, ...]) -> Program:
         program, share = Program(is_whole_pass=True), 1 / param.iter_size
@@ -92,7 +92,7 @@ class Updater:
 
         formula = _formula(self._rule, param.regularization_type == "L1")
         for index, each in distinct.items():
-            history = self.history[index :: len(self._learnables)]
+            history = self.history[index :: len(self.learnables)]
             for blob in history:
                 if blob._data.is_blank:  # loading weights may have given it another shape
                     blob.reshape_like(each.blob)

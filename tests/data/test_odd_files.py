@@ -12,6 +12,7 @@ import pytest
 from PIL import Image
 
 import pycaffe_lite as caffe
+from pycaffe_lite import system
 from pycaffe_lite.data.writing import new_database
 from pycaffe_lite.files import partials
 from pycaffe_lite.proto import opening
@@ -97,7 +98,7 @@ def test_a_database_in_a_folder_whose_name_is_not_utf8(latin_folder, backend):
 
 def test_a_database_being_written_is_spared_and_an_abandoned_one_cleared(monkeypatch):
     monkeypatch.setattr(partials, "QUIET_SECONDS", 0)
-    monkeypatch.setattr(partials, "_open_names", set)  # so that only the lock protects it
+    monkeypatch.setattr(system, "names_in_use", set)  # so that only the lock protects it
     abandoned = Path(".0123456789abcdef.partial")
     abandoned.mkdir()
     with new_database("db", "lmdb") as add:

@@ -23,6 +23,7 @@ from pycaffe_lite.proto.fields import field_table
 LIST = Path(__file__).with_name("public_names.txt")
 PACKAGE = Path(caffe.__file__).parent
 MODULES = "", "._caffe", ".io", ".net_spec", ".coord_map", ".draw", ".dnn", ".testing", ".formula"
+MODULES += (".model_libs",)
 SPECIAL_METHODS = """__init__ __call__ __len__ __iter__ __contains__ __getitem__ __setitem__
 __delitem__ __enter__ __exit__""".split()
 NET_PRIVATES = "_layer_names _blob_names _blobs _forward _backward _batch _set_input_arrays".split()

@@ -17,15 +17,19 @@ BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 SHELL = "subprocess.run(['sh', '-ec', {!r}], check=True, timeout=200)"
 
 
-@pytest.mark.parametrize("name", [n for n, page in PAGES.items() if BLOCK.search(page.read_text())])
+@pytest.mark.parametrize(
+    "name", [n for n, page in PAGES.items() if BLOCK.search(page.read_text("utf-8"))]
+)
 def test_snippets(name):
     """A page's Python and shell blocks run in order. Those marked `text` install, or need a GPU."""
-    if "import torch" in PAGES[name].read_text() and not importlib.util.find_spec("torch"):
+    if "import torch" in PAGES[name].read_text("utf-8") and not importlib.util.find_spec("torch"):
         pytest.skip("PyTorch is large, so only .ci/run installs it")
+    if "```sh" in PAGES[name].read_text("utf-8") and not shutil.which("sh"):
+        pytest.skip("this page has blocks for a POSIX shell")
     shutil.copytree(ROOT / "examples", "examples")
     script = "import subprocess\n" + "\n".join(
         code if language == "python" else SHELL.format(code)
-        for language, code in BLOCK.findall(PAGES[name].read_text())
+        for language, code in BLOCK.findall(PAGES[name].read_text("utf-8"))
     )
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     done = python("-c", script, env=os.environ | {"PATH": path})
@@ -34,18 +38,18 @@ def test_snippets(name):
 
 @pytest.mark.parametrize("name", PAGES)
 def test_links(name):
-    for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", PAGES[name].read_text()):
+    for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", PAGES[name].read_text("utf-8")):
         path = PAGES[name].parent / (target or name)
         assert path.exists()
         if anchor:
-            headings = re.findall(r"^#+ (.*)", path.read_text().lower(), re.MULTILINE)
+            headings = re.findall(r"^#+ (.*)", path.read_text("utf-8").lower(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
 
 
 def test_the_layer_table(monkeypatch):
     subclass = type("OfATest", (registry.builtin_class("ReLU"),), {})
     monkeypatch.setitem(registry._types, "OfATest", subclass)
-    assert "\n".join(rows()) in PAGES["layers.md"].read_text()
+    assert "\n".join(rows()) in PAGES["layers.md"].read_text("utf-8")
 
 
 def test_the_reference_is_current():

@@ -12,9 +12,14 @@ EXAMPLES = ROOT / "examples"
 
 
 def test_a_cython_layer_builds_outside_the_package():
+    """Under Wine and qemu, which have no compiler, .ci/cross-example has built it already."""
     shutil.copytree(EXAMPLES / "cython_layer", ".", dirs_exist_ok=True)
-    built = python("setup.py", "build_ext", "--inplace", env=os.environ | {"CFLAGS": "-O0 -g0"})
-    assert built.returncode == 0, built.stderr
+    if not any(Path().glob("same_convolution.cross.*")):
+        flags = os.environ | {"CFLAGS": "-O0 -g0"}
+        built = python("setup.py", "build_ext", "--inplace", env=flags)
+        assert built.returncode == 0, built.stderr
+    for module in Path().glob("same_convolution.cross.*"):
+        module.rename(f"same_convolution{module.suffix}")
     script = """
 import numpy as np, scipy.signal, same_convolution
 from pycaffe_lite.testing import Harness

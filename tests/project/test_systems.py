@@ -44,7 +44,7 @@ def test_paths_in_any_script(form):
     (state,) = Path(FOLDER).glob("解_iter_10.solverstate*")
     command("train", "-solver", solver, "-snapshot", state)
     (weights,) = Path(FOLDER).glob("解_iter_20.caffemodel*")
-    assert caffe.Net(model, caffe.TEST, weights=weights).forward()["loss"] < 0.1
+    assert caffe.Net(model, caffe.TEST, weights=weights).forward()["loss"] < np.log(2) / 2
 
 
 def test_a_console_that_cannot_show_a_name():

@@ -117,3 +117,13 @@ with lmdb.open('db', map_size=10 ** 6).begin(write=True) as txn:
     print len(txn.get('00000001'))
 """
     assert run("--python2", written("db.txt", source)).stdout == "5\n"
+
+
+def test_a_worker_is_python2_too():
+    script = """
+import multiprocessing
+def half(n): return n / 2
+if __name__ == '__main__':
+    print multiprocessing.get_context('spawn').Pool(1).map(half, [5])
+"""
+    assert run("--python2", written("pool.py", script)).stdout == "[2]\n"

@@ -15,6 +15,7 @@ import pytest
 import pycaffe_lite as caffe
 from pycaffe_lite.data import lmdb_reader
 from pycaffe_lite.data.databases import Cursor, Database
+from tests.systems import IS_WINDOWS
 from tests.training.test_data import feed
 
 PAGE = 4096
@@ -49,6 +50,8 @@ def labels(net, passes):
 def test_an_lmdb_is_read_as_its_library_reads_it(options):
     if options and int(lmdb.__version__.split(".")[0]) < 3:
         pytest.skip("this lmdb cannot write that format")
+    if options and IS_WINDOWS:
+        pytest.skip("under Wine, lmdb cannot map a file of that format")
     chance = random.Random(0)
     with lmdb.open("db", 2**28, sync=False, **options) as env:
         for _ in range(8):

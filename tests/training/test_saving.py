@@ -111,7 +111,7 @@ def test_training_clears_a_partial_file_only_once_its_writer_is_dead(solver_file
 
 def test_the_lock_alone_protects_a_writer(monkeypatch):
     """As it must where the writer is in another container, or on another machine."""
-    monkeypatch.setattr(partials, "_open_names", set)
+    monkeypatch.setattr(system, "names_in_use", set)
     with replacing("file") as partial:
         partials.clear_abandoned(Path())
         assert partial.exists()

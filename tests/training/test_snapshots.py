@@ -11,7 +11,7 @@ from pycaffe_lite import system
 from pycaffe_lite.proto import wire
 from pycaffe_lite.proto.caffe_pb2 import NetParameter, SolverState
 from tests.helpers import dense, layer, written
-from tests.systems import needs_links, needs_pipes
+from tests.systems import needs_byte_names, needs_links, needs_pipes
 
 HDF5 = "snapshot_format: HDF5"
 
@@ -125,7 +125,7 @@ def everything(solver):
 @pytest.mark.parametrize(
     "options",
     [
-        {"file": os.fsdecode(b"caf\xe9.prototxt")},
+        pytest.param({"file": "caf\udce9.prototxt"}, marks=needs_byte_names),
         {"params": 'param { name: "w" } param { name: "b" }'},
     ],
     ids=["a name that is not UTF-8", "a layer that owns no blob"],

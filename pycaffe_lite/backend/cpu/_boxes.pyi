@@ -2,5 +2,10 @@ from pycaffe_lite.backend.memory import Array
 
 def decode(priors: Array, offsets: Array, code: int, extra: float = 0) -> Array: ...
 def suppress(
-    boxes: Array, threshold: float, extra: float = 0, eta: float = 1, most: int = -1
+    boxes: Array,
+    threshold: float,
+    extra: float = 0,
+    eta: float = 1,
+    most: int = -1,
+    divisor: int = 0,
 ) -> Array: ...

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
 from pycaffe_lite.backend import rng
 from pycaffe_lite.data.databases import Bookmark
@@ -40,8 +40,8 @@ class FileFeed(SourceLayer):
         self.key, self.position = rng.next_key(), 0
         self._source = self.open_source()
         self._prefetcher = Prefetcher(self._source.batch)
-        for blob, shape in zip(top, self._source.sample_shapes(self.key), strict=False):
-            blob.reshape(self.batch_size, *shape)
+        for blob, shape in zip(top, self._source.shapes(self.key, self.batch_size), strict=False):
+            blob.reshape(shape)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         rank, ranks = (solver_rank(), solver_count()) if self.phase == caffe_pb2.TRAIN else (0, 1)
@@ -74,7 +74,7 @@ class FileFeed(SourceLayer):
 
 @register_layer("Data")
 class Data(FileFeed):
-    blocks = ("data_param",)
+    blocks: ClassVar[tuple[str, ...]] = ("data_param",)
     tops = between(1, 2)
 
     def open_source(self) -> Source:

@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-import logging
 import os
-from collections.abc import Sequence
 from math import prod
 
 from pycaffe_lite import names
 from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.backend.tensor import Shape
-from pycaffe_lite.errors import WriteForbiddenError, located, require
+from pycaffe_lite.errors import require
 from pycaffe_lite.layer.base import Blobs
-from pycaffe_lite.layer.builtin import BuiltinLayer, exactly
+from pycaffe_lite.layer.builtin import exactly
+from pycaffe_lite.layer.feeds.writer import FileWriter
 from pycaffe_lite.layer.registry import register_layer
-from pycaffe_lite.permissions import Writes, file_writes
 from pycaffe_lite.proto import hdf5
 from pycaffe_lite.proto.hdf5_vetting import library_errors
 
 ROOM_TO_INDEX_A_CHUNK = 256  # bytes, and more than HDF5 takes
-
-logger = logging.getLogger(__name__)
 
 
 def _room_for(values: Array, chunk: Shape) -> int:
@@ -30,39 +26,20 @@ def _room_for(values: Array, chunk: Shape) -> int:
 
 
 @register_layer("HDF5Output")
-class HDF5Output(BuiltinLayer):
+class HDF5Output(FileWriter):
     """The datasets are `data` and `label`. The first pass replaces the file; the rest append."""
 
     blocks = ("hdf5_output_param",)
-    bottoms, tops = exactly(2), exactly(0)
-
-    def is_differentiable(self, bottom_index: int) -> bool:
-        return False
+    bottoms = exactly(2)
 
     def prepare(self, bottom: Blobs, top: Blobs) -> None:
+        super().prepare(bottom, top)
         self.path = names.as_path(self.layer_param.hdf5_output_param.file_name)
         require(self.path, "hdf5_output_param needs a file_name")
         self.row_shapes: list[Shape] | None = None
-        self.writes_at_setup = file_writes()
-        self.has_warned = False
 
-    def forward(self, bottom: Blobs, top: Blobs) -> None:
-        writes = max(self.writes_at_setup, file_writes())
-        if writes is Writes.SKIPPED:
-            if not self.has_warned:
-                logger.warning("Layer %r does not write %s: only a Net does", self.name, self.path)
-            self.has_warned = True
-            return
-        with located(layer=self.name):
-            if writes is Writes.REFUSED:
-                raise WriteForbiddenError(
-                    f"it would write {self.path!r}, and file writes are switched off "
-                    "(as they also are when Python layers are)"
-                )
-            arrays = [b.const_data for b in bottom]
-            self._write([a.reshape(a.shape + (1,) * (4 - a.ndim)) for a in arrays])
-
-    def _write(self, arrays: list[Array]) -> None:
+    def write(self, *given: Array) -> None:
+        arrays = [a.reshape(a.shape + (1,) * (4 - a.ndim)) for a in given]
         named = dict(zip(("data", "label"), arrays, strict=True))
         row_shapes: list[Shape] = [a.shape[1:] for a in arrays]
         require(len(arrays[0]) == len(arrays[1]), "data and label differ in their first axis")
@@ -84,6 +61,3 @@ class HDF5Output(BuiltinLayer):
                 written = len(file[name])
                 file[name].resize(written + len(values), axis=0)
                 file[name][written:] = values
-
-    def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
-        pass

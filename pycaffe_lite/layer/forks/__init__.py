@@ -1,7 +1,7 @@
-"""Layers from the forks of Caffe that popular models need."""
+"""Layers from the forks of Caffe, by the field of work. Every module here is imported."""
 
 import importlib
 import pkgutil
 
-for _module in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_module.name}")
+for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
+    importlib.import_module(_module.name)

@@ -1,29 +1,32 @@
-"""SSD's Normalize, and the two layers that are called BN."""
+"""Layers that divide by a norm: the two called Normalize."""
 
 from __future__ import annotations
 
 from math import prod
 
-from pycaffe_lite.backend import forms, ops
-from pycaffe_lite.backend.formula import Symbol, identity, product, sqrt, square, trace
+from pycaffe_lite.backend.formula import Symbol, magnitude, product, sign, sqrt, square, where
 from pycaffe_lite.backend.program import Program
-from pycaffe_lite.blob import Blob
-from pycaffe_lite.errors import require
+from pycaffe_lite.errors import require, require_known
+from pycaffe_lite.layer.builtin import Stored, between
 from pycaffe_lite.layer.compute import ComputeLayer, Pair, Pairs, Shapes, Tensors, constant
-from pycaffe_lite.layer.registry import register_layer
-from pycaffe_lite.layer.stock.normalization import Standardizer, gain_of
+from pycaffe_lite.layer.registry import namesake_of, register_layer
 from pycaffe_lite.proto import caffe_pb2
+from pycaffe_lite.proto.caffe_pb2 import LayerParameter
 
-TWO_BLOB_FIELDS = {"scale_filler", "shift_filler", "bn_mode"}
-TWO_BLOB_EPS = 1e-9
+FEATURE_EPS = 1e-6
 
 
 @register_layer("Normalize")
 class Normalize(ComputeLayer):
     """scale * x / sqrt(sum(x * x) + eps), over a sample or over its channels."""
 
-    blocks = ("norm_param",)
+    blocks = ("norm_param", "normalize_param")
     works_in_place = True
+
+    def settings_shown_by(self, stored: Stored) -> LayerParameter | None:
+        if stored or self.layer_param.HasField("norm_param"):
+            return None
+        return LayerParameter(normalize_param=caffe_pb2.FeatureNormalizeParameter())
 
     def resolve(self, bottom: Shapes) -> Shapes:
         param, shape = self.layer_param.norm_param, bottom[0]
@@ -43,7 +46,7 @@ class Normalize(ComputeLayer):
         program.map(
             gain, lambda total, eps: 1 / sqrt(total + eps), gain, self.layer_param.norm_param.eps
         )
-        program.map(top[0].grouped(1, 2), _product_of_three, x, gain, self.scale.data)
+        program.map(top[0].grouped(1, 2), product_of_three, x, gain, self.scale.data)
 
     def describe_backward(self, program: Program, top: Pairs, bottom: Pairs) -> None:
         x, dy, scale = bottom[0].grouped(1, 2), top[0].diff.grouped(1, 2), self.scale
@@ -52,9 +55,9 @@ class Normalize(ComputeLayer):
             self.scratch("along x", self.stat_shape),
         )
         if scale.wanted:
-            program.sum(scale.diff, _product_of_three, x.data, dy, gain, accumulate=True)
+            program.sum(scale.diff, product_of_three, x.data, dy, gain, accumulate=True)
         if x.wanted:
-            program.sum(along_x, _product_of_three, x.data, dy, scale.data)
+            program.sum(along_x, product_of_three, x.data, dy, scale.data)
             program.map(
                 x.diff,
                 lambda x, dy, scale, gain, along_x: (
@@ -64,104 +67,50 @@ class Normalize(ComputeLayer):
             )
 
 
-def _product_of_three(a: Symbol, b: Symbol, c: Symbol) -> Symbol:
+def product_of_three(a: Symbol, b: Symbol, c: Symbol) -> Symbol:
     return a * b * c
 
 
-def _moving_average(old: Symbol, new: Symbol, keep: Symbol) -> Symbol:
-    return keep * old + (1 - keep) * new
+def _is_for_features(message: LayerParameter) -> bool:
+    is_chosen = message.fork == "happynear" and not message.HasField("norm_param")
+    return is_chosen or message.HasField("normalize_param")
 
 
-def _from_running_moments(mean: Symbol, variance: Symbol, eps: Symbol) -> tuple[Symbol, Symbol]:
-    return mean, gain_of(variance, eps)
+@namesake_of(Normalize, _is_for_features)
+class FeatureNormalize(ComputeLayer):
+    """NormFace's: over the channels, with no scale. A second top has the divisors."""
 
-
-def _scaled_and_shifted(
-    x: Symbol, mean: Symbol, gain: Symbol, scale: Symbol, shift: Symbol
-) -> Symbol:
-    return (x - mean) * (gain * scale) + shift
-
-
-@register_layer("BN")
-class BN(Standardizer):
-    """Batch normalisation with its own scale and shift.
-
-    SegNet's has those two blobs. PSPNet's adds the running mean and variance.
-    """
-
-    blocks = ("bn_param",)
-    statistics = (2, 3)
-
-    @property
-    def _given_fields(self) -> set[str]:
-        return {field.name for field, _ in self.layer_param.bn_param.ListFields()} - {"engine"}
-
-    def optional_blobs(self, stored: int) -> list[Blob]:
-        is_open = stored == 4 and len(self.blobs) == 2 and not self._given_fields
-        return [Blob(blob.shape, dtype=blob.dtype) for blob in self.blobs] * is_open
+    tops = between(1, 2)
+    works_in_place = True
 
     def resolve(self, bottom: Shapes) -> Shapes:
-        param, shape, given = self.layer_param.bn_param, bottom[0], self._given_fields
-        require(len(shape) >= 2, f"the bottom needs a channel axis, and has the shape {shape}")
-        four = given - TWO_BLOB_FIELDS
-        require(not four or four == given, f"{sorted(given)} mixes the settings of two kinds of BN")
-        self.keeps_statistics = bool(four) or max(len(self.blobs), len(self.layer_param.param)) > 2
-        self.stat_shape, self.eps = (
-            (shape[1], 1),
-            param.eps if self.keeps_statistics else TWO_BLOB_EPS,
-        )
-        if self.keeps_statistics:
-            self.uses_batch = self.has_memory = self.phase == caffe_pb2.TRAIN and not param.frozen
-            scale = param.slope_filler if "slope_filler" in given else constant(1)
-            fillers = [scale, param.bias_filler, constant(0), constant(1)]
-        else:
-            self.uses_batch = param.bn_mode == param.LEARN
-            fillers = [
-                param.scale_filler if "scale_filler" in given else constant(1),
-                param.shift_filler,
-            ]
-        self.expect_weights(*(((1, shape[1], 1, 1), filler) for filler in fillers))
-        return bottom
-
-    def form(self) -> forms.Standardization:
-        scale, shift, *running = (pair.data.reshape(*self.stat_shape) for pair in self.weights)
-        mean, variance, gain = map(self.stat, ("mean", "variance", "gain"))
-        stored = None
-        updates = Program()
-        if self.uses_batch:
-            keep = self.layer_param.bn_param.momentum
-            for total, moment in zip(running, (mean, variance), strict=False):
-                updates.map(total, _moving_average, total, moment, keep)
-        elif running:
-            stored = ops.Map((mean, gain), trace(_from_running_moments, 3), (*running, self.eps))
-        else:
-            stored = ops.Map((mean, gain), trace(lambda mean, gain: (mean, gain), 2), (0.0, 1.0))
-        return forms.Standardization(
-            mean, variance, gain, self.eps, stored, updates.ops, scale, shift
-        )
+        kind, shape = self.layer_param.normalize_param.normalize_type, bottom[0]
+        require_known("normalize_type", kind, ["L1", "L2"])
+        require(2 <= len(shape) <= 4, f"the bottom needs two to four axes, and is {shape}")
+        self.is_l1 = kind == "L1"
+        self.stat_shape = shape[0], 1, prod(shape[2:])
+        is_in_place = self.layer_param.top[:1] == self.layer_param.bottom[:1] != []
+        shape += (1,) * (4 - len(shape))
+        return [bottom[0] if is_in_place else shape, (shape[0], 1, *shape[2:])]
 
     def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:
-        form = self.form()
-        x, y = bottom[0].grouped(1, 2), top[0].grouped(1, 2)
-        if form.stored:
-            program.add(form.stored)
-        elif x.size:
-            self.describe_moments(program, x)
-            program.map(form.gain, gain_of, form.variance, self.eps)
-            program.ops += form.updates
-        program.map(y, _scaled_and_shifted, x, form.mean, form.gain, form.scale, form.shift)
+        x, norm = bottom[0].grouped(1, 2), self.scratch("norm", self.stat_shape)
+        program.sum(norm, magnitude if self.is_l1 else square, x)
+        finish = (lambda t, eps: t + eps) if self.is_l1 else (lambda t, eps: sqrt(t + eps))
+        program.map(norm, finish, norm, FEATURE_EPS)
+        program.map(top[0].grouped(1, 2), lambda x, norm: x / norm, x, norm)
+        for shown in top[1:]:
+            program.copy(shown.grouped(1, 2), norm)
 
     def describe_backward(self, program: Program, top: Pairs, bottom: Pairs) -> None:
-        x, dy = bottom[0].grouped(1, 2), top[0].diff.grouped(1, 2)
-        scale, shift = (pair.reshape(*self.stat_shape) for pair in self.weights[:2])
-        standard = self.scratch("standard", dy.shape)
-        self.describe_standardizing(program, x.data, standard)
-        if scale.wanted:
-            program.sum(scale.diff, product, dy, standard, accumulate=True)
-        if shift.wanted:
-            program.sum(shift.diff, identity, dy, accumulate=True)
-        if x.wanted and self.uses_batch:
-            program.map(x.diff, product, dy, scale.data)
-            self.describe_batch_gradient(program, x.diff, standard, x.diff)
-        elif x.wanted:
-            program.map(x.diff, _product_of_three, dy, scale.data, self.stat("gain"))
+        y = top[0].grouped(1, 2)
+        norm, dnorm = (self.scratch(name, self.stat_shape) for name in ("norm", "norm diff"))
+        passes_back = top[1:] and self.layer_param.normalize_param.bp_norm
+        own = top[1].diff.grouped(1, 2) if passes_back else 0.0
+        program.sum(dnorm, product, y.data, y.diff)
+        program.map(dnorm, lambda dot, norm, own: own - dot / norm, dnorm, norm, own)
+        program.map(
+            bottom[0].diff.grouped(1, 2),
+            lambda y, dy, norm, dnorm, is_l1: dy / norm + dnorm * where(is_l1, sign(y), y),
+            *(y.data, y.diff, norm, dnorm, float(self.is_l1)),
+        )

@@ -1,4 +1,4 @@
-"""Layers that change an image's size: the two called Upsample, and Interp."""
+"""Layers that change an image's size: the two called Upsample, Interp, Resize and MaskResize."""
 
 from __future__ import annotations
 
@@ -11,13 +11,14 @@ from pycaffe_lite.backend import ops
 from pycaffe_lite.backend.forms import require_same
 from pycaffe_lite.backend.formula import identity, product
 from pycaffe_lite.backend.program import Program
-from pycaffe_lite.backend.tensor import Tensor
+from pycaffe_lite.backend.tensor import Shape, Tensor
 from pycaffe_lite.errors import require
 from pycaffe_lite.layer.builtin import between
 from pycaffe_lite.layer.compute import ComputeLayer, Pairs, Shapes, Tensors
 from pycaffe_lite.layer.labels import describe_range_check
 from pycaffe_lite.layer.pooler import image_size
 from pycaffe_lite.layer.registry import register_layer
+from pycaffe_lite.layer.resampler import ResamplingLayer, Taps
 
 
 @register_layer("Upsample")
@@ -165,3 +166,44 @@ class Interp(ComputeLayer):
             program.add(ops.Rows(dx, near.first, part, "add"))
             program.map(part, product, dy, near.share)
             program.add(ops.Rows(dx, near.second, part, "add"))
+
+
+@register_layer("Resize")
+class Resize(ResamplingLayer):
+    """NormFace's fork's: bilinear from the corner, with 0 beyond the last pixel."""
+
+    blocks = ("resize_param",)
+
+    def resolve(self, bottom: Shapes) -> Shapes:
+        param = self.layer_param.resize_param
+        size = [param.height, param.width]
+        if param.is_pyramid_test:
+            size = _scaled(bottom[0], size, param.out_height_scale, param.out_width_scale)
+        return self.resized(bottom[0], size)
+
+    def taps(self, axis: int, old: Shape) -> Taps:
+        return Taps.linear(np.arange(self.size[axis]) * old[axis] / self.size[axis], old[axis])
+
+
+def _scaled(shape: Shape, otherwise: list[int], *factors: float) -> list[int]:
+    require(all(0 <= factor < 2**15 for factor in factors), f"the factors cannot be {factors}")
+    sides = zip(image_size(shape), factors, otherwise, strict=True)
+    return [int(np.float32(side) * np.float32(by)) if by else other for side, by, other in sides]
+
+
+@register_layer("MaskResize")
+class MaskResize(ResamplingLayer):
+    """Bilinear from the corner, with 0 from half a pixel beyond the last."""
+
+    blocks = ("mask_resize_param",)
+
+    def resolve(self, bottom: Shapes) -> Shapes:
+        param = self.layer_param.mask_resize_param
+        size = [param.output_height, param.output_width]
+        size = _scaled(bottom[0], size, param.factor_height, param.factor_width)
+        return self.resized(bottom[0], size)
+
+    def taps(self, axis: int, old: Shape) -> Taps:
+        positions = np.arange(self.size[axis]) * old[axis] / self.size[axis]
+        indices, weights = Taps.linear(np.minimum(positions, old[axis] - 1), old[axis])
+        return Taps(indices, weights * (positions <= old[axis] - 0.5))

@@ -1,10 +1,10 @@
-"""Forks' layers that are a formula, a view or another name for a stock layer."""
+"""Forks' layers that are a formula, or another name for a stock layer."""
 
 from __future__ import annotations
 
-from math import prod
+from math import inf, log, prod
 
-from pycaffe_lite.backend import forms
+from pycaffe_lite.backend import forms, ops
 from pycaffe_lite.backend.forms import require_same
 from pycaffe_lite.backend.formula import (
     Symbol,
@@ -25,7 +25,7 @@ from pycaffe_lite.layer.compute import ComputeLayer, Pairs, Shapes, Tensors
 from pycaffe_lite.layer.elementwise import ElementwiseLayer, Rule
 from pycaffe_lite.layer.registry import register_layer
 from pycaffe_lite.layer.stock.convolution import Convolution
-from pycaffe_lite.layer.stock.routing import Cropping
+from pycaffe_lite.proto import caffe_pb2
 
 
 @register_layer("ReLU6")
@@ -113,66 +113,64 @@ class Axpy(ComputeLayer):
             program.copy(y.diff, dy)
 
 
-class Transposing(ComputeLayer):
-    """The top is the bottom, seen in the shape `view`, with those axes put in `order`."""
+@register_layer("MaskPooling")
+class MaskPooling(ComputeLayer):
+    """Features times a mask of one channel. It pools nothing."""
 
-    view: Shape
-    order: Shape
+    bottoms = exactly(2)
 
-    def _views(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-        moved = x.reshape(*self.view).transpose(*self.order)
-        return moved, y.reshape(*moved.shape)
+    def resolve(self, bottom: Shapes) -> Shapes:
+        shape, mask = bottom
+        fits = len(shape) >= 2 and mask[:2] == (shape[0], 1) and prod(mask[2:]) == prod(shape[2:])
+        require(fits, f"the mask {mask} does not suit {shape}")
+        return [shape]
 
     def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:
-        program.copy(*reversed(self._views(bottom[0], top[0])))
+        program.map(top[0].grouped(1, 2), product, *(each.grouped(1, 2) for each in bottom))
 
     def describe_backward(self, program: Program, top: Pairs, bottom: Pairs) -> None:
-        program.copy(*self._views(bottom[0].diff, top[0].diff))
+        x, mask = (pair.grouped(1, 2) for pair in bottom)
+        dy = top[0].diff.grouped(1, 2)
+        if mask.wanted:
+            program.sum(mask.diff, product, dy, x.data)
+        if x.wanted:
+            program.map(x.diff, product, dy, mask.data)
 
 
-@register_layer("Permute")
-class Permute(Transposing):
-    """Axes that `order` leaves out follow in their old order."""
-
-    blocks = ("permute_param",)
-
-    def resolve(self, bottom: Shapes) -> Shapes:
-        self.view, listed = bottom[0], list(self.layer_param.permute_param.order)
-        self.order = (*listed, *(axis for axis in range(len(self.view)) if axis not in listed))
-        require(
-            len(self.order) == len(self.view),
-            f"{listed} is not an order of the axes of {self.view}",
-        )
-        return [tuple(self.view[axis] for axis in self.order)]
+@register_layer("ChannelScale")
+class ChannelScale(MaskPooling):
+    """MaskPooling, under the name that NormFace's fork has for it."""
 
 
-@register_layer("ShuffleChannel")
-class ShuffleChannel(Transposing):
-    blocks = ("shuffle_channel_param",)
+@register_layer("Insanity")
+class Insanity(ComputeLayer):
+    """Divides what is negative: in TRAIN by a draw from lb to ub, and in TEST by their mean."""
+
+    blocks = ("insanity_param",)
+    works_in_place = True
 
     def resolve(self, bottom: Shapes) -> Shapes:
-        shape, groups = bottom[0], self.layer_param.shuffle_channel_param.group
-        fits = groups and len(shape) >= 2 and shape[1] % groups == 0
-        require(fits, f"group {groups} does not divide the channels of {shape}")
-        self.view, self.order = (
-            (shape[0], groups, shape[1] // groups, prod(shape[2:])),
-            (0, 2, 1, 3),
-        )
+        param = self.layer_param.insanity_param
+        require(0 < param.lb <= param.ub < inf, "lb must be positive, and ub no less")
+        self.drops = self.phase == caffe_pb2.TRAIN
+        spread = param.ub - param.lb
+        self.divisor = spread / log(param.ub / param.lb) if spread else param.lb
         return bottom
 
+    def form(self) -> forms.Form | None:
+        return None if self.drops else forms.Activation(1 / self.divisor)
 
-@register_layer("CropCenter")
-class CropCenter(Cropping):
-    """Cuts crop_size[axis] off both ends of each axis."""
+    def _divisors(self, shape: Shape) -> Tensor | float:
+        return self.scratch("divisors", shape) if self.drops else self.divisor
 
-    blocks = ("crop_center_param",)
+    def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:
+        param, divisors = self.layer_param.insanity_param, self._divisors(top[0].shape)
+        if isinstance(divisors, Tensor):
+            program.add(ops.Noise(divisors))
+            program.map(divisors, lambda u, a, b: a + u * (b - a), divisors, param.lb, param.ub)
+        program.map(top[0], lambda x, divisor: where(x > 0, x, x / divisor), bottom[0], divisors)
 
-    def resolve(self, bottom: Shapes) -> Shapes:
-        shape, cuts = bottom[0], list(self.layer_param.crop_center_param.crop_size)
-        require(len(cuts) == len(shape), f"crop_size needs one value for each axis of {shape}")
-        self.region = tuple(slice(cut, size - cut) for cut, size in zip(cuts, shape, strict=True))
-        require(
-            all(part.stop > part.start or not part.start for part in self.region),
-            f"{cuts} leaves nothing of {shape}",
-        )
-        return [tuple(part.stop - part.start for part in self.region)]
+    def describe_backward(self, program: Program, top: Pairs, bottom: Pairs) -> None:
+        y, dy, _ = top[0]
+        divisors = self._divisors(y.shape)
+        program.map(bottom[0].diff, lambda y, dy, n: where(y > 0, dy, dy / n), y, dy, divisors)

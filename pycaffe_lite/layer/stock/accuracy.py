@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pycaffe_lite.backend.formula import Function, Symbol, identity, maximum
+from pycaffe_lite.backend.formula import Function, Symbol, identity, where
 from pycaffe_lite.backend.program import Program
 from pycaffe_lite.backend.tensor import Tensor
 from pycaffe_lite.errors import require
@@ -17,11 +17,15 @@ from pycaffe_lite.layer.labels import (
     whole,
 )
 from pycaffe_lite.layer.registry import register_layer
+from pycaffe_lite.proto.caffe_pb2 import AccuracyParameter
 
 
-def _outranks(x: Symbol, index: Symbol, own: Symbol, label: Symbol) -> Symbol:
-    """A tie goes to the higher index. With NaN, even the label's own score counts against it."""
-    return 1 - (x < own) - (x == own) * (index <= whole(label))
+def _outranks(x: Symbol, index: Symbol, own: Symbol, label: Symbol, order: Symbol) -> Symbol:
+    """A tie goes to the higher index. With NaN, even the label's own score counts against it.
+
+    An `order` of -1 ranks the lowest first.
+    """
+    return 1 - (x * order < own * order) - (x == own) * (index * order <= whole(label) * order)
 
 
 @register_layer("Accuracy")
@@ -30,35 +34,46 @@ class Accuracy(ComputeLayer):
 
     blocks = ("accuracy_param",)
     bottoms, tops = exactly(2), between(1, 2)
+    score_of_absent_class = 0.0
+
+    def settings(self) -> AccuracyParameter:
+        return self.layer_param.accuracy_param
 
     def is_differentiable(self, bottom_index: int) -> bool:
         return False
 
     def resolve(self, bottom: Shapes) -> Shapes:
-        param = self.layer_param.accuracy_param
+        param = self.settings()
         self.view = class_view(bottom[0], bottom[1], param.axis)
         classes = self.view[1]
         require(1 <= param.top_k <= classes, f"top_k {param.top_k} must be from 1 to {classes}")
         return [(), (classes,)]
 
     def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:
-        param, (outer, classes, inner) = self.layer_param.accuracy_param, self.view
+        param, (outer, classes, inner) = self.settings(), self.view
         x, labels = bottom[0].reshape(*self.view), bottom[1].reshape(outer, 1, inner)
         ignored, index = ignored_label(param), self.counting(classes)[:, None]
         hit, counted = self.scratch("hit", labels.shape), self.scratch("counted", labels.shape)
         describe_range_check(self, program, "the label", labels, classes, ignored)
-        program.sum(hit, _outranks, x, index, describe_pick(self, program, x, labels), labels)
+        own = describe_pick(self, program, x, labels)
+        program.sum(hit, _outranks, x, index, own, labels, -1 if param.min_is_better else 1)
         program.map(counted, counts, labels, ignored)
         program.map(hit, lambda rank, counted, k: (rank < k) * counted, hit, counted, param.top_k)
 
-        def describe_ratio(result: Tensor, term: Function, *inputs: Tensor) -> None:
+        def describe_ratio(result: Tensor, empty: float, term: Function, *inputs: Tensor) -> None:
             total = self.scratch(f"total of {result.size}", result.shape)
             program.sum(result, term, hit, *inputs)
             program.sum(total, term, counted, *inputs)
-            program.map(result, lambda hits, total: hits / maximum(total, 1), result, total)
+            program.map(
+                result, lambda hits, n, empty: where(n, hits / n, empty), result, total, empty
+            )
 
-        describe_ratio(top[0], identity)
+        describe_ratio(top[0].reshape(), 0, identity)
         for each in top[1:]:
             describe_ratio(
-                each[:, None], lambda n, label, i: n * (whole(label) == i), labels, index
+                each.reshape(classes, 1),
+                self.score_of_absent_class,
+                lambda n, label, i: n * (whole(label) == i),
+                labels,
+                index,
             )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from math import prod
+from typing import ClassVar
 
 import numpy as np
 
@@ -25,7 +26,7 @@ from pycaffe_lite.layer.labels import (
 )
 from pycaffe_lite.layer.loss import LossLayer, batch_size, describe_total
 from pycaffe_lite.layer.registry import register_layer
-from pycaffe_lite.layer.stock.softmax import describe_softmax
+from pycaffe_lite.layer.stock.softmax import describe_softmax, softmax_axis
 from pycaffe_lite.proto import caffe_pb2
 from pycaffe_lite.proto.reading import read_blob
 
@@ -73,10 +74,10 @@ class SoftmaxLoss(ClassLoss):
 class SoftmaxWithLoss(SoftmaxLoss):
     """-log(softmax(x)[label])"""
 
-    blocks = ("softmax_param", "loss_param")
+    blocks: ClassVar[tuple[str, ...]] = ("softmax_param", "loss_param")
 
     def resolve(self, bottom: Shapes) -> Shapes:
-        self.view = class_view(bottom[0], bottom[1], self.layer_param.softmax_param.axis)
+        self.view = class_view(bottom[0], bottom[1], softmax_axis(self.layer_param.softmax_param))
         return [(), bottom[0]]
 
     def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:

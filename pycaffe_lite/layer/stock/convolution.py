@@ -54,18 +54,21 @@ def windows_over(param: caffe_pb2.ConvolutionParameter, image: Shape) -> Windows
 class Convolution(ComputeLayer):
     """The weights are (outputs, channels / group, *kernel). Each bottom has a top of its own."""
 
-    blocks = ("convolution_param",)
+    blocks: ClassVar[tuple[str, ...]] = ("convolution_param",)
     bottoms = tops = at_least(1)
     is_transposed: ClassVar[bool] = False
 
+    def settings(self) -> caffe_pb2.ConvolutionParameter:
+        return self.layer_param.convolution_param
+
     def group_count(self, channels: int) -> int:
-        return self.layer_param.convolution_param.group
+        return self.settings().group
 
     def output_count(self, channels: int) -> int:
-        return self.layer_param.convolution_param.num_output
+        return self.settings().num_output
 
     def resolve(self, bottom: Shapes) -> Shapes:
-        param, shape = self.layer_param.convolution_param, bottom[0]
+        param, shape = self.settings(), bottom[0]
         require(len(bottom) == self.top_count, "each bottom needs a top of its own")
         require_same(bottom)
         self.axis = axis = canonical_axis(param.axis, shape)
@@ -91,8 +94,11 @@ class Convolution(ComputeLayer):
         self.expect_weights((filters + self.windows.kernel, param.weight_filler), *bias)
         return [(*shape[:axis], outputs, *size)] * len(bottom)
 
-    def form(self) -> forms.Convolution:
-        param = self.layer_param.convolution_param
+    def form(self) -> forms.Convolution | None:
+        return self.convolution()
+
+    def convolution(self) -> forms.Convolution:
+        param = self.settings()
         weights, *biases = (pair.data for pair in self.weights)
         return forms.Convolution(
             weights=weights,
@@ -108,12 +114,12 @@ class Convolution(ComputeLayer):
         )
 
     def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:
-        form = self.form()
+        form = self.convolution()
         for x, y in zip(bottom, top, strict=True):
             program.add(form.op(form.forwards, x, form.weights, y, form.bias))
 
     def describe_backward(self, program: Program, top: Pairs, bottom: Pairs) -> None:
-        form = self.form()
+        form = self.convolution()
         weights, *biases = self.weights
         direction = Direction.TO_OUTPUT if self.is_transposed else Direction.TO_IMAGE
         for x, y in zip(bottom, top, strict=True):

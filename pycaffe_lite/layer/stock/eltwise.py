@@ -51,12 +51,14 @@ def describe_fold(
 @register_layer("Eltwise")
 class Eltwise(ComputeLayer):
     blocks = ("eltwise_param",)
-    bottoms = at_least(2)
+    bottoms = at_least(1)
     works_in_place = True
 
     def resolve(self, bottom: Shapes) -> Shapes:
         param = self.layer_param.eltwise_param
         given = len(param.coeff)
+        is_scaling = given and param.operation == param.SUM  # as in FlowNet
+        require(len(bottom) > 1 or is_scaling, "Eltwise takes 2 or more bottoms, or 1 with a coeff")
         require(
             given in (0, len(bottom)), f"{given} coeff values are given for {len(bottom)} bottoms"
         )

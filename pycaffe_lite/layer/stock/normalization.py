@@ -8,6 +8,7 @@ from pycaffe_lite.backend import forms, ops
 from pycaffe_lite.backend.formula import Symbol, identity, product, sqrt, square, trace, where
 from pycaffe_lite.backend.program import Program
 from pycaffe_lite.backend.tensor import Shape, Tensor
+from pycaffe_lite.layer.builtin import Stored
 from pycaffe_lite.layer.compute import ComputeLayer, Pairs, Shapes, Tensors, constant
 from pycaffe_lite.layer.registry import register_layer
 from pycaffe_lite.proto import caffe_pb2
@@ -79,6 +80,15 @@ class BatchNorm(Standardizer):
 
     blocks = ("batch_norm_param",)
     statistics = (0, 1, 2)
+
+    def settings_shown_by(self, stored: Stored) -> caffe_pb2.LayerParameter | None:
+        """NVIDIA's adds a scale and a shift. If they come first, the last blob is a number."""
+        if stored.keys() not in (set(range(4)), set(range(5))):
+            return None
+        if 4 not in stored or stored[4].data.size == 1:
+            return caffe_pb2.LayerParameter(fork="nvidia-0.15")
+        settings = caffe_pb2.BatchNormParameter(scale_bias=True)
+        return caffe_pb2.LayerParameter(batch_norm_param=settings)
 
     def resolve(self, bottom: Shapes) -> Shapes:
         param, shape = self.layer_param.batch_norm_param, bottom[0]

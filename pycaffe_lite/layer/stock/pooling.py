@@ -2,39 +2,56 @@
 
 from __future__ import annotations
 
-from pycaffe_lite.backend import forms, ops
+from math import prod
+from typing import ClassVar
+
+from pycaffe_lite.backend import forms
 from pycaffe_lite.backend.program import Program
 from pycaffe_lite.backend.tensor import Shape
 from pycaffe_lite.errors import require
 from pycaffe_lite.layer.builtin import between
 from pycaffe_lite.layer.compute import ComputeLayer, Pairs, Shapes, Tensors
-from pycaffe_lite.layer.pooler import Pooler, image_size
+from pycaffe_lite.layer.pooler import Pooler
 from pycaffe_lite.layer.registry import register_layer
+from pycaffe_lite.layer.volume_pooler import VolumePooler
 from pycaffe_lite.proto.caffe_pb2 import PoolingParameter
+from pycaffe_lite.proto.fields import all_values
 
 
-def _pair(param: PoolingParameter, name: str) -> Shape:
+def _per_axis(param: PoolingParameter, name: str, axes: int) -> Shape:
     prefix = name.removesuffix("_size")
     fields = f"{prefix}_h", f"{prefix}_w"
-    if not any(map(param.HasField, fields)):  # type: ignore[arg-type]
-        return (getattr(param, name),) * 2
-    require(not param.HasField(name), f"give {name} or {' and '.join(fields)}, not both")  # type: ignore[arg-type]
-    return tuple(getattr(param, field) for field in fields)
+    if any(map(param.HasField, fields)):  # type: ignore[arg-type]
+        require(not param.HasField(name), f"give {name} or {' and '.join(fields)}, not both")  # type: ignore[arg-type]
+        require(axes == 2, f"{' and '.join(fields)} need two spatial axes, and there are {axes}")
+        return tuple(getattr(param, field) for field in fields)
+    values = tuple(all_values(param, name))
+    require(
+        len(values) in (1, axes), f"{name} is given {len(values)} times for {axes} spatial axes"
+    )
+    return values * (axes // len(values))
 
 
 @register_layer("Pooling")
 class Pooling(ComputeLayer):
-    """MAX may have a second top: where in its plane each maximum lies."""
+    """Over all axes after the channels. MAX may have a second top: where each maximum lies."""
 
-    blocks = ("pooling_param",)
+    blocks: ClassVar[tuple[str, ...]] = ("pooling_param",)
     tops = between(1, 2)
+    pooler: Pooler | VolumePooler
+
+    def settings(self) -> PoolingParameter:
+        return self.layer_param.pooling_param
 
     def resolve(self, bottom: Shapes) -> Shapes:
-        param, image = self.layer_param.pooling_param, image_size(bottom[0])
-        kernel, stride, pad = (_pair(param, name) for name in ("kernel_size", "stride", "pad"))
+        param, shape = self.settings(), bottom[0]
+        image = shape[2:]
+        require(image, f"the bottom needs the axes (N, C, H, W), and has the shape {shape}")
+        names = "kernel_size", "stride", "pad"
+        kernel, stride, pad = (_per_axis(param, name, len(image)) for name in names)
         require(self.top_count == 1 or param.pool == param.MAX, "only MAX has a second top")
         if param.global_pooling:
-            plain = (kernel, stride, pad) == ((0, 0), (1, 1), (0, 0))
+            plain = not any(kernel + pad) and set(stride) == {1}
             require(plain, "global_pooling takes no kernel size, stride or pad")
             kernel = image
         require(any(kernel) or param.global_pooling, "kernel_size is missing or 0")
@@ -44,19 +61,27 @@ class Pooling(ComputeLayer):
                 param.ceil_mode == (param.round_mode == param.CEIL),
                 "ceil_mode and round_mode disagree",
             )
-        self.pooler = Pooler(self, "pool", param.pool, image, kernel, stride, pad, rounds_up)
-        self.pooler.is_global = param.global_pooling
-        return [bottom[0][:2] + self.pooler.grid] * self.top_count
+        self.window: forms.Pool | None
+        if len(image) == 2:
+            self.pooler = Pooler(self, "pool", param.pool, image, kernel, stride, pad, rounds_up)
+            self.pooler.is_global = param.global_pooling
+            self.window = self.pooler.form()
+        else:
+            require(param.pool != param.STOCHASTIC, "STOCHASTIC pooling needs two spatial axes")
+            extent = None if param.global_pooling else kernel
+            is_max = param.pool == param.MAX
+            self.window = forms.Pool("max" if is_max else "average", extent, stride, pad, rounds_up)
+            self.pooler = VolumePooler(self, prod(shape[:2]), self.window, image)
+        return [shape[:2] + self.pooler.grid] * self.top_count
 
     def form(self) -> forms.Form | None:
-        return self.pooler.form() if self.top_count == 1 else None
+        return self.window if self.top_count == 1 and isinstance(self.pooler, Pooler) else None
 
     def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:
-        y, has_mask = top[0].grouped(2, 3), len(top) == 2
-        keep_winners = has_mask or self.expects_backward
-        self.pooler.describe_forward(program, bottom[0].grouped(2, 3), y, keep_winners)
-        if has_mask:
-            program.add(ops.Convert(top[1].grouped(2, 3), self.pooler.winners(y)))
+        x, y, *masks = (tensor.grouped(2, 3) for tensor in (bottom[0], *top))
+        self.pooler.describe_forward(program, x, y, bool(masks) or self.expects_backward)
+        for mask in masks:
+            self.pooler.describe_mask(program, mask)
 
     def describe_backward(self, program: Program, top: Pairs, bottom: Pairs) -> None:
         self.pooler.describe_backward(program, bottom[0].grouped(2, 3), top[0].diff.grouped(2, 3))

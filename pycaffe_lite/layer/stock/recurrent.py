@@ -13,6 +13,7 @@ from pycaffe_lite.layer.builtin import between, exactly
 from pycaffe_lite.layer.compute import ComputeLayer, Pair, Pairs, Shapes, Tensors, WeightSpec
 from pycaffe_lite.layer.registry import register_layer
 from pycaffe_lite.layer.stock.inner_product import describe_bias_backward, describe_linear_backward
+from pycaffe_lite.proto.caffe_pb2 import RecurrentParameter
 
 
 def _lstm_step(
@@ -92,6 +93,9 @@ class Recurrent(ComputeLayer):
     def is_differentiable(self, bottom_index: int) -> bool:
         return bottom_index == 0 or (bottom_index == 2 and self.has_static)
 
+    def settings(self) -> RecurrentParameter:
+        return self.layer_param.recurrent_param
+
     def output_weights(self) -> list[WeightSpec]:
         return []
 
@@ -112,7 +116,7 @@ class Recurrent(ComputeLayer):
         return y.diff
 
     def resolve(self, bottom: Shapes) -> Shapes:
-        param, (x, cont) = self.layer_param.recurrent_param, bottom[:2]
+        param, (x, cont) = self.settings(), bottom[:2]
         exposed = len(self.states) * param.expose_hidden
         require(param.num_output, "num_output is missing or 0")
         require(
@@ -147,7 +151,8 @@ class Recurrent(ComputeLayer):
     def carried(self) -> list[Tensor]:
         """The states that the last pass at this batch size ended in."""
         shape = 1, self.batch, self.width
-        return [self.scratch(f"{name} of {self.batch}", shape) for name in self.states]
+        names = self.states * self.has_memory
+        return [self.scratch(f"{name} of {self.batch}", shape) for name in names]
 
     def save_state(self) -> Any:
         for tensor in self.carried:
@@ -170,16 +175,21 @@ class Recurrent(ComputeLayer):
         return self.scratch("continued", (self.steps, self.batch, self.width))
 
     @property
+    def bias(self) -> Pair:
+        return self.weights[1]
+
+    @property
     def recurrence(self) -> Pair:
         return self.weights[2 + self.has_static]
 
     def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:
         inputs, hidden, cont = self.inputs.data, self.history("hidden"), bottom[1][:, :, None]
         carried = self.carried
-        for name, first in zip(self.states, bottom[2 + self.has_static :] or carried, strict=True):
-            program.copy(self.history(name)[:1], first)
+        given = bottom[2 + self.has_static :] or carried
+        for index, name in enumerate(self.states):
+            program.copy(self.history(name)[:1], given[index] if given else 0.0)
         program.matmul(
-            inputs.grouped(2), bottom[0].grouped(2), self.weights[0].data.T, self.weights[1].data
+            inputs.grouped(2), bottom[0].grouped(2), self.weights[0].data.T, self.bias.data
         )
         if self.has_static:
             static = self.scratch("static", inputs.shape[1:])
@@ -192,7 +202,7 @@ class Recurrent(ComputeLayer):
             )
             self.describe_step(program, step, inputs[step], cont[step])
         self.describe_output(program, top[0], hidden[1:])
-        for name, last in zip(self.states, top[1:] or carried, strict=True):
+        for name, last in zip(self.states, top[1:] or carried, strict=False):
             program.copy(last, self.history(name)[self.steps :])
 
     def describe_backward(self, program: Program, top: Pairs, bottom: Pairs) -> None:
@@ -213,7 +223,7 @@ class Recurrent(ComputeLayer):
         rows, continued = inputs.diff.grouped(2), self.continued.grouped(2)
         describe_linear_backward(program, Pair(continued, continued, False), self.recurrence, rows)
         describe_linear_backward(program, bottom[0].grouped(2), self.weights[0], rows)
-        describe_bias_backward(program, self.weights[1], rows)
+        describe_bias_backward(program, self.bias, rows)
         if self.has_static:
             static = self.scratch("static", inputs.diff.shape[1:])
             program.sum(static, identity, inputs.diff)

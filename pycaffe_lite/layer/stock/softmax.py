@@ -6,9 +6,11 @@ from pycaffe_lite.backend import forms
 from pycaffe_lite.backend.formula import exp, identity, product
 from pycaffe_lite.backend.program import Program
 from pycaffe_lite.backend.tensor import Tensor
+from pycaffe_lite.errors import require
 from pycaffe_lite.layer.builtin import canonical_axis
 from pycaffe_lite.layer.compute import ComputeLayer, Pairs, Shapes, Tensors
 from pycaffe_lite.layer.registry import register_layer
+from pycaffe_lite.proto.caffe_pb2 import SoftmaxParameter
 
 
 def describe_softmax(layer: ComputeLayer, program: Program, x: Tensor, y: Tensor) -> None:
@@ -20,13 +22,18 @@ def describe_softmax(layer: ComputeLayer, program: Program, x: Tensor, y: Tensor
     program.map(y, lambda y, total: y / total, y, stat)
 
 
+def softmax_axis(param: SoftmaxParameter) -> int:
+    require(param.normalize_type == "Softmax", 'normalize_type can only be "Softmax"')
+    return param.axis
+
+
 @register_layer("Softmax")
 class Softmax(ComputeLayer):
     blocks = ("softmax_param",)
     works_in_place = True
 
     def resolve(self, bottom: Shapes) -> Shapes:
-        self.axis = canonical_axis(self.layer_param.softmax_param.axis, bottom[0])
+        self.axis = canonical_axis(softmax_axis(self.layer_param.softmax_param), bottom[0])
         return bottom
 
     def form(self) -> forms.Form:

@@ -72,7 +72,7 @@ class Parameter(ComputeLayer):
 
     def resolve(self, bottom: Shapes) -> Shapes:
         shape = tuple(self.layer_param.parameter_param.shape.dim)
-        self.expect_weights((shape, constant(0)))
+        self.expect_weights((shape, self.layer_param.parameter_param.blob_filler))
         return [shape]
 
     def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:

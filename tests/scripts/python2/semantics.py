@@ -76,11 +76,3 @@ try:
 except (KeyError, ValueError), error:
     print error.message
 
-import multiprocessing
-def half(n):
-    return n / 2
-if __name__ == '__main__':
-    pool = multiprocessing.Pool(1)
-    print pool.map(half, [5])
-    pool.close()
-    pool.join()

@@ -15,7 +15,7 @@ from pycaffe_lite.errors import CaffeError, require
 from pycaffe_lite.layer.base import Blobs
 from pycaffe_lite.layer.builtin import between, exactly
 from pycaffe_lite.layer.compute import Shapes
-from pycaffe_lite.layer.forks.detection import best_first
+from pycaffe_lite.layer.forks.detection.boxes import best_first
 from pycaffe_lite.layer.host import HostLayer
 from pycaffe_lite.layer.pooler import image_size
 from pycaffe_lite.layer.registry import register_layer, stands_in_for

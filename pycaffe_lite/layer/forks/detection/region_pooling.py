@@ -18,7 +18,7 @@ from pycaffe_lite.layer.pooler import image_size
 from pycaffe_lite.layer.registry import register_layer
 
 
-def _rounded(x: Symbol) -> Symbol:
+def rounded(x: Symbol) -> Symbol:
     """Halves go away from zero."""
     return sign(x) * floor(abs(x) + 0.5)
 
@@ -26,24 +26,35 @@ def _rounded(x: Symbol) -> Symbol:
 def maximum_bins(
     low: Symbol, high: Symbol, index: Symbol, bins: Any, scale: Symbol, divide: Any = truediv
 ) -> tuple[Symbol, Symbol]:
-    start = _rounded(low * scale)
-    step = divide(maximum(_rounded(high * scale) - start + 1, 1), bins)
+    start = rounded(low * scale)
+    step = divide(maximum(rounded(high * scale) - start + 1, 1), bins)
     return floor(index * step) + start, start - floor(-(index + 1) * step)
 
 
 def mean_bins(
     low: Symbol, high: Symbol, index: Symbol, bins: Any, scale: Symbol, divide: Any = truediv
 ) -> tuple[Symbol, Symbol]:
-    start = _rounded(low) * scale
-    step = divide(maximum((_rounded(high) + 1) * scale - start, 0.1), bins)
+    start = rounded(low) * scale
+    step = divide(maximum((rounded(high) + 1) * scale - start, 0.1), bins)
     return floor(index * step + start), -floor(-((index + 1) * step + start))
 
 
-class RegionPooling(ComputeLayer):
+def padded(low: Symbol, high: Symbol, ratio: Symbol) -> tuple[Symbol, Symbol]:
+    margin = ratio * (high - low + 1)
+    return low - margin, high + margin
+
+
+def require_regions(shape: Shape) -> None:
+    require(shape and prod(shape) == 5 * shape[0], f"the regions must be (R, 5), not {shape}")
+
+
+class RegionLayer(ComputeLayer):
+    """Gives each region of bottom 1 a `grid` of values from bottom 0."""
+
     bottoms = exactly(2)
-    takes_maximum: ClassVar[bool]
     grid: Shape
     scale: float
+    pad_ratio = 0.0
 
     def is_differentiable(self, bottom_index: int) -> bool:
         return bottom_index == 0
@@ -51,12 +62,26 @@ class RegionPooling(ComputeLayer):
     def count_regions(self, bottom: Shapes) -> int:
         image, regions = bottom
         require(all(image[:1] + image_size(image)), f"the image, of shape {image}, is empty")
-        require(
-            regions and prod(regions) == 5 * regions[0],
-            f"the regions must be (R, 5), not {regions}",
-        )
+        require(regions, "the regions need an axis")
         require(min(self.grid) > 0, f"the pooled size {self.grid} must be positive")
         return regions[0]
+
+    def checked_regions(self, program: Program, bottom: Tensors) -> Tensor:
+        """Only now, since some files declare other than five columns until the first pass."""
+        require_regions(bottom[1].shape)
+        regions = bottom[1].grouped(1)
+        describe_range_check(self, program, "a region's image", regions[:, 0], bottom[0].shape[0])
+        if not self.pad_ratio:
+            return regions
+        wider = self.scratch("padded", regions.shape)
+        program.copy(wider, regions)
+        ends = regions[:, 1:3], regions[:, 3:]
+        program.map((wider[:, 1:3], wider[:, 3:]), padded, *ends, self.pad_ratio)
+        return wider
+
+
+class RegionPooling(RegionLayer):
+    takes_maximum: ClassVar[bool]
 
     def _pool(self, x: Tensor, y: Tensor, to_image: bool) -> ops.BoxPool:
         regions = y.shape[0]
@@ -69,11 +94,8 @@ class RegionPooling(ComputeLayer):
         )
 
     def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:
-        op, regions = (
-            self._pool(bottom[0], top[0], to_image=False),
-            bottom[1].reshape(top[0].shape[0], 5),
-        )
-        describe_range_check(self, program, "a region's image", regions[:, 0], bottom[0].shape[0])
+        op = self._pool(bottom[0], top[0], to_image=False)
+        regions = self.checked_regions(program, bottom)
         program.map(op.samples, whole, regions[:, 0])
         for edges, low in (op.rows, 2), (op.columns, 1):
             bins = edges.shape[2]
@@ -101,6 +123,7 @@ class ROIPooling(RegionPooling):
     def resolve(self, bottom: Shapes) -> Shapes:
         param = self.layer_param.roi_pooling_param
         self.grid, self.scale = (param.pooled_h, param.pooled_w), param.spatial_scale
+        self.pad_ratio = param.pad_ratio
         return [(self.count_regions(bottom), bottom[0][1], *self.grid)]
 
 

@@ -1,0 +1,140 @@
+"""Exporters of the forks' rarer layers. Those of BY_PROGRAM need none of their own."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from pycaffe_lite.errors import UnsupportedError
+from pycaffe_lite.export import movement, programs, recurrent, windows
+from pycaffe_lite.export.builder import END, FLOAT, INT, Builder, Wire, Wires, exports
+from pycaffe_lite.layer.compute import Shapes
+from pycaffe_lite.layer.forks.batch_norm import ScalingStandardizer
+from pycaffe_lite.layer.forks.dense_block import DenseBlock
+from pycaffe_lite.layer.forks.detection.region_sampling import RegionSampling
+from pycaffe_lite.layer.forks.faces.products import LabelSpecificAdd, MarginInnerProduct, RowLayer
+from pycaffe_lite.layer.forks.flow.correlation import Correlation
+from pycaffe_lite.layer.forks.flow.inputs import Mean
+from pycaffe_lite.layer.forks.flow.small import OverChannels
+from pycaffe_lite.layer.forks.flow.warps import Grid, Warp
+from pycaffe_lite.layer.forks.normalization import FEATURE_EPS, FeatureNormalize
+from pycaffe_lite.layer.forks.rearranging import Mirroring, Reorg, Tiling, Transpose
+from pycaffe_lite.layer.forks.segmentation.upsampling import Unpooling
+from pycaffe_lite.layer.forks.sequences.decoding import CTCGreedyDecoder
+from pycaffe_lite.layer.forks.sequences.lstm import ContinuationIndicator, Convert, Lstm
+from pycaffe_lite.layer.forks.small import Insanity, MaskPooling
+from pycaffe_lite.layer.forks.volumes import NdConvolution
+from pycaffe_lite.layer.resampler import ResamplingLayer
+
+BY_PROGRAM = (
+    ContinuationIndicator,
+    Correlation,
+    DenseBlock,
+    Grid,
+    Insanity,
+    LabelSpecificAdd,
+    MarginInnerProduct,
+    Mean,
+    OverChannels,
+    RegionSampling,
+    ResamplingLayer,
+    RowLayer,
+    ScalingStandardizer,
+    Warp,
+)
+for _cls in BY_PROGRAM:
+    exports(_cls)(programs.by_program)
+
+
+def holds_sizes(layer: object) -> bool:
+    """Whether its export takes no other batch."""
+    if isinstance(layer, Unpooling):
+        return not layer.unpools
+    return isinstance(layer, BY_PROGRAM) and layer.form() is None
+
+
+@exports(Unpooling)
+def _unpooling(onnx: Builder, layer: Unpooling, x: Wires, shapes: Shapes) -> Wire | Wires:
+    return (movement.upsample if layer.unpools else programs.by_program)(onnx, layer, x, shapes)
+
+
+@exports(Transpose)
+def _transpose(onnx: Builder, layer: Transpose, x: Wires, shapes: Shapes) -> Wire:
+    return onnx("Transpose", x[0], perm=layer.order)
+
+
+@exports(Mirroring)
+def _mirrored(onnx: Builder, layer: Mirroring, x: Wires, shapes: Shapes) -> Wire:
+    count = len(layer.axes)
+    ends = [-1] * count, [-END] * count
+    return onnx("Slice", x[0], *ends, layer.axes, [-1] * count) if count else onnx("Identity", x[0])
+
+
+@exports(Tiling)
+def _tiling(onnx: Builder, layer: Tiling, x: Wires, shapes: Shapes) -> Wire:
+    return onnx("DepthToSpace", x[0], blocksize=layer.view[2], mode="CRD")
+
+
+@exports(Reorg)
+def _reorg(onnx: Builder, layer: Reorg, x: Wires, shapes: Shapes) -> Wire:
+    param = layer.layer_param.reorg_param
+    stride = param.stride
+    if param.reverse:
+        return onnx("DepthToSpace", x[0], blocksize=stride, mode="DCR")
+    channels, size = shapes[0][1], x[0].sizes(2)
+    seen = x[0].reshape(0, channels // stride**2, size * stride)
+    return onnx("SpaceToDepth", seen, blocksize=stride).reshape(
+        0, channels * stride**2, size / stride
+    )
+
+
+@exports(Convert)
+def _convert(onnx: Builder, layer: Convert, x: Wires, shapes: Shapes) -> Wires:
+    y = onnx("Transpose", x[0].reshape(0, 0, -1), perm=layer.order)
+    later = onnx("Min", onnx.counting(x[0].sizes(len(shapes[0]) - 1)), 1).cast(FLOAT)
+    return [y, onnx("Expand", later.reshape(-1, 1), y.sizes(0, 2))][: layer.top_count]
+
+
+@exports(MaskPooling)
+def _masked(onnx: Builder, layer: MaskPooling, x: Wires, shapes: Shapes) -> Wire:
+    return x[0] * (x[1] if shapes[0][2:] == shapes[1][2:] else x[1].reshape(0, 1, x[0].sizes(2)))
+
+
+@exports(FeatureNormalize)
+def _normalized(onnx: Builder, layer: FeatureNormalize, x: Wires, shapes: Shapes) -> Wires:
+    norm = onnx("ReduceL1" if layer.is_l1 else "ReduceSumSquare", x[0], axes=[1]) + FEATURE_EPS
+    norm = norm if layer.is_l1 else onnx("Sqrt", norm)
+    rank = len(shapes[0])
+    results = zip([x[0] / norm, norm], layer.resolved_for(shapes)[1], strict=True)
+    return [y.reshape(*[0] * rank, *shape[rank:]) for y, shape in results][: layer.top_count]
+
+
+@exports(NdConvolution)
+def _nd_convolution(onnx: Builder, layer: NdConvolution, x: Wires, shapes: Shapes) -> Wire:
+    (y,) = windows.convolution(onnx, layer.convolution(), x, shapes)
+    ones = [axis for axis, size in enumerate(layer.whole_shape) if size == 1 and axis > 1]
+    return onnx("Squeeze", y, ones) if ones else y
+
+
+@exports(Lstm)
+def _lstm(onnx: Builder, layer: Lstm, x: Wires, shapes: Shapes) -> Wires:
+    size = x[0].sizes(0, 2)
+    flags = x[1].reshape(size) if x[1:] else onnx("Expand", 1.0, size)
+    flags.axes = x[0].axes and x[0].axes[:2]
+    return recurrent.recurrent(onnx, layer, [x[0], flags], shapes)
+
+
+@exports(CTCGreedyDecoder)
+def _decoded(onnx: Builder, layer: CTCGreedyDecoder, x: Wires, shapes: Shapes) -> Wire:
+    if x[1:]:
+        raise UnsupportedError(
+            "with labels it is a measure of accuracy, and those are not exported"
+        )
+    best = onnx("Transpose", onnx("ArgMax", x[0].reshape(0, 0, -1), axis=2, keepdims=0)).cast(FLOAT)
+    is_kept = onnx.formula(lambda best, blank: best != blank, best, layer.blank)[0]
+    if layer.layer_param.ctc_decoder_param.ctc_merge_repeated:
+        before = onnx("Pad", best.cut(1, 0, -1), [0, 1, 0, 0], -1.0)
+        is_kept = is_kept * onnx.formula(lambda best, before: best != before, best, before)[0]
+    # What is not kept goes to a first column, which is then cut off.
+    places = (onnx("CumSum", is_kept, 1) * is_kept).cast(INT)
+    blank = onnx("Expand", -1.0, best.sizes() + np.array([0, 1]))
+    return onnx("ScatterElements", blank, places, best, axis=1).cut(1, 1).reshape(0, 0, 1, 1)

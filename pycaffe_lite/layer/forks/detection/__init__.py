@@ -1,0 +1,1 @@
+"""SSD, YOLO, and the R-CNN family."""

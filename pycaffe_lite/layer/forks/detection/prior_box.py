@@ -1,0 +1,134 @@
+"""PriorBox: SSD's default boxes, which depend only on sizes."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator
+from math import inf, prod
+from typing import NamedTuple
+
+import numpy as np
+
+from pycaffe_lite.backend.memory import Array
+from pycaffe_lite.backend.program import Program
+from pycaffe_lite.backend.tensor import Tensor
+from pycaffe_lite.errors import require
+from pycaffe_lite.layer.builtin import exactly
+from pycaffe_lite.layer.compute import ComputeLayer, Shapes, Tensors
+from pycaffe_lite.layer.pooler import image_size
+from pycaffe_lite.layer.registry import register_layer
+from pycaffe_lite.proto.caffe_pb2 import PriorBoxParameter
+
+
+class Prior(NamedTuple):
+    """One of a cell's boxes. Each pair is (x, y)."""
+
+    size: tuple[float, float]
+    offset: tuple[float, float]
+    """Of its centre, in cells."""
+    shift: tuple[float, float] = (0, 0)
+    """More of that, in pixels."""
+
+
+FACEBOXES_SHIFTS = {32: (-16, -8, 0, 8), 64: (-16, 0)}
+
+
+def _stretched(param: PriorBoxParameter, side: float, fork: str) -> list[tuple[float, float]]:
+    ratios = [1.0]
+    for ratio in param.aspect_ratio:
+        if all(abs(ratio - other) >= 1e-6 for other in ratios):
+            ratios += [ratio, 1 / ratio][: 1 + (param.flip and fork != "sstd")]
+    if fork != "sstd":
+        return [(side * math.sqrt(ratio), side / math.sqrt(ratio)) for ratio in ratios[1:]]
+    wide = [(side * ratio, side) for ratio in ratios[1:]]
+    return wide + [size[::-1] for size in wide] * param.flip
+
+
+def _sizes(param: PriorBoxParameter, fork: str, truncates: bool) -> Iterator[Prior]:
+    middle = param.offset, param.offset
+    if param.width or param.height:
+        require(len(param.width) == len(param.height), "give as many widths as heights")
+        yield from (Prior(size, middle) for size in zip(param.width, param.height, strict=True))
+        return
+    given = [*param.min_size, *param.max_size, *param.aspect_ratio]
+    require(
+        param.min_size and all(0 < x < inf for x in given),
+        "min_size is missing, or a size or ratio is not positive",
+    )
+    require(
+        len(param.max_size) in (0, len(param.min_size)),
+        "give a max_size for each min_size, or none",
+    )
+    taken = int if truncates and fork not in ("textboxes", "sstd") else float
+    for index, side in enumerate(map(taken, param.min_size)):
+        if fork == "faceboxes":
+            shifts = itertools.product(FACEBOXES_SHIFTS.get(int(side), [0]), repeat=2)
+            yield from (Prior((side - 1, side - 1), middle, (x, y)) for y, x in shifts)
+        else:
+            yield Prior((side, side), middle)
+        larger = [math.sqrt(side * taken(size)) for size in param.max_size[index : index + 1]]
+        sizes = [(each, each) for each in larger] + _stretched(param, side, fork)
+        yield from (Prior(size, middle) for size in sizes)
+
+
+def priors_of_a_cell(param: PriorBoxParameter, fork: str, truncates: bool = True) -> list[Prior]:
+    require(len(param.offset_w) == len(param.offset_h), "give as many offset_w as offset_h")
+    priors = list(_sizes(param, fork, truncates))
+    if offsets := list(zip(param.offset_w, param.offset_h, strict=True)):
+        priors = [prior._replace(offset=offset) for prior in priors for offset in offsets]
+    if fork == "textboxes" or param.denser_prior_boxes:
+        pairs = ((prior, prior._replace(offset=(prior.offset[0], 1))) for prior in priors)
+        priors = [prior for pair in pairs for prior in pair]
+    return priors
+
+
+@register_layer("PriorBox")
+class PriorBox(ComputeLayer):
+    """From a feature map and the image, (1, 2, 4 * boxes): corners from 0 to 1, then variances."""
+
+    blocks = ("prior_box_param",)
+    bottoms = exactly(2)
+    truncates_sizes = True  # as SSD does
+    clips_by_default = False
+
+    def is_differentiable(self, bottom_index: int) -> bool:
+        return False
+
+    def resolve(self, bottom: Shapes) -> Shapes:
+        param = self.layer_param.prior_box_param
+        require(len(param.variance) in (0, 1, 4), "give one variance or four")
+        # These pairs are (x, y); a 0 means that the bottoms decide.
+        self.fixed_image = param.img_w or param.img_size, param.img_h or param.img_size
+        self.fixed_step = param.step_w or param.step, param.step_h or param.step
+        self.cells = image_size(bottom[0])[::-1]
+        self.image = self.fixed_image if all(self.fixed_image) else image_size(bottom[1])[::-1]
+        require(all(self.image + self.cells), "the feature map or the image is empty")
+        fork = self.layer_param.fork
+        boxes = np.array(priors_of_a_cell(param, fork, self.truncates_sizes), float)
+        sizes, offsets, shifts = boxes.swapaxes(0, 1)
+        self.offsets = np.tile(offsets, 2)
+        self.reaches = np.hstack([shifts - sizes / 2, shifts + sizes / 2])
+        clips_unless_told = self.clips_by_default or fork == "textboxes"
+        self.clips = param.clip if param.HasField("clip") else clips_unless_told
+        self.variances = np.resize(param.variance or [0.1], 4)
+        return [(1, 2, prod(self.cells) * self.reaches.size)]
+
+    def priors(self) -> Array:
+        step = self.fixed_step if all(self.fixed_step) else np.divide(self.image, self.cells)
+        cells = np.tile(np.dstack(np.meshgrid(*map(np.arange, self.cells))), 2)[:, :, None]
+        corners = ((cells + self.offsets) * np.tile(step, 2) + self.reaches) / np.tile(
+            self.image, 2
+        )
+        corners = corners.clip(0, 1) if self.clips else corners
+        return np.stack([corners, np.broadcast_to(self.variances, corners.shape)]).reshape(1, 2, -1)
+
+    def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:
+        program.copy(top[0], Tensor.holding(self.priors(), self.blobs.dtype))
+
+
+@register_layer("PriorBoxClustered")
+class PriorBoxClustered(PriorBox):
+    """Intel's name for a PriorBox with widths and heights."""
+
+    clips_by_default = True

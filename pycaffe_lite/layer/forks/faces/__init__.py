@@ -1,0 +1,1 @@
+"""Metric learning, as for faces."""

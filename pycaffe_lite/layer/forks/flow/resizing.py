@@ -1,0 +1,135 @@
+"""The flow nets' ways to change an image's size. A second bottom may give that size."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from pycaffe_lite.backend.forms import require_same
+from pycaffe_lite.backend.formula import where
+from pycaffe_lite.backend.memory import Array
+from pycaffe_lite.backend.program import Program
+from pycaffe_lite.backend.tensor import Shape, Tensor
+from pycaffe_lite.errors import require
+from pycaffe_lite.layer.builtin import at_least, between
+from pycaffe_lite.layer.compute import Pairs, Shapes, Tensors
+from pycaffe_lite.layer.pooler import image_size
+from pycaffe_lite.layer.registry import register_layer
+from pycaffe_lite.layer.resampler import Resampler, ResamplingLayer, Taps
+
+LARGEST_SHARE_OF_NAN = 0.5
+
+
+def _triangle(distance: Array) -> Array:
+    return np.asarray(np.maximum(1 - distance, 0))
+
+
+def _keys(x: Array) -> Array:
+    near = x * x * (1.5 * x - 2.5) + 1
+    far = x * (x * (2.5 - 0.5 * x) - 4) + 2
+    return np.where(x <= 1, near, np.where(x < 2, far, 0))
+
+
+@register_layer("Resample")
+class Resample(ResamplingLayer):
+    """As in its fork, each axis is offset by half of the other one's step."""
+
+    blocks = ("resample_param",)
+    bottoms = between(1, 2)
+
+    def resolve(self, bottom: Shapes) -> Shapes:
+        param = self.layer_param.resample_param
+        require(param.type != param.AREA, "the type AREA is refused, as in its fork")
+        size = image_size(bottom[1]) if bottom[1:] else (param.height, param.width)
+        return self.resized(bottom[0], size)
+
+    def taps(self, axis: int, old: Shape) -> Taps:
+        param, steps = self.layer_param.resample_param, np.divide(old, self.size)
+        positions = np.arange(self.size[axis]) * steps[axis] + steps[1 - axis] / 2 - 0.5
+        if param.type == param.NEAREST:
+            nearest = np.floor(positions + 0.5).clip(0, old[axis] - 1)[None]
+            return Taps(nearest, np.ones(nearest.shape))
+        unit = steps[axis] if param.antialias and steps.max() > 1 else 1
+        weigh, reach = (_keys, 2) if param.type == param.CUBIC else (_triangle, 1)
+        return Taps.around(positions, old[axis], reach * unit, lambda far: weigh(far / unit))
+
+
+@register_layer("Downsample")
+class Downsample(ResamplingLayer):
+    """A weighted mean that leaves NaNs out, unless they weigh over half as much as the rest."""
+
+    blocks = ("downsample_param",)
+    bottoms = between(1, 2)
+
+    def is_differentiable(self, bottom_index: int) -> bool:
+        return False
+
+    def resolve(self, bottom: Shapes) -> Shapes:
+        param = self.layer_param.downsample_param
+        size = image_size(bottom[1]) if bottom[1:] else (param.top_height, param.top_width)
+        return self.resized(bottom[0], size)
+
+    def taps(self, axis: int, old: Shape) -> Taps:
+        step = max(old[axis] - 1, 1) / max(self.size[axis] - 1, 1)
+        positions = np.arange(self.size[axis]) * step
+        return Taps.around(positions, old[axis], step, lambda far: _triangle(far / step))
+
+    def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:
+        x, y = bottom[0], top[0]
+        part, known = self.scratch("part", x.shape), self.scratch("known", y.shape)
+        program.map(part, lambda x: x == x, x)
+        self.resampler(x).describe_forward(program, part, known)
+        program.map(part, lambda x: where(x == x, x, 0), x)
+        self.resampler(x).describe_forward(program, part, y)
+        terms = y, known, LARGEST_SHARE_OF_NAN, math.nan
+        program.map(y, lambda y, n, most, nan: where(1 - n > most * n, nan, y / n), *terms)
+
+
+@register_layer("Accum")
+class Accum(ResamplingLayer):
+    """Resizes every bottom as Interp does, and joins their channels."""
+
+    blocks = ("accum_param",)
+    bottoms = at_least(1)
+
+    def is_differentiable(self, bottom_index: int) -> bool:
+        return bottom_index < self.joined
+
+    def resolve(self, bottom: Shapes) -> Shapes:
+        param = self.layer_param.accum_param
+        self.joined = len(bottom) - param.have_reference
+        sizes = np.array(list(map(image_size, bottom)))
+        require(self.joined and sizes.all(), "it needs a bottom to resize, and none may be empty")
+        require_same([shape[:1] for shape in bottom[: self.joined]])
+        size = sizes[-1] if param.have_reference else sizes.max(axis=0)
+        multiple = param.size_divisible_by
+        asked = -(-size // multiple) * multiple if multiple else [param.top_height, param.top_width]
+        if not param.have_reference and (asked > size).all():
+            size = np.array(asked)
+        channels = sum(shape[1] for shape in bottom[: self.joined])
+        return self.resized((bottom[0][0], channels, 1, 1), size.tolist())
+
+    def taps(self, axis: int, old: Shape) -> Taps:
+        return Taps.linear(np.linspace(0, old[axis] - 1, self.size[axis]), old[axis])
+
+    def _parts(self, bottom: Tensors, y: Tensor) -> Iterator[tuple[Resampler, Tensor, Tensor]]:
+        """Each bottom's channels of the top, and a dense stand-in for them."""
+        start = 0
+        for index, x in enumerate(bottom[: self.joined]):
+            part = y[:, start : start + x.shape[1]]
+            yield self.resampler(x, str(index)), part, self.scratch(f"part {index}", part.shape)
+            start += x.shape[1]
+
+    def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:
+        for x, (resampler, part, dense) in zip(bottom, self._parts(bottom, top[0]), strict=False):
+            resampler.describe_forward(program, x, dense)
+            program.copy(part, dense)
+
+    def describe_backward(self, program: Program, top: Pairs, bottom: Pairs) -> None:
+        parts = self._parts([x.diff for x in bottom], top[0].diff)
+        for x, (resampler, part, dense) in zip(bottom, parts, strict=False):
+            if x.wanted:
+                program.copy(dense, part)
+                resampler.describe_backward(program, x.diff, dense)

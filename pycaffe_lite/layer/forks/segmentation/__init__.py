@@ -1,0 +1,1 @@
+"""SegNet, DeepLab, DeconvNet, HED and CRF-RNN."""

@@ -1,0 +1,1 @@
+"""Text recognition: CTC, and the LSTM that goes with it."""
