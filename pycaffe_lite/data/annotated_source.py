@@ -111,17 +111,17 @@ class AnnotatedSource(DatabaseSource):
         """`size` is (width, height)."""
         param = self._settings.expand_param
         if param.max_expand_ratio - 1 < LEAST_EXPANSION or random.random() >= param.prob:
-            return np.r_[0, 0, size]
+            return np.hstack([0, 0, size])
         whole = (size * random.uniform(1, param.max_expand_ratio)).astype(int)
         near = -(random.random(2) * (whole - size)).astype(int)
-        return np.r_[near, near + whole]
+        return np.hstack([near, near + whole])
 
     def _window(self, objects: Array, random: Generator) -> Array | None:
         if not self._param.yolo_data_type:
             return self._samplers.pick(objects[:, BOX], random)
         sides = random.uniform(1 - self._param.yolo_data_jitter, 1, 2)
         near = random.random(2) * (1 - sides)
-        return np.r_[near, near + sides]
+        return np.hstack([near, near + sides])
 
     def _cut(self, picture: Array, window: Array, random: Generator) -> Array:
         x1, y1, x2, y2 = window.tolist()

@@ -43,18 +43,21 @@ def resize(picture: Array, height: int, width: int, zoom: float | None = None) -
 
 def _area_taps(old: int, new: int, shrinks: bool) -> tuple[Array, Array]:
     """Unless both axes shrink, OpenCV blends only the two pixels that a new one straddles."""
-    step = old / new
+    zoom = new / old
+    step = 1 / zoom
     starts = np.arange(new)[:, None] * step
     indices = np.floor(starts) + np.arange(math.ceil(step) + 1 if shrinks else 2)
     if shrinks:
         covered = np.minimum(indices + 1, starts + step) - np.maximum(indices, starts)
         return indices, covered.clip(0) / step
-    second = (starts / step + 1 - indices[:, 1:] / step).clip(0) % 1
+    ends = np.arange(1, new + 1)[:, None]
+    second = (ends - indices[:, 1:] * zoom).astype(np.float32).clip(0) % 1
     return indices, np.hstack([1 - second, second])
 
 
 def _cubic(x: Array) -> Array:
-    return np.where(x <= 1, x * x * (1.25 * x - 2.25) + 1, -0.75 * (x - 1) * (x - 2) ** 2)
+    near, far = x * x * (1.25 * x - 2.25) + 1, -0.75 * (x - 1) * (x - 2) ** 2
+    return np.asarray(np.where(x <= 1, near, far))
 
 
 @functools.lru_cache(maxsize=256)
@@ -80,7 +83,7 @@ def resize_by(method: str, picture: Array, height: int, width: int) -> Array:
     shape = checked_shape((height, width, picture.shape[2]))
     if method == "NEAREST":
         rows, columns = ((np.arange(new) * (1 / (new / old))).astype(int) for old, new in sizes)
-        return picture.take(rows, 0, mode="clip").take(columns, 1, mode="clip")
+        return np.asarray(picture.take(rows, 0, mode="clip").take(columns, 1, mode="clip"))
     shrinks = all(old >= new for old, new in sizes)
     down, across = (_taps(method, *pair, shrinks) for pair in sizes)
     resized = np.empty(shape, np.uint8)

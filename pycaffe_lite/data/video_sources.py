@@ -66,7 +66,9 @@ class SegmentSource(ListSource):
         param, side = self.transform.param, self.transform.crop
         sides = np.array([side, side])
         if param.multi_scale:
-            lengths = (min(size) * np.float32(param.scale_ratios or USUAL_RATIOS)).astype(int)
+            lengths = (min(size) * np.array(param.scale_ratios or USUAL_RATIOS, np.float32)).astype(
+                int
+            )
             lengths[abs(lengths - side) <= NEAR_ENOUGH] = side
             pairs = np.argwhere(
                 abs(np.subtract(*np.ix_(*[range(len(lengths))] * 2))) <= param.max_distort

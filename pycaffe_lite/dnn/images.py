@@ -13,7 +13,7 @@ from pycaffe_lite.blob import checked_shape
 from pycaffe_lite.data import _pictures, resize_opencv
 from pycaffe_lite.data.feeding import as_numbers
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.forks.detection.ssd_output import best_first
+from pycaffe_lite.layer.forks.detection.boxes import best_first
 
 CV_8U, CV_32F = 0, 5
 

@@ -210,8 +210,8 @@ def share(nodes: list[Node], sources: list[Node]) -> None:
                     f"it has the blobs {list(ours)}, and the other net has {list(theirs)}",
                 )
     for node, theirs in pairs:
-        for blob, source in zip(node.layer.blobs, theirs, strict=True):
-            blob.share_data(source)
+        for blob, owner in zip(node.layer.blobs, theirs, strict=True):
+            blob.share_data(owner)
 
 
 def for_saving(nodes: list[Node], with_diffs: bool) -> Iterator[LayerWeights]:

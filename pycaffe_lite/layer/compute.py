@@ -154,6 +154,7 @@ class ComputeLayer(BuiltinLayer):
 
     def prepare(self, bottom: Blobs, top: Blobs) -> None:
         self.top_count = len(top)
+        self._weight_shapes = []
         self.invalidate()
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:

@@ -30,7 +30,7 @@ def UnpackVariable(var: Any, num: int) -> list[Any]:
 
 
 def _window(kernel_size: Any, pad: Any, stride: Any) -> dict[str, int]:
-    settings = {}
+    settings: dict[str, Any] = {}
     given = {"kernel_size": kernel_size, "pad": pad, "stride": stride}
     pairs = {name: UnpackVariable(value, 2) for name, value in given.items()}
     is_square = all(height == width for height, width in pairs.values())
@@ -118,7 +118,7 @@ def ResBody(
     def branch(source: str, name: str, rectifies: bool, *shape: int) -> str:
         prefixes = {f"{role}_prefix": f"{word}{block_name}_" for role, word in RESNET_WORDS.items()}
         settings = {"bn_postfix": "", "scale_postfix": "", **prefixes, **bn_param}
-        ConvBNLayer(net, source, f"branch{name}", True, rectifies, *shape, **settings)  # type: ignore[arg-type, misc]
+        ConvBNLayer(net, source, f"branch{name}", True, rectifies, *shape, **settings)  # type: ignore[arg-type]
         return f"res{block_name}_branch{name}"
 
     shortcut = branch(from_layer, "1", False, out2c, 1, 0, stride) if use_branch1 else from_layer

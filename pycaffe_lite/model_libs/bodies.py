@@ -80,7 +80,8 @@ def _resnet(
     dilates: bool,
     bn_param: dict[str, Any],
 ) -> NetSpec:
-    names = {"bn_prefix": "bn_", "bn_postfix": "", "scale_prefix": "scale_", "scale_postfix": ""}
+    names: dict[str, Any] = {"bn_prefix": "bn_", "scale_prefix": "scale_"}
+    names |= {"bn_postfix": "", "scale_postfix": ""}
     ConvBNLayer(net, from_layer, "conv1", True, True, 64, 7, 3, 2, **(bn_param | names))
     net.pool1 = L.Pooling(net.conv1, pool="MAX", kernel_size=3, stride=2)
     numbered = [["a", *(f"b{n + 1}" for n in range(count))] for count in repeats]

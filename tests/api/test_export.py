@@ -17,8 +17,6 @@ from tests.helpers import assert_close, command, conv, dense, inputs, layer, net
 from tests.layers.cases import CASES
 from tests.random_nets import random_net, resized
 
-REFUSED = {"Im2col", "Filter", "Accuracy"}
-
 
 def exported(net, **options):
     caffe.export_onnx(net, "net.onnx", **options)
@@ -34,26 +32,27 @@ def exported(net, **options):
     )
 
 
-EXPORTED_CASES = [c for c in CASES if c.kind not in REFUSED and "Loss" not in c.kind]
+def serves_training(case):
+    is_scoring = case.kind == "CTCGreedyDecoder" and case.inputs[1:]
+    return is_scoring or any(word in case.kind for word in ("Loss", "Accuracy", "OHEM"))
 
 
-def net_for(case, arrays):
-    subject = caffe.create_layer(
-        case.kind,
-        name="subject",
-        bottom=list(arrays),
-        top=[f"y{i}" for i in range(case.tops)],
-        **case.settings,
-    )
+REFUSED_CASES = [c for c in CASES if serves_training(c) or c.kind in ("Im2col", "Filter")]
+EXPORTED_CASES = [c for c in CASES if not any(c is other for other in REFUSED_CASES)]
+
+
+def net_for(case, arrays, dtype=np.float32):
+    wiring = {"bottom": list(arrays), "top": [f"y{i}" for i in range(case.tops)]}
+    subject = caffe.create_layer(case.kind, name="subject", **(case.settings | wiring))
     message = caffe_pb2.NetParameter(
         input=arrays,
         input_shape=[{"dim": x.shape} for x in arrays.values()],
         layer=[subject.layer_param],
     )
     message.layer[0].blobs.extend(blob.to_proto() for blob in subject.blobs)
-    if case.kind in ("BN", "BatchNorm") and "phase" not in case.settings:
+    if case.kind in ("BN", "BatchNorm", "DenseBlock") and "phase" not in case.settings:
         message.layer[0].phase = caffe.TRAIN
-    return caffe.Net(message, caffe.TEST)
+    return caffe.Net(message, caffe.TEST, dtype=dtype)
 
 
 @pytest.mark.parametrize("case", EXPORTED_CASES, ids=lambda case: case.kind)
@@ -74,6 +73,13 @@ def test_each_layer_against_its_reference(case):
         exported(net)(**arrays).values(), expected if case.tops > 1 else [expected], strict=True
     ):
         assert_close(*pair)
+
+
+@pytest.mark.parametrize("case", REFUSED_CASES, ids=lambda case: case.kind)
+def test_the_rest_are_refused_by_name(case):
+    arrays = {f"x{i}": x for i, x in enumerate(case.arrays(Harness(np.float32)))}
+    with pytest.raises(caffe.CaffeError, match=r"layer 'subject'.*exported"):
+        exported(net_for(case, arrays))
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -19,6 +19,7 @@ from tests.api.test_export import (
     yolo,
 )
 from tests.helpers import OPENCV5, ROOT, conv, inputs, layer, net_of, python, randomize
+from tests.layers.cases import common
 
 # OpenCV 4 lacks an operator for the first. It misreads some cases of the second, such as a batch
 # of two or a dilation, so "Segmenter" stands for their usual use.
@@ -30,7 +31,7 @@ BEYOND_OPENCV4 = {
     "PSROIPooling",
 }
 BEYOND_OPENCV4 |= {"ArgMax", "Crop", "Deconvolution", "Normalize", "Power", "Reduction", "Scale"}
-BEYOND_OPENCV4 |= {"LRN", "MVN"}
+BEYOND_OPENCV4 |= {"LRN", "MVN", "rare"}
 
 
 def segmenter():
@@ -60,7 +61,8 @@ def subjects():
     for number, case in enumerate(EXPORTED_CASES):
         arrays = {f"x{i}": x for i, x in enumerate(case.arrays(Harness(np.float32)))}
         if case.settings.get("pool") != "STOCHASTIC" and arrays and arrays["x0"].ndim <= 5:
-            yield f"{case.kind}-{number}", net_for(case, arrays), arrays
+            is_rare = not any(case is other for other in common.CASES)
+            yield f"{'rare-' * is_rare}{case.kind}-{number}", net_for(case, arrays), arrays
     yield "DetectionOutput-found", *detector("code_type: CENTER_SIZE keep_top_k: 15")
     yield "DetectionOutput-nothing", *detector("confidence_threshold: 50")
     yield "Yolov3DetectionOutput-found", *yolo()

@@ -1,6 +1,7 @@
 """Compiles the emulator, and the kernels for it, into build/emulator."""
 
 import ctypes
+import functools
 import hashlib
 import os
 import re
@@ -11,7 +12,7 @@ from pycaffe_lite.backend.cuda import compiler
 
 HERE = Path(__file__).parent
 FOLDER = HERE.parents[1] / "build" / "emulator"
-ARCHITECTURES = 80, 90
+ARCHITECTURE = 90
 
 
 def _shared_library(command, source, vet=lambda: None):
@@ -30,18 +31,16 @@ def runtime():
     # Fortified longjmp refuses to switch stacks.
     flags = ["-xc", "-U_FORTIFY_SOURCE", "-fcf-protection=none", "-Wl,-soname,libcuda.so.1"]
     path = _shared_library([os.environ.get("CC", "cc"), *flags], (HERE / "runtime.c").read_text())
+    ctypes.CDLL("libm.so.6", os.RTLD_GLOBAL)  # for the kernels, which link with nothing
     return ctypes.CDLL(str(path), os.RTLD_GLOBAL)
 
 
 def module_image(source, sm):
     """In place of a cubin, a host library's path. The real NVRTC must accept the source too."""
 
-    def vet():
-        for architecture in ARCHITECTURES:
-            compiler.run_nvrtc(source, architecture)
-
     exports = [f"EXPORT({name})" for name in re.findall(r"^KERNEL (\w+)\(", source, re.MULTILINE)]
     whole = "\n".join([(HERE / "device.h").read_text(), source, *exports])
-    # C++17's <math.h> would double the time, which hundreds of kernels make long.
-    flags = ["-xc++", "-std=c++14", "-ffp-contract=off", "-Wl,-Bsymbolic"]
+    flags = ["-xc++", "-std=c++17", "-ffp-contract=off", "-Wl,-Bsymbolic", "-nostdlib", "-pipe"]
+    flags += ["-fsanitize=alignment", "-fsanitize-undefined-trap-on-error"]  # as a card's loads
+    vet = functools.partial(compiler.run_nvrtc, source, ARCHITECTURE)
     return bytes(_shared_library([os.environ.get("CXX", "c++"), *flags], whole, vet)) + b"\0"

@@ -1,6 +1,5 @@
 // What CUDA C++ has built in, for the host. Goes in front of a kernel file.
-#include <math.h>
-#include <string.h>
+// It includes nothing, since <math.h> alone takes longer to compile than a kernel.
 
 struct Dim3 {
     unsigned x, y, z;
@@ -10,15 +9,25 @@ extern Dim3 threadIdx, blockIdx, blockDim, gridDim;
 void __syncthreads();
 }
 
+#define MATH(name)                                               \
+    inline float name(float x) { return __builtin_##name##f(x); } \
+    inline double name(double x) { return __builtin_##name(x); }
+MATH(fabs) MATH(sqrt) MATH(floor) MATH(exp) MATH(log) MATH(log1p) MATH(tanh)
+inline float pow(float x, float y) { return __builtin_powf(x, y); }
+inline double pow(double x, double y) { return __builtin_pow(x, y); }
+
 #define __global__
 #define __device__
 #define __forceinline__ inline
 #define __shared__ static  // blocks run one at a time
+#define __align__(bytes) alignas(bytes)
 
+inline void __threadfence() {}
+inline int atomicAdd(int *place, int more) { return (*place += more) - more; }
 inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
 inline float __int_as_float(int bits) {
     float value;
-    memcpy(&value, &bits, sizeof value);
+    __builtin_memcpy(&value, &bits, sizeof value);
     return value;
 }
 

@@ -80,16 +80,18 @@ static void escape(int signal) { siglongjmp(rescue, 1); }
 
 /* Successive blocks take their threads in opposite orders, since one order can hide a missing barrier. */
 int launch(void (*entry)(void **), void **values, unsigned columns, unsigned rows, unsigned threads) {
-    struct sigaction catcher = {.sa_handler = escape}, before;
+    struct sigaction catcher = {.sa_handler = escape}, before, before_trap;
     volatile int outcome = FINISHED;
     kernel = entry, parameters = values;
     gridDim = (Dim3){columns, rows, 1}, blockDim = (Dim3){threads, 1, 1};
     sigaction(SIGSEGV, &catcher, &before);
+    sigaction(SIGILL, &catcher, &before_trap); /* a misaligned access */
     if (sigsetjmp(rescue, 1)) outcome = BAD_ADDRESS;
     for (blockIdx.y = 0; blockIdx.y < rows && !outcome; blockIdx.y++)
         for (blockIdx.x = 0; blockIdx.x < columns && !outcome; blockIdx.x++, backwards ^= 1)
             outcome = run_block();
     sigaction(SIGSEGV, &before, NULL);
+    sigaction(SIGILL, &before_trap, NULL);
     for (int i = 0; i < MOST_THREADS && outcome; i++) fibers[i].is_started = 0;
     return outcome;
 }

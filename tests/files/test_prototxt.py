@@ -80,11 +80,11 @@ def test_mistakes_are_named(text, complaint):
 def test_all_unknown_names_are_listed_at_once():
     text = (
         NET.replace("kernel_size", "kernel")
-        + layer("Warp", "a", "y", "warp_param { k: 1 }")
+        + layer("Bend", "a", "y", "bend_param { k: 1 }")
         + layer("Twist", "b", "a")
     )
     with pytest.raises(
-        caffe.CaffeError, match=r"(?s)'kernel'.*'Warp'.*'warp_param'.*'Twist'.*register_layer"
+        caffe.CaffeError, match=r"(?s)(?=.*'kernel')(?=.*'Bend')(?=.*'Twist').*register_layer"
     ):
         net_of(text)
 

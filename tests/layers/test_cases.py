@@ -2,11 +2,14 @@ import numpy as np
 import pytest
 
 import pycaffe_lite as caffe
+from pycaffe_lite.layer.host import HostLayer
 from tests.layers.cases import CASES
 
-TESTED_ELSEWHERE = """Data DetectionOutput DummyData HDF5Data HDF5Output ImageData Input
-    MemoryData PriorBox
-Proposal Python Silence WindowData Yolov3DetectionOutput""".split()
+TESTED_ELSEWHERE = """AnnotatedData BoxGroupOutput BoxOutput Data DecodeBBox DenseImageData
+    DetectionEvaluate DetectionOutput DummyData FLOWriter HDF5Data HDF5Output ImageData
+    ImageLabelmapData ImageSegData Input MemoryData MultiBoxLoss MultiStageMeanfield PriorBox
+    PriorBoxClustered Proposal Python ScaleRoute Silence VideoData WindowData Yolov3
+    Yolov3DetectionOutput""".split()
 
 
 def each(cases):
@@ -65,7 +68,8 @@ def test_backward_replaces_bottom_diffs_and_adds_to_parameters(typed, case):
 def test_in_place_is_the_same_or_refused(typed, case):
     arrays = case.arrays(typed)
     apart = passes(typed, case, arrays)
-    if apart[0][0].shape != arrays[0].shape:
+    runs_on_host = isinstance(typed.layer(case.kind, **case.settings), HostLayer)
+    if apart[0][0].shape != arrays[0].shape or runs_on_host:
         with pytest.raises(caffe.CaffeError, match="in place"):
             passes(typed, case, arrays, in_place=True)
         return

@@ -1,4 +1,6 @@
-"""The table of docs/layers.md. `python -m tests.project.layer_table` prints it."""
+"""The tables of docs/layers.md. `python -m tests.project.layer_table` rewrites them."""
+
+import re
 
 import numpy as np
 
@@ -8,10 +10,57 @@ from pycaffe_lite.export.model import EXPORTERS
 from pycaffe_lite.layer.compute import ComputeLayer
 from pycaffe_lite.layer.overrides import form_of
 from pycaffe_lite.layer.registry import builtin_class
+from tests.helpers import ROOT
 from tests.layers.cases import CASES
 
-ORIGINS = {"stock": "Caffe", "feeds": "Caffe, data", "forks": "Fork"}
+PAGE = ROOT / "docs/layers.md"
 NEED_NO_EXPORTER = "Input", "MemoryData", "Silence"
+FORKS = {
+    "weiliu89/caffe": """AnnotatedData DetectionEvaluate DetectionOutput MultiBoxLoss Normalize
+        Permute PriorBox""",
+    "rbgirshick/caffe-fast-rcnn": "ROIPooling SmoothL1Loss",
+    "rbgirshick/py-faster-rcnn": "Proposal",
+    "daijifeng001/caffe-rfcn": "BoxAnnotatorOHEM PSROIPooling SmoothL1LossOHEM SoftmaxWithLossOHEM",
+    "daijifeng001/caffe-mnc": "MaskPooling MaskResize ROIWarping",
+    "zhaoweicai/cascade-rcnn": "BoxGroupOutput DecodeBBox ROIAlign",
+    "zhaoweicai/mscnn": "BoxOutput ScaleRoute",
+    "eric612/MobileNet-YOLO": "ReLU6 Yolov3 Yolov3DetectionOutput",
+    "gklz1982/caffe-yolov2": "Reorg",
+    "intel/caffe": "PriorBoxClustered",
+    "alexgkendall/caffe-segnet": "BN DenseImageData Upsample",
+    "xmyqsh/deeplab-v2": "ImageSegData Interp SegAccuracy",
+    "HyeonwooNoh/caffe": "EltwiseAccuracy Unpooling",
+    "torrvision/caffe": "MultiStageMeanfield",
+    "s9xie/hed": "ImageLabelmapData",
+    "yun-liu/RCF": "AutoCrop",
+    "SeokjuLee/VPGNet": "Tiling",
+    "hujie-frank/SENet": "Axpy",
+    "lltcggie/caffe": "CropCenter",
+    "farmingyard/ShuffleNet": "ShuffleChannel",
+    "ydwen/caffe-face": "CenterLoss",
+    "wy1iu/sphereface": "MarginInnerProduct",
+    "happynear/caffe-windows": """ChannelScale Flip GeneralContrastiveLoss GeneralTripletLoss
+        InnerDistance Insanity LabelSpecificAdd Resize""",
+    "xmfbit/warpctc-caffe": "ContinuationIndicator CtcLoss LabelsequenceAccuracy",
+    "senlinuc/caffe_ocr": "CTCGreedyDecoder DenseBlock Lstm Reverse Transpose WarpCTCLoss",
+    "Yuliang-Liu/Curve-Text-Detector": "Convert",
+    "facebookarchive/C3D": "Convolution3D Pooling3D VideoData",
+    "chuckcho/video-caffe": "NdConvolution NdPooling",
+    "lmb-freiburg/flownet2": """Accum ChannelNorm Correlation DataAugmentation Downsample FLOWriter
+        FlowWarp Mean Resample""",
+    "NVlabs/PWC-Net": "Warp",
+    "twhui/LiteFlowNet": "ExpMax Grid NegSquare",
+    "Several": "ConvolutionDepthwise DepthwiseConvolution Mish WeightedSoftmaxWithLoss",
+}
+CHECKS = {
+    "fork": "DetectionEvaluate MultiBoxLoss SmoothL1Loss",
+    "OpenCV": "Correlation DetectionOutput FlowWarp Normalize Permute PriorBox Reorg",
+    "Caffe": "Axpy CropCenter",
+}
+
+
+def _key_for(kind, table):
+    return next((key for key, kinds in table.items() if kind in kinds.split()), None)
 
 
 def _forms(kind):
@@ -30,21 +79,35 @@ def _exports(kind, cls):
     return not {forms.Identity, *EXPORTERS}.isdisjoint(set(_forms(kind)))  # an identity is pruned
 
 
-def rows():
-    yield "| Type | From | Settings | Runs on | ONNX |"
-    yield "| --- | --- | --- | --- | --- |"
+def tables():
+    """Caffe's, and the forks'."""
+    header = ["Type", "Settings", "Runs on", "ONNX"]
+    stock = [header, ["---"] * 4]
+    forks = [[*header, "Follows", "Checked against"], ["---"] * 6]
     for kind in caffe.layer_type_list():
         cls = builtin_class(kind)
-        if cls and cls.__module__.startswith("pycaffe_lite."):  # tests register types too
-            cells = (
-                kind,
-                ORIGINS[cls.__module__.split(".")[2]],
-                ", ".join(f"`{block}`" for block in cls.blocks),
-                "either" if issubclass(cls, ComputeLayer) else "host",
-                "yes" * _exports(kind, cls),
-            )
-            yield f"| {' | '.join(cells)} |"
+        if not (cls and cls.__module__.startswith("pycaffe_lite.")):  # tests register types too
+            continue
+        cells = [
+            kind,
+            ", ".join(f"`{block}`" for block in cls.blocks),
+            "either" if issubclass(cls, ComputeLayer) else "host",
+            "yes" * _exports(kind, cls),
+        ]
+        if ".forks." in cls.__module__:
+            assert _key_for(kind, FORKS), f"say in FORKS whose {kind} this is"
+            forks.append([*cells, _key_for(kind, FORKS), _key_for(kind, CHECKS) or "formula"])
+        else:
+            stock.append(cells)
+    return ["".join(f"| {' | '.join(cells)} |\n" for cells in rows) for rows in (stock, forks)]
+
+
+def page():
+    new = iter(tables())
+    return re.sub(
+        r"^\| Type \|.*\n(\|.*\n)*", lambda _: next(new), PAGE.read_text("utf-8"), flags=re.M
+    )
 
 
 if __name__ == "__main__":
-    print(*rows(), sep="\n")
+    PAGE.write_text(page(), "utf-8")

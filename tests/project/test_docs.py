@@ -9,8 +9,7 @@ import pytest
 
 from pycaffe_lite.layer import registry
 from tests.helpers import ROOT, python
-from tests.project import reference
-from tests.project.layer_table import rows
+from tests.project import layer_table, reference
 
 PAGES = {page.name: page for page in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])}
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -49,7 +48,7 @@ def test_links(name):
 def test_the_layer_table(monkeypatch):
     subclass = type("OfATest", (registry.builtin_class("ReLU"),), {})
     monkeypatch.setitem(registry._types, "OfATest", subclass)
-    assert "\n".join(rows()) in PAGES["layers.md"].read_text("utf-8")
+    assert PAGES["layers.md"].read_text("utf-8") == layer_table.page()
 
 
 def test_the_reference_is_current():

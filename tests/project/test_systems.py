@@ -37,7 +37,7 @@ def test_paths_in_any_script(form):
     model = written(f"{FOLDER}/网.prototxt", text)
     solver = written(
         f"{FOLDER}/解.prototxt",
-        f'net: "{model}" base_lr: 0.1 lr_policy: "fixed" max_iter: 20 snapshot: 10 '
+        f'net: "{model}" base_lr: 0.1 lr_policy: "fixed" max_iter: 20 snapshot: 10 random_seed: 1 '
         f"snapshot_format: {form} solver_mode: CPU",
     )
     command("train", "-solver", solver)

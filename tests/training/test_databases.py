@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import pycaffe_lite as caffe
-from pycaffe_lite.data import lmdb_reader
+from pycaffe_lite import system
 from pycaffe_lite.data.databases import Cursor, Database
 from tests.systems import IS_WINDOWS
 from tests.training.test_data import feed
@@ -30,6 +30,9 @@ def write(backend, records, **options):
     if backend == "lmdb":
         with lmdb.open("db", 2**28, **options) as env, env.begin(write=True) as transaction:
             transaction.cursor().putmulti(records)
+        with lmdb.open("db", readonly=True, lock=False, **options) as env:
+            used = (env.info()["last_pgno"] + 1) * env.stat()["psize"]
+        os.truncate("db/data.mdb", min(used, os.path.getsize("db/data.mdb")))  # as on Linux
         return
     plyvel = pytest.importorskip("plyvel")
     options = {"write_buffer_size": 2**16, "compression": None}
@@ -192,11 +195,11 @@ def test_the_script_may_have_a_leveldb_open_and_merge_its_tables(monkeypatch):
 def test_a_resume_reads_no_skipped_value_of_an_lmdb(monkeypatch):
     write("lmdb", (record(n, 200) for n in range(400)))
     net = feed("Data", "data", 'source: "db" batch_size: 2 backend: LMDB prefetch: 0')
-    sizes, pread = [], os.pread
-    monkeypatch.setattr(lmdb_reader.os, "pread", lambda *at: sizes.append(at[1]) or pread(*at))
+    sizes, read = [], system.SharedFile.read
+    monkeypatch.setattr(system.SharedFile, "read", lambda *at: sizes.append(at[2]) or read(*at))
     net.layers[0].load_state([1, 4390])
     assert labels(net, 1) == [390, 391]
-    assert sum(sizes) < 20 * 200**2
+    assert 200**2 < sum(sizes) < 20 * 200**2
 
 
 def test_a_resume_of_a_leveldb_does_not_touch_the_earlier_tables():

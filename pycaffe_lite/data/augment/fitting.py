@@ -40,7 +40,7 @@ def content_window(size: Sequence[int], param: ResizeParameter) -> Array:
     if param.resize_mode != param.FIT_LARGE_SIZE_AND_PAD:
         return np.array([0.0, 0, 1, 1])
     margins = (1 - _unrounded_size(size, param) / [param.height, param.width])[::-1] / 2
-    return np.r_[margins, 1 - margins]
+    return np.hstack([margins, 1 - margins])
 
 
 def _has_units(param: ResizeParameter) -> bool:
@@ -59,11 +59,11 @@ def in_own_units(boxes: Array, size: Sequence[int], param: ResizeParameter, show
 def in_pixels(boxes: Array, size: Sequence[int], param: ResizeParameter) -> Array:
     """Takes boxes on the result back to the picture."""
     if _has_units(param):
-        return np.asarray(boxes * np.float32([param.width_scale, param.height_scale] * 2))
+        return np.asarray(boxes * np.array([param.width_scale, param.height_scale] * 2, np.float32))
     if param.resize_mode == param.FIT_LARGE_SIZE_AND_PAD:
         check(param)
         boxes = seen_from(content_window(size, param), boxes)
-    return np.asarray(boxes.clip(0, 1) * np.float32([size[1], size[0]] * 2))
+    return np.asarray(boxes.clip(0, 1) * np.array([size[1], size[0]] * 2, np.float32))
 
 
 def resized(picture: Array, param: ResizeParameter, random: Generator) -> Array:

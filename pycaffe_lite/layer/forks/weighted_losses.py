@@ -135,5 +135,6 @@ class BalancedSigmoidCrossEntropyLoss(SigmoidCrossEntropyLoss):
             lambda x, t, ones, zeros, dy, n: (
                 (sigmoid(x) - t) * _balance(t, ones, zeros, 1) * dy / n
             ),
-            *(x.data, target, *self._tallies(target), top[0].diff, self.batch),
+            *[x.data, target, *self._tallies(target), top[0].diff],
+            self.batch,
         )

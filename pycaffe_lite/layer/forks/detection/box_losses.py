@@ -69,7 +69,9 @@ class SmoothL1Loss(LossLayer):
                     lambda e, k, dy, share, u, w: (
                         minimum(maximum(e * k, -1), 1) * dy * share * u * w
                     ),
-                    *(*terms, side / self.divisor, *(weights if weights[1:] else (1.0, 1.0))),
+                    *terms,
+                    side / self.divisor,
+                    *(weights if weights[1:] else (1.0, 1.0)),
                 )
 
 

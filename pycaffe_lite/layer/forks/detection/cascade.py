@@ -50,6 +50,7 @@ class Proposing(HostLayer):
     extra: ClassVar[int]
     """What a side has beyond the difference of its ends."""
     param: BoxOutputParameter | BoxGroupOutputParameter
+    images: int
 
     def candidates(self, bottom: Sequence[Array], image: int) -> Iterator[Array]:
         """Rows of a box and its score."""

@@ -54,8 +54,8 @@ class RegionSampling(RegionLayer):
             along = Tensor.holding(shares.reshape(-1, *[1] * (1 + axis)), top[0].dtype)
             ends = regions[:, 1 + axis], regions[:, 3 + axis]
             program.map((place, has_extent[axis]), rule, *ends, along, self.scale)
-        terms = sampler.x, sampler.y, *has_extent, *bottom[0].shape[:1:-1]
-        program.map((sampler.x, sampler.y, sampler.gain), _kept_inside, *terms)
+        places, sizes = (sampler.x, sampler.y), bottom[0].shape[:1:-1]
+        program.map((*places, sampler.gain), _kept_inside, *places, *has_extent, *sizes)
         program.map(sampler.picture, whole, regions[:, 0])
         sampler.describe_forward(program, bottom[0], top[0])
 
