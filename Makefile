@@ -4,7 +4,7 @@ SOURCES := setup.py pyproject.toml pycaffe_lite/proto/caffe.proto \
 WHEELS := PATH="$(CURDIR)/.venv-wheels/bin:$$PATH" python .ci/wheels.py
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 
-.PHONY: demo test race sanitize gpu-report wheels test-windows test-arm
+.PHONY: demo test race sanitize gpu-report gpu-race wheels test-windows test-arm
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/upscale/demo.py
@@ -47,9 +47,13 @@ sanitize: .venv-test/installed
 		../../.venv-test/bin/python -m pytest -n auto --capture=sys -k 'not emulated and not gpu' \
 		tests/kernels tests/layers tests/files/test_fuzz.py tests/api/test_freeze.py
 
-# Uses the packages of $(PYTHON), and so needs no network.
+# These use the packages of $(PYTHON), and so need no network.
 gpu-report:
 	$(PYTHON) -m tests.gpu.report
+
+gpu-race:
+	$(PYTHON) benchmarks/race.py infer --gpu $(RACE)
+	$(PYTHON) benchmarks/race.py train --gpu $(RACE)
 
 .venv-demo/installed: PACKAGE = .
 .venv-test/installed: PACKAGE = -e '.[test]'

@@ -69,7 +69,28 @@ def pycaffe(module: str, frozen: bool = False, graphs: bool = False) -> Builder:
     return build
 
 
-def pytorch(channels_last: bool) -> Builder:
+def replayed(work: Callable[[Any], Any], first: Any) -> Callable[[Any], Any]:
+    """`work` on a device tensor, as one of PyTorch's CUDA graphs."""
+    import torch
+
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        for _ in range(3):
+            work(first)
+    torch.cuda.current_stream().wait_stream(stream)
+    with torch.cuda.graph(graph):
+        result = work(first)
+
+    def run(x: Any) -> Any:
+        first.copy_(x)
+        graph.replay()
+        return result
+
+    return run
+
+
+def pytorch(channels_last: bool, graphs: bool = False) -> Builder:
     def build(job: dict, target: np.ndarray) -> Engine:
         import torch
 
@@ -84,22 +105,25 @@ def pytorch(channels_last: bool) -> Builder:
         model.to(device, y.dtype).train(job["mode"] == "train")
         sgd = torch.optim.SGD(model.parameters(), LEARNING_RATE, 0.9, weight_decay=5e-4, fused=True)
 
-        def forward(data: np.ndarray) -> Any:
-            return model(torch.from_numpy(data).to(device).contiguous(memory_format=layout))
-
-        def step(data: np.ndarray) -> Any:
+        def learn(x: Any) -> Any:
             sgd.zero_grad()
-            loss = torch.nn.functional.mse_loss(forward(data), y, reduction="sum") / (2 * len(y))
+            loss = torch.nn.functional.mse_loss(model(x), y, reduction="sum") / (2 * len(y))
             loss.backward()
             sgd.step()
-            loss.item()
+            return loss
+
+        def moved(data: np.ndarray) -> Any:
+            return torch.from_numpy(data).to(device).contiguous(memory_format=layout)
+
+        work = learn if job["mode"] == "train" else torch.inference_mode()(model.__call__)
+        if graphs:
+            work = replayed(work, moved(np.load("inputs.npy")[0]))
+
+        def step(data: np.ndarray) -> Any:
+            work(moved(data)).item()
             return lambda name: getattr(model, name + "_0").grad.cpu().numpy()
 
-        return (
-            step
-            if job["mode"] == "train"
-            else torch.inference_mode()(lambda data: forward(data).cpu().numpy())
-        )
+        return step if job["mode"] == "train" else lambda data: work(moved(data)).cpu().numpy()
 
     return build
 
@@ -199,6 +223,8 @@ ENGINES = {
     "caffe": pycaffe("caffe"),
     "torch": pytorch(False),
     "torch-nhwc": pytorch(True),
+    "torch-graphs": pytorch(False, graphs=True),
+    "torch-nhwc-graphs": pytorch(True, graphs=True),
     "opencv": opencv,
     "onnxruntime": onnxruntime,
     "openvino": openvino,

@@ -44,11 +44,12 @@ FIELD = {
 GPU_WORK = {
     "infer": "lenet:1 resnet50:1 mobilenet:1 googlenet:1 unet:1 vnet:1 lenet:64 alexnet:64 "
     "vgg16:64 resnet50:64 mobilenet:64 squeezenet:64 dcgan:64",
-    "train": "lenet:64 alexnet:64 resnet50:16 mobilenet:16 unet:8:128 dcgan:64 vnet:2",
+    "train": "lenet:1 resnet50:1 lenet:64 alexnet:64 resnet50:64 mobilenet:64 unet:8:128 "
+    "dcgan:64 vnet:2",
 }
 GPU_FIELD = {
-    "infer": "lite,lite-frozen,lite-frozen-graphs,torch,torch-nhwc",
-    "train": "lite,lite-graphs,torch,torch-nhwc",
+    "infer": "lite,lite-graphs,lite-frozen,lite-frozen-graphs,torch,torch-graphs,torch-nhwc-graphs",
+    "train": "lite,lite-graphs,torch,torch-graphs,torch-nhwc-graphs",
 }
 PYTHON = {"caffe": os.environ.get("CAFFE_PYTHON")}
 

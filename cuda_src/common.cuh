@@ -8,7 +8,7 @@ typedef unsigned long long u64;
 #define KERNEL extern "C" __global__ void
 #define DEVICE static __device__ __forceinline__
 
-// A blob has under 2^31 elements, so an index fits in 32 bits. Offsets are 64-bit.
+// A blob has under 2^31 elements, so an index or an offset in it fits in 32 bits.
 #define FOR_EACH(i, count)                                                   \
     for (unsigned i = blockIdx.x * blockDim.x + threadIdx.x; i < (count); \
          i += gridDim.x * blockDim.x)
@@ -32,14 +32,15 @@ DEVICE unsigned take_digit(unsigned &index, const Divisor &by) {
     return digit;
 }
 
-DEVICE T fold(bool is_max, T total, T value) {
+template <class V> DEVICE V fold(bool is_max, V total, V value) {
     return is_max ? (total < value ? value : total) : total + value;
 }
 
 // Folds the values of `lanes` threads (a power of two) that lie `step` apart, in a fixed order.
 // Every thread of the block must call it; the result is valid in lane 0.
-DEVICE T fold_lanes(bool is_max, T value, unsigned lane, unsigned lanes, unsigned step) {
-    __shared__ T values[MAX_THREADS];
+template <class V>
+DEVICE V fold_lanes(bool is_max, V value, unsigned lane, unsigned lanes, unsigned step) {
+    __shared__ V values[MAX_THREADS];
     for (unsigned half = lanes / 2; half; half /= 2) {
         if (lane >= half && lane < 2 * half) values[threadIdx.x] = value;
         __syncthreads();

@@ -1,26 +1,8 @@
-// 2-D convolution with one channel in each group, where a matrix product would have one row.
-// Output plane p reads image plane p / multiplier and filter p % filters.
-
-struct Planes {
-    i64 filters, multiplier;
-};
+// The three directions of a depthwise convolution: see depthwise.cuh.
 
 KERNEL depthwise_to_output(i64 count, const T *image, const T *weights, T *output, Planes planes,
                            Axis rows, Axis cols) {
-    FOR_EACH(index, count) {
-        unsigned plane = index;
-        const i64 x = take_digit(plane, cols.grid), y = take_digit(plane, rows.grid);
-        const T *from = image + plane / (unsigned)planes.multiplier * rows.image.value * cols.image.value;
-        const T *filter = weights + plane % (unsigned)planes.filters * rows.kernel * cols.kernel;
-        T total = 0;
-        for (i64 i = 0; i < rows.kernel; i++)
-            for (i64 j = 0; j < cols.kernel; j++) {
-                const i64 row = pixel_under(rows, y, i), col = pixel_under(cols, x, j);
-                if (row >= 0 && col >= 0)
-                    total += filter[i * cols.kernel + j] * from[row * cols.image.value + col];
-            }
-        output[index] = total;
-    }
+    FOR_EACH(index, count) output[index] = depthwise_sum(index, image, weights, planes, rows, cols);
 }
 
 KERNEL depthwise_to_image(i64 count, T *image, const T *weights, const T *output, Planes planes,

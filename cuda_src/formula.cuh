@@ -1,5 +1,5 @@
-// What map.cu and reduce.cu share. The generated lines in front define INPUTS, OUTPUTS, SCALARS,
-// RANK and `evaluate`.
+// What the kernels that apply a formula share. The generated lines in front define INPUTS, OUTPUTS,
+// SCALARS, RANK, WIDTH, VARYING and `evaluate`.
 
 enum { OPERANDS = INPUTS + OUTPUTS };
 
@@ -18,18 +18,19 @@ struct Loops {
     i64 strides[RANK][OPERANDS];
 };
 
-DEVICE void advance(const Loops &loops, unsigned index, i64 (&offsets)[OPERANDS]) {
+DEVICE void advance(const Loops &loops, unsigned index, int (&offsets)[OPERANDS]) {
+    const int rank = WIDTH > 1 ? RANK : (int)loops.rank;  // a kernel with vectors serves one rank
 #pragma unroll
     for (int loop = 0; loop < RANK; loop++) {
-        if (loop >= loops.rank) break;
-        unsigned digit = loop + 1 == loops.rank ? index : take_digit(index, loops.sizes[loop]);
+        if (loop >= rank) break;
+        int digit = loop + 1 == rank ? index : take_digit(index, loops.sizes[loop]);
 #pragma unroll
-        for (int i = 0; i < OPERANDS; i++) offsets[i] += digit * loops.strides[loop][i];
+        for (int i = 0; i < OPERANDS; i++) offsets[i] += digit * (int)loops.strides[loop][i];
     }
 }
 
 DEVICE void evaluate_at(const Operands &operands, const Scalars &scalars,
-                        const i64 (&offsets)[OPERANDS], T (&results)[OUTPUTS]) {
+                        const int (&offsets)[OPERANDS], T (&results)[OUTPUTS]) {
     T inputs[INPUTS + 1];
 #pragma unroll
     for (int i = 0; i < INPUTS; i++) inputs[i] = operands.pointers[i][offsets[i]];

@@ -15,13 +15,13 @@ KERNEL reduce(Plan plan, T *partials, Operands operands, Scalars scalars, Loops 
     for (i64 first = (i64)blockIdx.x * per_block; first < plan.results;
          first += (i64)gridDim.x * per_block) {
         const i64 result = first + slot;
-        i64 base[OPERANDS] = {};
+        int base[OPERANDS] = {};
         T total = plan.is_max ? -infinity() : 0;
         if (result < plan.results) {
             advance(kept, (unsigned)result, base);
 #pragma unroll 4
             for (i64 term = blockIdx.y * lanes + lane; term < plan.terms; term += gridDim.y * lanes) {
-                i64 offsets[OPERANDS];
+                int offsets[OPERANDS];
                 T value[OUTPUTS];
 #pragma unroll
                 for (int i = 0; i < OPERANDS; i++) offsets[i] = base[i];

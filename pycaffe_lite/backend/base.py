@@ -21,6 +21,10 @@ class Backend(ABC):
     device: Device | None
     """Where this backend keeps arrays; None is the host."""
 
+    def rewritten(self, operations: list[Op]) -> list[Op]:
+        """The same work, as the operations that `bind` takes."""
+        return operations
+
     @abstractmethod
     def bind(self, op: Op) -> list[Call]:
         """Choose kernels and resolve addresses. The op's memory is already on this device."""

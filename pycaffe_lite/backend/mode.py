@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from pycaffe_lite.backend.base import Backend
 from pycaffe_lite.backend.cpu.backend import CPU
-from pycaffe_lite.backend.interop import DeviceArray
+from pycaffe_lite.backend.interop import DeviceArray, view_of
 from pycaffe_lite.backend.memory import Device
 from pycaffe_lite.backend.tensor import Tensor
 from pycaffe_lite.errors import DeviceError
@@ -127,7 +127,7 @@ def gpu_available() -> bool:
 
 
 def device_view(tensor: Tensor, writable: bool) -> DeviceArray:
-    return DeviceArray(tensor, gpu_backend().device, writable)
+    return view_of(tensor, gpu_backend().device, writable)
 
 
 def synchronize() -> None:

@@ -33,12 +33,12 @@ class DevicePort(Port):
     def __init__(self, tensor: Tensor, device: Device) -> None:
         self.shape = tensor.shape
         self.dtype = tensor.dtype
-        self._buffer = tensor.memory.buffers[device] if tensor.size else None
+        self.buffer = tensor.memory.buffers[device] if tensor.size else None
 
     def put(self, values: Array) -> None:
-        if self._buffer:
-            self._buffer.upload(np.ascontiguousarray(values, self.dtype))
+        if self.buffer:
+            self.buffer.upload(np.ascontiguousarray(values, self.dtype))
 
     def fill(self, target: Array) -> None:
-        if self._buffer:
-            self._buffer.download(target)
+        if self.buffer:
+            self.buffer.download(target)

@@ -89,13 +89,7 @@ class Program:
 
     def needs(self) -> list[Memory]:
         """The memory whose contents from before the run are read."""
-        needed: dict[Memory, bool] = {}
-        for op in self.ops:
-            for memory in memories(op.reads()):
-                needed.setdefault(memory, True)
-            for memory in memories(op.writes()):
-                needed.setdefault(memory, False)
-        return [memory for memory, is_needed in needed.items() if is_needed]
+        return _needs(self.ops)
 
     def run(self, backend: Backend) -> None:
         if not self.ops:
@@ -115,12 +109,23 @@ class Program:
 
     def _bind(self, backend: Backend) -> Bound:
         is_exact = math.is_exact
-        read = self.needs()
-        written = list(dict.fromkeys(m for op in self.ops for m in memories(op.writes())))
+        operations = backend.rewritten(self.ops)
+        read = _needs(operations)
+        written = list(dict.fromkeys(m for op in operations for m in memories(op.writes())))
         for memory in read + written:
             memory.allocate(backend.device)
-        calls = [call for op in self.ops for call in backend.bind(op)]
+        calls = [call for op in operations for call in backend.bind(op)]
         return Bound(backend, is_exact, backend.link(calls, self.is_whole_pass), read, written)
+
+
+def _needs(operations: Iterable[ops.Op]) -> list[Memory]:
+    needed: dict[Memory, bool] = {}
+    for op in operations:
+        for memory in memories(op.reads()):
+            needed.setdefault(memory, True)
+        for memory in memories(op.writes()):
+            needed.setdefault(memory, False)
+    return [memory for memory, is_needed in needed.items() if is_needed]
 
 
 def _any_empty(operands: Iterable[Tensor | float]) -> bool:

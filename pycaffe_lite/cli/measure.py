@@ -8,7 +8,7 @@ from argparse import ArgumentParser, Namespace
 import numpy as np
 
 from pycaffe_lite.backend import mode
-from pycaffe_lite.cli import flags, glog
+from pycaffe_lite.cli import flags, glog, gpu_check
 from pycaffe_lite.errors import require
 from pycaffe_lite.proto.caffe_pb2 import TEST, Phase
 from pycaffe_lite.solver import detection, report
@@ -106,15 +106,18 @@ def time(options: Namespace) -> None:
 
 def declare_query(parser: ArgumentParser) -> None:
     parser.add_argument("--gpu", default="all", metavar="IDS", help="default: all")
+    parser.add_argument("--check", action="store_true", help="try each route against the CPU")
 
 
-def device_query(options: Namespace) -> None:
+def device_query(options: Namespace) -> int:
     """Describe the GPUs and NVIDIA's libraries, or say what is missing."""
     from pycaffe_lite.backend.cuda import compiler, driver
 
+    has_failed = False
     for number in flags.gpu_numbers(options.gpu):
         backend = mode.gpu_backend(number)
         gpu, (free, total) = backend.device, backend.device.memory()
+        cudnn = backend.cudnn and backend.cudnn.version()
         facts = {
             "Device id": number,
             "Name": gpu.name,
@@ -124,8 +127,10 @@ def device_query(options: Namespace) -> None:
             "Driver's CUDA": driver.call("cuDriverGetVersion"),
             "NVRTC": ".".join(map(str, compiler.version())),
             "cuBLAS": backend.blas.version(),
-            "cuDNN": backend.cudnn.version()
-            if backend.cudnn
-            else "not installed (the `cudnn` extra)",
+            "cuDNN": gpu.cudnn_fault or (cudnn if backend.cudnn else "not installed"),
         }
-        print(*(f"{name + ':':20}{value}" for name, value in facts.items()), sep="\n")
+        print(*(f"{name + ':':22}{value}" for name, value in facts.items()), sep="\n")
+        for name, verdict in gpu_check.verdicts(number) if options.check else ():
+            print(f"{name + ':':22}{verdict}", flush=True)
+            has_failed |= verdict.startswith("FAILED")
+    return int(has_failed)

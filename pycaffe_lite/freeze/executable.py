@@ -31,7 +31,7 @@ class Executable:
             name for name, calls in zip(lowering.names, bound, strict=True) for _ in calls
         ]
         self.calls = [call for calls in bound for call in calls]
-        self._run = backend.link(self.calls, is_whole_pass=True)
+        self.run = backend.link(self.calls, is_whole_pass=True)
         ends = Counter(memories([*lowering.inputs, *lowering.outputs]))
 
         def sole_users(memory: Memory) -> list[Call]:
@@ -50,14 +50,14 @@ class Executable:
         for port, values in zip(self.inputs, inputs, strict=True):
             port.put(values)
         results = [port.open(target) for port, target in zip(self.outputs, targets, strict=True)]
-        self._run()
+        self.run()
         for port, result in zip(self.outputs, results, strict=True):
             port.fill(result)
         return results
 
     def layer_ticks(self) -> list[tuple[str, int]]:
         """The nanoseconds of each call in the last run, which only the CPU measures."""
-        return list(zip(self._names, getattr(self._run, "ticks", ()), strict=False))
+        return list(zip(self._names, getattr(self.run, "ticks", ()), strict=False))
 
 
 class Workspace:

@@ -7,9 +7,9 @@ import threading
 import time
 import weakref
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,7 +19,8 @@ from pycaffe_lite.backend.base import Backend
 from pycaffe_lite.backend.cpu._threads import release_scratch
 from pycaffe_lite.backend.cpu.machine import get_num_threads
 from pycaffe_lite.backend.exactness import math
-from pycaffe_lite.backend.memory import Array
+from pycaffe_lite.backend.interop import DeviceArray, lies_on_device
+from pycaffe_lite.backend.memory import Array, Device
 from pycaffe_lite.backend.mode import active
 from pycaffe_lite.backend.steps import Flow, Segment, Value
 from pycaffe_lite.backend.tensor import Shape
@@ -31,9 +32,11 @@ from pycaffe_lite.flow.fold import fold
 from pycaffe_lite.flow.fuse import fuse
 from pycaffe_lite.flow.layer_step import LayerStep
 from pycaffe_lite.flow.siblings import merge_siblings
+from pycaffe_lite.freeze import on_device
 from pycaffe_lite.freeze.elastic import ElasticExecutable, size_class
 from pycaffe_lite.freeze.executable import MOST_EXECUTABLES, Executable, Workspace
 from pycaffe_lite.freeze.feeds import Feeds
+from pycaffe_lite.freeze.on_device import Either
 from pycaffe_lite.freeze.opaque import needs_its_blobs, run_layer
 from pycaffe_lite.graph.graph import Graph
 
@@ -111,7 +114,20 @@ class FrozenNet:
         )
 
     def forward(self, /, **inputs: ArrayLike) -> dict[str, Array]:
-        """The outputs for these inputs, as arrays that the caller owns."""
+        """The outputs for these inputs, as arrays that the caller owns.
+
+        In GPU mode an input may lie on the card: see `forward_gpu`.
+        """
+        return self._forward(inputs, None)
+
+    def forward_gpu(self, /, **inputs: Any) -> dict[str, DeviceArray]:
+        """As `forward`, but the outputs stay on the card, which may still be working on them.
+
+        Inputs and outputs speak DLPack and `__cuda_array_interface__`.
+        """
+        return self._forward(inputs, on_device.device_of(active.backend))
+
+    def _forward(self, inputs: dict[str, Any], place: Device | None) -> dict[str, Any]:
         backend = active.backend
         idle = self._idle.setdefault(backend, [])
         try:
@@ -121,16 +137,18 @@ class FrozenNet:
                 except IndexError:
                     workspace = Workspace(backend)
                 try:
-                    return self._run(self._checked(inputs), workspace)
+                    arrays = self._checked(inputs)
+                    self._run(arrays, workspace, place)
+                    return self._handed_out(arrays, place)
                 finally:
                     idle.append(workspace)
         except CaffeError as error:
             located(self._file).mark(error)
             raise
 
-    def _checked(self, inputs: dict[str, ArrayLike]) -> dict[Value, Array]:
+    def _checked(self, inputs: dict[str, ArrayLike]) -> dict[Value, Any]:
         known = self._flow.inputs
-        drawn: dict[Value, Array] = {}
+        drawn: dict[Value, Any] = {}
         if inputs.keys() != known.keys():
             if inputs.keys() <= known.keys():
                 with self._lock:
@@ -140,37 +158,56 @@ class FrozenNet:
                 feeding.require_names(inputs, known, "inputs")
         arrays = drawn
         for name, given in inputs.items():
-            array = feeding.as_numbers(name, given)
+            array: Either
+            if lies_on_device(given):
+                array = on_device.taken(name, given, self._dtype, active.backend)
+            else:
+                array = feeding.as_numbers(name, given)
             declared = known[name].shape
             if array.shape != declared:
                 hint = feeding.layout_hint(checked_shape((array.shape,)), declared)
-                if hint or array.ndim != len(declared):
-                    array = _fitted_to_rank(name, array, declared, hint)
+                if hint or len(array.shape) != len(declared):
+                    array = _fitted_to_rank(name, on_device.on_host(array), declared, hint)
             arrays[known[name]] = array
         return arrays
 
-    def _run(self, arrays: dict[Value, Array], workspace: Workspace) -> dict[str, Array]:
+    def _run(self, arrays: dict[Value, Any], workspace: Workspace, place: Device | None) -> None:
         timings: list[Timing] = []
+        device = workspace.backend.device
+        results: Sequence[Either]
         for stage in self._stages:
             given = [arrays[value] for value in stage.inputs]
             if isinstance(stage, Segment):
                 executable = self._executable(stage, given, workspace)
-                results = executable(given, self._targets_of(stage, executable))
+                if device and (place or DeviceArray in map(type, given)):
+                    results = on_device.run(executable, given, device)
+                else:
+                    results = executable(given, self._targets_of(stage, executable))
                 timings.append(executable)
             else:
                 started = time.perf_counter_ns()
-                results = run_layer(stage.node, given, self._dtype, self._filled)
+                filled = self._filled
+                if device and DeviceArray in map(type, given):
+                    given, filled = list(map(on_device.on_host, given)), set()
+                results = run_layer(stage.node, given, self._dtype, filled)
                 timings.append((stage.name, time.perf_counter_ns() - started))
             arrays.update(zip(stage.outputs, results, strict=True))
         self._last_run = timings
-        owned = {}
-        handed_out = set()
+
+    def _handed_out(self, arrays: dict[Value, Any], place: Device | None) -> dict[str, Either]:
+        owned: dict[str, Either] = {}
+        seen = set()
         for name, value in self._flow.outputs.items():
             if value not in arrays:  # labels that were not given, and that nothing reads
                 continue
-            needs_copy = value in self._borrowed or value in handed_out
-            owned[name] = np.array(arrays[value], self._dtype) if needs_copy else arrays[value]
-            handed_out.add(value)
+            array, needs_copy = arrays[value], value in self._borrowed or value in seen
+            if place:
+                owned[name] = on_device.handed_over(array, self._dtype, place, needs_copy)
+            elif isinstance(array, DeviceArray):
+                owned[name] = array.to_numpy()
+            else:
+                owned[name] = np.array(array, self._dtype) if needs_copy else array
+            seen.add(value)
         return owned
 
     def _targets_of(self, segment: Segment, executable: Executable) -> list[Array | None]:

@@ -19,6 +19,7 @@ from pycaffe_lite.graph.joint import JointPass
 from pycaffe_lite.graph.merged import MergedNorm, find_merged
 from pycaffe_lite.graph.node import Node
 from pycaffe_lite.graph.rules import included_layers
+from pycaffe_lite.graph.runs import Run, Visit, runs_in
 from pycaffe_lite.graph.splits import insert_splits
 from pycaffe_lite.layer.base import Layer
 from pycaffe_lite.layer.builtin import BuiltinLayer
@@ -79,6 +80,7 @@ class Graph:
         self.learnables = parameters.share_by_name(self.nodes)
         gradients.plan_backward(self.nodes, self._forces_backward)
         self._merged = find_merged(self.nodes)
+        self._runs: dict[bool, dict[int, Run]] = {False: {}, True: {}}
         self._planned = [node.added_settings for node in self.nodes]
 
     def follow_conversions(self) -> None:
@@ -163,20 +165,46 @@ class Graph:
         if self.logs_layers:
             log = debug_info.log_backward if is_backward else debug_info.log_forward
             later = [*later, lambda position: log(self.nodes[position], self.names)]
+        is_unwatched = not (later or self.callbacks) and len(positions) == len(self.nodes)
+        if is_unwatched and active.backend.device:
+            self._visit_in_runs(positions, is_backward)
+            return
         with active.backend.whole_pass():
             for position, unit in self._units(positions, is_backward):
                 for callback in earlier:
                     callback(position)
-                try:
-                    if unit and is_backward:
-                        unit.backward()
-                    elif unit:
-                        unit.forward()
-                except CaffeError as error:
-                    located(self.file, self.nodes[position].name).mark(error)
-                    raise
+                self._run_unit(position, unit, is_backward)
                 for callback in later:
                     callback(position)
+
+    def _run_unit(self, position: int, unit: Node | MergedNorm | None, is_backward: bool) -> None:
+        try:
+            if unit and is_backward:
+                unit.backward()
+            elif unit:
+                unit.forward()
+        except CaffeError as error:
+            located(self.file, self.nodes[position].name).mark(error)
+            raise
+
+    def _visit_in_runs(self, positions: Sequence[int], is_backward: bool) -> None:
+        runs, done = self._runs[is_backward], 0
+        while done < len(positions):
+            run = runs.pop(positions[done], None)
+            if run and run.is_current():
+                runs[positions[done]] = run
+                with located(self.file):
+                    run()
+                done += run.length
+                continue
+            visits: list[Visit] = []
+            for position, unit in self._units(positions[done:], is_backward):
+                if visits and unit and position in runs:
+                    break
+                self._run_unit(position, unit, is_backward)
+                visits.append((position, unit))
+            runs |= runs_in(self.nodes, self._merged, visits, is_backward)
+            done += len(visits)
 
     def forward_backward(self) -> None:
         """Both passes. While no shape changes and nothing watches, they run as one program."""

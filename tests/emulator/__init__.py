@@ -23,8 +23,8 @@ def has_real_gpu():
 
 
 @functools.cache
-def install():
-    driver = Driver(build.runtime())
+def install(kind=Driver):
+    driver = kind(build.runtime())
     driver.cublas, driver.cudnn = cublas.Cublas(driver), cudnn.Cudnn(driver)
     driver.real_cubin, driver.real_cudnn = compiler.cubin, libraries.find_cudnn
     driver.real_cublas = libraries.find_cublas

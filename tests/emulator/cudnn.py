@@ -15,8 +15,10 @@ BAD_PARAM, NOT_SUPPORTED, FMA_MATH, CROSS_CORRELATION = 2000, 3000, 3, 1
 DTYPES = {0: np.dtype("f4"), 1: np.dtype("f8")}
 # Each pass's arrays in the order of its call, and those of its algorithms that use atomics.
 PASSES = {"Forward": ("xwy", ()), "BackwardData": ("wyx", (0,)), "BackwardFilter": ("xyw", (0, 3))}
-UNSUPPORTED, TOO_LARGE = 6, 5
+UNSUPPORTED, TOO_LARGE, PRECOMP_GEMM = 6, 5, 1
+RELU, IDENTITY, PROPAGATE_NAN = 1, 5, 1
 WORKSPACES = {UNSUPPORTED: 0, TOO_LARGE: 2**40, 0: 0, 3: 512, 1: 6000}
+ZERO = ctypes.c_double()
 
 
 class Cudnn(Library):
@@ -32,7 +34,7 @@ class Cudnn(Library):
             self.export(f"cudnn{name}", prototype, functools.partial(method, *bound))
 
         add("Create", "p", self._create, "Handle")
-        for kind in "Tensor", "Filter", "Convolution":
+        for kind in "Tensor", "Filter", "Convolution", "Activation":
             add(f"Create{kind}Descriptor", "p", self._create, kind)
             add(f"Destroy{kind}Descriptor", "p", self._destroy, kind)
         for name in PASSES:
@@ -93,6 +95,25 @@ class Cudnn(Library):
     def cudnnSetConvolutionMathType(self, number, math):
         self._get("Convolution", number).math = math
 
+    @exported("piif")
+    def cudnnSetActivationDescriptor(self, number, mode, nans, coefficient):
+        insist(nans == PROPAGATE_NAN, self.unknown_error, "a NaN would be lost")
+        self._get("Activation", number).mode = mode
+
+    @exported("pppppppipzpppppppp")
+    def cudnnConvolutionBiasActivationForward(self, *arguments):
+        *start, share, z, z_at, bias, bias_at, activation, y, y_at = arguments
+        mode, algorithm = self._get("Activation", activation).mode, start[7]
+        is_offered = mode == RELU or (mode, algorithm) == (IDENTITY, PRECOMP_GEMM)
+        insist(is_offered, NOT_SUPPORTED, "this activation does not go with this algorithm")
+        z, bias, out = (self._get("Tensor", number).layout for number in (z, bias, y))
+        fits = z == out and bias[1] == (1, out[1][1], *[1] * len(out[1][2:]))
+        insist(fits, self.unknown_error, "the descriptors disagree")
+        share = memory.view(share, out[0], (), ()).item()
+        added = [(1, bias_at, bias), (share, z_at, z)]
+        self._convolve("Forward", *start, ctypes.addressof(ZERO), y, y_at, added=added, mode=mode)
+        self._driver.counts["cudnn with a finish"] += 1
+
     def _problem(self, name, first, second, convolution, result):
         roles = zip(PASSES[name][0], (first, second, result), strict=True)
         layouts = {r: self._get("Filter" if r == "w" else "Tensor", n).layout for r, n in roles}
@@ -125,7 +146,21 @@ class Cudnn(Library):
         insist(algorithm != UNSUPPORTED, NOT_SUPPORTED, "this algorithm does not apply")
         put(nbytes, WORKSPACES[algorithm])
 
-    def _convolve(self, name, handle, alpha, first, a, second, b, convolution, algorithm, *rest):
+    def _convolve(
+        self,
+        name,
+        handle,
+        alpha,
+        first,
+        a,
+        second,
+        b,
+        convolution,
+        algorithm,
+        *rest,
+        added=(),
+        mode=IDENTITY,
+    ):
         workspace, nbytes, beta, result, c = rest
         insist(not self.declines_to_run, NOT_SUPPORTED, "declined")
         insist(nbytes >= WORKSPACES[algorithm], self.unknown_error, "the workspace is too small")
@@ -135,6 +170,7 @@ class Cudnn(Library):
         alpha, beta = (memory.view(at, settings.dtype, (), ()).item() for at in (alpha, beta))
         touched = [self._driver.find(addresses[r], memory.extent(*layouts[r])) for r in order]
         touched += [self._driver.find(workspace, nbytes)] if nbytes else []
+        touched += [self._driver.find(at, memory.extent(*layout)) for _, at, layout in added]
 
         def run():
             *operands, out = (memory.view(addresses[role], *layouts[role]) for role in order)
@@ -142,12 +178,14 @@ class Cudnn(Library):
                 operands = map(memory.as_tf32, operands)
             arrays = dict(zip(order, (*operands, np.zeros(out.shape)), strict=True))
             with np.errstate(all="ignore"):
-                out[...] = alpha * _compute(order[2], settings, **arrays) + (
-                    beta * out if beta else 0
+                total = alpha * _compute(order[2], settings, **arrays) + (beta * out if beta else 0)
+                total += sum(
+                    share * memory.view(at, *layout) for share, at, layout in added if share
                 )
+                out[...] = np.maximum(total, 0) if mode == RELU else total
             ctypes.memset(workspace, memory.POISON, nbytes)
 
-        self._driver.counts["cudnn"] += 1
+        self._driver.counts.update(["cudnn", f"algorithm {algorithm}"])
         self._driver.counts["cudnn with atomics"] += algorithm in atomic
         self._driver.enqueue(self._get("Handle", handle).stream, touched, run)
 

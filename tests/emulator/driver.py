@@ -1,7 +1,11 @@
-"""The CUDA driver API. Work is queued, as on a card, and runs only when somebody waits for it."""
+"""The CUDA driver API. Work is queued, as on a card, and runs only when somebody waits for it.
+
+So a stream that should have waited for another runs first, and the missing wait shows.
+"""
 
 import collections
 import ctypes
+import itertools
 import struct
 import threading
 
@@ -18,9 +22,16 @@ INVALID_VALUE, INVALID_DEVICE, INVALID_CONTEXT, INVALID_HANDLE, LAUNCH_FAILED = 
 )
 CAPTURE_UNSUPPORTED, CAPTURE_INVALIDATED = 900, 901
 ATTRIBUTES = {16: 2, 75: 9, 76: 0}  # multiprocessors, and compute capability 9.0
-STREAM_BASE = 0x1000
+LEGACY_STREAM, NON_BLOCKING = 1, 1
 LONGEST_QUEUE = 256
 MOST_PARAMETERS = 64
+
+
+class Stream:
+    def __init__(self, device):
+        self.device, self.queue = device, collections.deque()
+        self.given = 0
+        self.is_draining = False
 
 
 class Driver(Library):
@@ -28,8 +39,9 @@ class Driver(Library):
         super().__init__()
         self.memory, self.counts = Memory(), collections.Counter()
         self._runtime, self._thread = runtime, threading.local()
-        self._queue, self._draining = collections.deque(), threading.RLock()
-        self._is_draining, self._fault = False, None
+        self._streams, self._events, self._handles = {}, {}, itertools.count(0x1000)
+        self._default_streams = [Stream(device) for device in range(DEVICES)]
+        self._draining, self._fault = threading.RLock(), None
         self._recording, self._graphs = None, {}
         self._modules, self._functions, self._pinned = [], [], {}
         runtime.launch.argtypes = [ctypes.c_void_p] * 2 + [ctypes.c_uint] * 3
@@ -52,27 +64,37 @@ class Driver(Library):
     def find(self, address, nbytes=1):
         return self.memory.find(address, nbytes, self.device)
 
-    def enqueue(self, stream, allocations, work):
-        insist(stream == STREAM_BASE + self.device, INVALID_HANDLE, "not this device's one stream")
-        (self._queue if self._recording is None else self._recording).append((allocations, work))
-        if len(self._queue) > LONGEST_QUEUE:
-            self._drain()
+    def _stream(self, handle):
+        is_default = handle == LEGACY_STREAM
+        stream = self._default_streams[self.device] if is_default else self._streams.get(handle)
+        insist(stream and stream.device == self.device, INVALID_HANDLE, "not this device's stream")
+        return stream
 
-    def _drain(self):
+    def enqueue(self, handle, allocations, work):
+        stream = self._stream(handle)
+        if self._recording is not None:
+            self._recording.append((allocations, work))
+            return
+        stream.given += 1
+        stream.queue.append((stream.given, allocations, work))
+        if len(stream.queue) > LONGEST_QUEUE:
+            self._drain(stream)
+
+    def _drain(self, stream, last=float("inf")):
         with self._draining:
-            if self._is_draining:  # a finalizer ran in the middle of an operation
+            if stream.is_draining:  # a finalizer ran in the middle of an operation
                 return
-            self._is_draining = True
+            stream.is_draining = True
             try:
-                while self._queue:
-                    allocations, work = self._queue.popleft()
+                while stream.queue and stream.queue[0][0] <= last:
+                    _, allocations, work = stream.queue.popleft()
                     with opened(allocations):
                         work()
             except Fault as fault:
                 self._fault = fault
-                self._queue.clear()
+                stream.queue.clear()
             finally:
-                self._is_draining = False
+                stream.is_draining = False
 
     @exported("u")
     def cuInit(self, flags):
@@ -117,22 +139,57 @@ class Driver(Library):
 
     @exported("pu")
     def cuStreamCreate(self, stream, flags):
-        put(stream, STREAM_BASE + self.device)
+        insist(flags == NON_BLOCKING, INVALID_VALUE, "blocking streams are not emulated")
+        self._streams[handle := next(self._handles)] = Stream(self.device)
+        put(stream, handle)
 
-    @exported("p")
-    def cuStreamSynchronize(self, stream):
+    def _wait(self, stream, last=float("inf")):
         self._refuse_while_recording("waiting")
         self.counts["wait"] += 1
-        self.enqueue(stream, [], lambda: None)
-        self._drain()
+        self._drain(stream, last)
         if self._fault:
             raise self._fault
 
+    @exported("p")
+    def cuStreamSynchronize(self, stream):
+        self._wait(self._stream(stream))
+
+    @exported("pu")
+    def cuEventCreate(self, event, flags):
+        self._events[handle := next(self._handles)] = Stream(None), 0
+        put(event, handle)
+
+    @exported("pp")
+    def cuEventRecord(self, event, handle):
+        self._refuse_while_recording("an event")
+        insist(event in self._events, INVALID_HANDLE, "no such event")
+        self._events[event] = self._stream(handle), self._stream(handle).given
+
+    @exported("p")
+    def cuEventSynchronize(self, event):
+        self._wait(*self._events[event])
+
+    @exported("ppu")
+    def cuStreamWaitEvent(self, stream, event, flags):
+        self._refuse_while_recording("waiting for an event")
+        awaited = self._events[event]
+        self.enqueue(stream, [], lambda: self._drain(*awaited))
+
+    @exported("p")
+    def cuEventDestroy(self, event):
+        del self._events[event]
+
     def recover(self):
         """A fault is sticky, as on a card. Returns it, and forgets it."""
-        self._drain()
+        for stream in *self._streams.values(), *self._default_streams:
+            self._drain(stream)
         fault, self._fault = self._fault, None
         return fault
+
+    @exported("pip")
+    def cuPointerGetAttribute(self, value, which, address):
+        insist(which == 9, INVALID_VALUE, "only the device's number is emulated")
+        put(value, self.memory.find(address, 1).device, ctypes.c_int)
 
     @exported("pz")
     def cuMemAlloc(self, address, nbytes):
@@ -164,10 +221,16 @@ class Driver(Library):
     def cuMemcpyHtoDAsync(self, target, source, nbytes, stream):
         self._refuse_while_recording("a copy from pageable memory")
         self.counts["upload"] += 1
-        staged = ctypes.string_at(source, nbytes)
+        staged = source if source in self._pinned else ctypes.string_at(source, nbytes)
+        self.counts["pinned upload"] += source in self._pinned
         self.enqueue(
             stream, [self.find(target, nbytes)], lambda: ctypes.memmove(target, staged, nbytes)
         )
+
+    @exported("ppzp")
+    def cuMemcpyDtoDAsync(self, target, source, nbytes, stream):
+        both = [self.find(target, nbytes), self.find(source, nbytes)]
+        self.enqueue(stream, both, lambda: ctypes.memmove(target, source, nbytes))
 
     @exported("ppzp")
     def cuMemcpyDtoHAsync(self, target, source, nbytes, stream):
@@ -257,11 +320,18 @@ class Driver(Library):
 
         def run():
             copied = (ctypes.c_char_p * len(values))(*values)
-            outcome = self._runtime.launch(entry, copied, columns, rows, threads)
+            with opened(self._named_in(*pointers) if name == "map_many" else []):
+                outcome = self._runtime.launch(entry, copied, columns, rows, threads)
             insist(outcome != 1, ILLEGAL_ADDRESS, f"{name} touched memory that is not its own")
             insist(outcome != 2, LAUNCH_FAILED, f"only some threads of {name} reached a barrier")
 
         self.enqueue(stream, list(map(self.find, pointers)), run)
+
+    def _named_in(self, address):
+        """The allocations into which a table in device memory points."""
+        table = self.memory.find(address, 1)
+        words = set(memoryview(ctypes.string_at(address, table.end - address)).cast("P"))
+        return list(set(filter(None, map(self.memory.holder_of, words))))
 
 
 def _address(function):

@@ -11,6 +11,7 @@ C_TYPES = {
     "u": ctypes.c_uint,
     "q": ctypes.c_longlong,
     "z": ctypes.c_size_t,
+    "f": ctypes.c_double,
     "p": ctypes.c_size_t,
 }
 

@@ -57,14 +57,20 @@ class Memory:
         nbytes = self._allocations.pop(address).end - address
         self.used -= nbytes
 
-    def find(self, address, nbytes, device):
-        """The allocation, which stays mapped for as long as a queued operation holds it."""
+    def holder_of(self, address):
         with self._lock:
             position = bisect.bisect_right(self._starts, address)
             found = self._allocations.get(self._starts[position - 1]) if position else None
-        insist(found and address < found.end, ILLEGAL_ADDRESS, f"{address:#x} is not device memory")
+        return found if found and address < found.end else None
+
+    def find(self, address, nbytes, device=None):
+        """The allocation, which stays mapped for as long as a queued operation holds it."""
+        found = self.holder_of(address)
+        insist(found, ILLEGAL_ADDRESS, f"{address:#x} is not device memory")
         insist(address + nbytes <= found.end, ILLEGAL_ADDRESS, "an access runs past its allocation")
-        insist(found.device == device, ILLEGAL_ADDRESS, "this memory belongs to another device")
+        insist(
+            device in (None, found.device), ILLEGAL_ADDRESS, "this memory belongs to another device"
+        )
         return found
 
 

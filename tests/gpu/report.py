@@ -22,6 +22,15 @@ from tests.helpers import ROOT
 LOGS = ROOT / "build" / "gpu-report"
 CHECK_SECONDS, RACE_SECONDS = 270, 90
 PACKAGES = ("pycaffe", "numpy", "scipy", "cuda-", "nvidia-", "torch")
+# Unlike the command, this fails without cuDNN.
+ROUTES = """
+import tests.conftest
+from pycaffe_lite.cli.gpu_check import verdicts
+found = dict(verdicts(0))
+print(*(f"{name}: {verdict}" for name, verdict in found.items()), sep="\\n")
+faults = [name for name, verdict in found.items() if verdict != "passed"]
+raise SystemExit(f"Not shown to work: {', '.join(faults)}" if faults else print("each route ran"))
+"""
 
 
 def pytest_on(path, selection):
@@ -33,7 +42,8 @@ def checks(device):
     both = f"float32-{device} or float64-{device}"
     recordings = "tests/recordings"
     parts = {
-        "backend": pytest_on("tests/gpu", "not test_headers"),
+        "routes": [sys.executable, "-c", ROUTES],
+        "backend": pytest_on("tests/gpu", "not test_headers and not test_faults"),
         "layers-float32": pytest_on("tests/layers", f"float32-{device}"),
         "layers-float64": pytest_on("tests/layers", f"float64-{device}"),
         "caffe-cases": pytest_on("tests/caffe_cases tests/kernels/test_tuned.py", both),
@@ -43,9 +53,10 @@ def checks(device):
         "recordings-float64": pytest_on(recordings, f"float64-{device}"),
     }
     for tool in "memcheck", "racecheck":
-        subset = f"float32-{device} and (Pooling or Softmax or Im2col or Embed or Depthwise)"
+        kinds = "BatchNorm or Pooling or Softmax or Im2col or Embed or Depthwise or blobs_and_diffs"
+        subset = f"float32-{device} and ({kinds})"
         sanitizer = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1"]
-        parts[tool] = [*sanitizer, *pytest_on("tests/layers/test_cases.py", subset)]
+        parts[tool] = [*sanitizer, *pytest_on("tests/layers tests/gpu/test_fusing.py", subset)]
     return parts
 
 

@@ -20,13 +20,10 @@ SOURCE = kernels.declared("noise", np.dtype("f4")).source
 
 def every_kernel(dtype):
     yield from (kernels.declared(name, dtype) for name in kernels.DECLARED)
-    for rank in 4, 8:
-        yield sweep.formula_kernel(
-            "map", trace(lambda a, b, c: (a * b, c), 3), (True, False, True), dtype, rank
-        )
-        yield sweep.formula_kernel(
-            "reduce", trace(lambda a, b: a * b, 2), (True, True), dtype, rank
-        )
+    for name in sweep.TEMPLATES:
+        function = (lambda a, b, c: a * b + c) if name == "reduce" else (lambda a, b, c: (a * b, c))
+        kind = sweep.Kind(trace(function, 3), (True, False, True), dtype, 4)
+        yield sweep.formula_kernel(name, kind._replace(width=16 // dtype.itemsize, varying=0b1101))
 
 
 def test_every_kernel_in_the_sources_is_declared():
@@ -35,7 +32,7 @@ def test_every_kernel_in_the_sources_is_declared():
         for path in (ROOT / "cuda_src").iterdir()
         for name in re.findall(r"^KERNEL (\w+)", path.read_text(), re.M)
     }
-    assert found == {*kernels.DECLARED, "map", "reduce"}
+    assert found == {*kernels.DECLARED, *sweep.TEMPLATES}
 
 
 @pytest.mark.parametrize("sm", [80, 90])
@@ -57,6 +54,21 @@ def test_kernels_compile_and_take_what_we_pack(sm, dtype):
             {"P": "u64", "q": "u64", "d": "f64"}.get(form) or struct.calcsize(form)
             for form in kernel.signature.split()
         ]
+
+
+@pytest.mark.parametrize(
+    ("name", "rank", "most"), [("map_flat", 1, 4), ("map_many", 1, 4), ("map", 3, 15)]
+)
+def test_a_map_takes_few_instructions_and_wide_loads(name, rank, most):
+    """The PTX of its loop over vectors, for each element, less the sum itself."""
+    kind = sweep.Kind(trace(lambda a, b: a + b, 2), (True, True), np.dtype("f4"), rank, 4, 0b111)
+    listing = compiler.run_nvrtc(sweep.formula_kernel(name, kind).source, 90, "PTX").decode()
+    loops = re.finditer(r"(?=(\$L\w+):(.*?bra\s+\1;))", listing, re.S)
+    loop = min(
+        (found[2] for found in loops if "st.global.v4" in found[2] or "st.v4" in found[2]), key=len
+    )
+    assert len(re.findall(r"ld\.(?:global\.)?v4\.[fb]32", loop)) == 2
+    assert loop.count(";") / 4 - 1 <= most
 
 
 def test_division_by_multiplying():

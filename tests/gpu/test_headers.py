@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from pycaffe_lite.backend import ops
-from pycaffe_lite.backend.cuda import cublas, cudnn, libraries
+from pycaffe_lite.backend.cuda import cublas, cudnn, cudnn_api, descriptors, libraries
 from pycaffe_lite.backend.tensor import Tensor
 from pycaffe_lite.backend.windows import Windows
 from tests.conftest import DRIVER
@@ -50,13 +50,16 @@ int main() { %s }
 
 
 def test_declarations():
-    signatures, numbers = cublas.SIGNATURES | cudnn.SIGNATURES, cublas.CONSTANTS | cudnn.CONSTANTS
+    signatures, numbers = (
+        cublas.SIGNATURES | cudnn_api.SIGNATURES,
+        cublas.CONSTANTS | cudnn_api.CONSTANTS,
+    )
     for kind in "Fwd", "BwdData", "BwdFilter":
         structure = f"cudnnConvolution{kind}AlgoPerf_t"
-        numbers[f"sizeof({structure})"] = ctypes.sizeof(cudnn.Candidate)
+        numbers[f"sizeof({structure})"] = ctypes.sizeof(cudnn_api.Candidate)
         numbers |= {
-            f"offsetof({structure}, {name})": getattr(cudnn.Candidate, name).offset
-            for name, _ in cudnn.Candidate._fields_
+            f"offsetof({structure}, {name})": getattr(cudnn_api.Candidate, name).offset
+            for name, _ in cudnn_api.Candidate._fields_
         }
     numbers |= {
         f"CUDNN_CONVOLUTION_BWD_FILTER_ALGO_{n}": n
@@ -97,7 +100,7 @@ def test_the_real_cudnn_takes_our_descriptors(axes, dtype):
         ops.Direction.TO_OUTPUT, *(Tensor.empty(s, np.dtype(dtype)) for s in shapes), windows, 2
     )
     made, sizes = (
-        cudnn.Descriptors(cudnn.Api(library), op, False),
+        descriptors.Descriptors(cudnn_api.Api(library), op, False),
         (ctypes.c_int * max(axes + 2, 4))(),
     )
     assert (
@@ -106,4 +109,5 @@ def test_the_real_cudnn_takes_our_descriptors(axes, dtype):
         )
         == 0
     )
+    assert descriptors.activation(cudnn_api.Api(library), axes == 1)
     assert list(sizes) == [2, 4, *[1] * (axes == 1), *(5, 6, 4)[:axes]]

@@ -5,9 +5,10 @@ import pytest
 
 import pycaffe_lite as caffe
 from pycaffe_lite.backend import mode
-from pycaffe_lite.backend.cuda import convolution
-from pycaffe_lite.cli import main
+from pycaffe_lite.backend.cuda import convolution, libraries
+from pycaffe_lite.cli import gpu_check, main
 from tests import references
+from tests.emulator import cudnn
 from tests.helpers import FILLED
 
 
@@ -68,5 +69,16 @@ def test_fast_math_is_off_until_asked_for(driver):
 
 
 def test_device_query(capsys):
-    assert main(["device_query", "-gpu", "0"]) == 0
-    assert mode.gpu_backend().device.name in capsys.readouterr().out
+    status, said = main(["device_query", "-gpu", "0", "--check"]), capsys.readouterr().out
+    assert status == 0, said
+    assert mode.gpu_backend().device.name in said
+    assert said.count("passed") == len(gpu_check.CHECKS) or not libraries.find_cudnn()
+
+
+@pytest.mark.parametrize(("kernel", "is_taken"), [(3, True), (5, False)])
+def test_large_winograd_is_only_for_small_kernels(on_gpu, driver, monkeypatch, kernel, is_taken):
+    monkeypatch.setattr(cudnn, "WORKSPACES", {7: 64, **cudnn.WORKSPACES})
+    layer = on_gpu.layer("Convolution", num_output=5, kernel_size=kernel, **FILLED)
+    on_gpu.check_forward(layer, [on_gpu.gaussian(1, 3, 11, 7)], references.convolve)
+    assert bool(driver.counts["algorithm 7"]) == is_taken
+    mode.gpu_backend().cudnn._choices.clear()

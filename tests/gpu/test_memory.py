@@ -60,7 +60,7 @@ def test_sums_and_scaling_run_where_the_data_is(on_gpu, copies):
 
 def test_a_pass_makes_no_round_trip(on_gpu, copies):
     net = net_of(NET, caffe.TRAIN, dtype=on_gpu.dtype)
-    for _ in range(2):
+    for _ in range(3):  # the second binds the layers together
         copies.clear()
         net._graph.forward()
         net._graph.backward()

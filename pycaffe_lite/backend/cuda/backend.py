@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import functools
+import logging
 from collections.abc import Sequence
 
-from pycaffe_lite.backend import ops
+from pycaffe_lite.backend import forms, ops
 from pycaffe_lite.backend.base import Backend, Call
 from pycaffe_lite.backend.cuda import (
     compiler,
     convolution,
+    fusing,
     indexing,
     kernels,
     libraries,
+    normalization,
+    own_ops,
     sweep,
     windows,
 )
@@ -22,8 +26,35 @@ from pycaffe_lite.backend.cuda.device import Gpu
 from pycaffe_lite.backend.cuda.kernels import declared
 from pycaffe_lite.backend.cuda.replay import Eager, Rekey, Replay
 from pycaffe_lite.backend.exactness import math
-from pycaffe_lite.backend.formula import trace
-from pycaffe_lite.backend.tensor import Tensor
+from pycaffe_lite.backend.lowering import Lowering
+from pycaffe_lite.backend.memory import DType
+from pycaffe_lite.backend.steps import Segment, Step
+from pycaffe_lite.backend.tensor import Shape, Tensor
+from pycaffe_lite.errors import DeviceError, OutOfMemoryError
+
+logger = logging.getLogger(__name__)
+
+
+class _FusedLowering(Lowering):
+    backend: CudaBackend
+
+    def describe_linear(
+        self, step: Step, form: forms.Linear, inputs: list[Tensor], y: Tensor
+    ) -> None:
+        """The first size shows whether the finish goes with the convolution, for all later ones."""
+        first = len(self.program.ops)
+        super().describe_linear(step, form, inputs, y)
+        own, key = self.program.ops[first:], (self.backend, math.is_exact)
+        if len(own) == 2 and isinstance(own[0], ops.Convolve) and isinstance(own[1], ops.Map):
+            if key not in step.derived:
+                step.derived[key] = len(self.backend.rewritten(own)) == 1
+            if step.derived[key] and own[0].result == y:
+                self.program.ops[first:] = [own_ops.Finished(own[0], own[1])]
+
+    def run(self) -> None:
+        super().run()
+        self.program.ops = self.backend.rewritten(self.program.ops)
+        self.names = [""] * len(self.program.ops)  # layers are timed only on the CPU
 
 
 class CudaBackend(Backend):
@@ -41,11 +72,30 @@ class CudaBackend(Backend):
 
     @functools.cached_property
     def cudnn(self) -> Cudnn | None:
-        library = libraries.find_cudnn()
-        return library and Cudnn(self.device, library, self.tf32, self.deterministic)
+        gpu = self.device
+        library = None if gpu.cudnn_fault else libraries.find_cudnn()
+        with gpu:  # a card that cannot be opened is not cuDNN's fault
+            try:
+                return library and Cudnn(gpu, library, self.tf32, self.deterministic)
+            except (DeviceError, OutOfMemoryError, AttributeError) as error:
+                gpu.cudnn_fault = str(error)
+        logger.warning("cuDNN cannot start, so our own kernels run: %s", gpu.cudnn_fault)
+        return None
+
+    def offers(self, op: ops.Normalize) -> bool:
+        return op.x.size > 0
+
+    def lowering(self, segment: Segment, shapes: Sequence[Shape], dtype: DType) -> Lowering:
+        lowering = _FusedLowering(segment, shapes, dtype)
+        lowering.backend = self
+        return lowering
+
+    def rewritten(self, operations: list[ops.Op]) -> list[ops.Op]:
+        return fusing.fused(operations, self._is_one_call)
 
     def link(self, calls: Sequence[Call], is_whole_pass: bool = False) -> Call:
-        return (Replay if is_whole_pass and self.replays else Eager)(self.device, calls)
+        is_worth_it = is_whole_pass and self.replays
+        return (Replay if is_worth_it else Eager)(self.device, calls)
 
     def bind(self, op: ops.Op) -> list[Call]:
         gpu = self.device
@@ -53,21 +103,24 @@ class CudaBackend(Backend):
             match op:
                 case ops.Map():
                     return [sweep.bind_map(gpu, op)]
+                case own_ops.Many():
+                    return [sweep.bind_many(gpu, op)]
                 case ops.Reduce():
                     return sweep.bind_reduce(gpu, op)
-                case ops.MatMul():
-                    return [self._matmul(op), *self._add_bias(op.output, op.bias)]
-                case ops.Convolve():
-                    bias = op.bias and op.bias[:, None]
-                    return self._convolve(op) + self._add_bias(op.result.grouped(1, 2), bias)
+                case own_ops.Moments() | own_ops.GradientSums():
+                    return [normalization.bind_sums(gpu, op)]
+                case ops.MatMul(bias=None):
+                    return [self._matmul(op)]
+                case ops.Convolve(bias=None):
+                    return self._convolve(op)
+                case own_ops.Finished():
+                    return self._finished(op)
                 case ops.Columns():
                     return [windows.bind_columns(gpu, op)]
                 case ops.Pool():
                     return [windows.bind_pool(gpu, op)]
                 case ops.Rows():
                     return indexing.bind_rows(gpu, op)
-                case ops.Rank():
-                    return [call for each in op.passes for call in self.bind(each)]
                 case ops.BoxPool():
                     return [indexing.bind_box_pool(gpu, op)]
                 case ops.Convert():
@@ -81,15 +134,9 @@ class CudaBackend(Backend):
                 case ops.Check():
                     number = gpu.complaint_number(op.complaint, op.layer)
                     arguments = gpu.address_of(op.offender), gpu.mailbox_address, number
-                    return [
-                        kernels.Launch(gpu, declared("report", op.offender.dtype), arguments, 1, 1)
-                    ]
+                    kernel = declared("report", op.offender.dtype)
+                    return [kernels.Launch(gpu, kernel, arguments, 1, 1)]
         raise NotImplementedError(op)
-
-    def _add_bias(self, output: Tensor, bias: Tensor | None) -> list[Call]:
-        if bias is None:
-            return []
-        return self.bind(ops.Map((output,), trace(lambda y, b: y + b, 2), (output, bias)))
 
     def _matmul(self, op: ops.MatMul) -> Call:
         def matrices(tensor: Tensor) -> Matrices:
@@ -100,11 +147,27 @@ class CudaBackend(Backend):
         a, b, c = map(matrices, (op.a, op.b, op.output))
         return self.blas.gemm(op.output.dtype, (m, n, k), a, b, c, op.accumulate)
 
+    def _cudnn_for(self, op: ops.Convolve) -> Cudnn | None:
+        is_exact = op.is_exact or math.is_exact  # cuDNN may choose Winograd or FFT
+        return self.cudnn if not is_exact and 1 <= len(op.windows.image) <= 3 else None
+
     def _convolve(self, op: ops.Convolve) -> list[Call]:
         def own_kernels() -> list[Call]:
             return convolution.bind(self.device, self.blas, op)
 
-        is_exact = op.is_exact or math.is_exact  # cuDNN may choose Winograd or FFT
-        if not is_exact and 1 <= len(op.windows.image) <= 3 and self.cudnn:
-            return self.cudnn.bind(op, own_kernels)
-        return own_kernels()
+        cudnn = self._cudnn_for(op)
+        return cudnn.bind(op, own_kernels) if cudnn else own_kernels()
+
+    def _is_one_call(self, op: own_ops.Finished) -> bool:
+        if convolution.is_depthwise(op.convolve):
+            return True
+        return bool(self._cudnn_for(op.convolve) and fusing.as_bias_residual_relu(op.finish))
+
+    def _finished(self, op: own_ops.Finished) -> list[Call]:
+        def apart() -> list[Call]:
+            return self._convolve(op.convolve) + self.bind(op.finish)
+
+        if convolution.is_depthwise(op.convolve):
+            return [convolution.bind_finished_depthwise(self.device, op)]
+        cudnn, finish = self._cudnn_for(op.convolve), fusing.as_bias_residual_relu(op.finish)
+        return cudnn.bind(op.convolve, apart, finish) if cudnn else apart()

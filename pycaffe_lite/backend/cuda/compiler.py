@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from pycaffe_lite import system
-from pycaffe_lite.backend.cuda.driver import bindings
+from pycaffe_lite.backend.cuda.driver import bindings, call
 from pycaffe_lite.errors import DeviceError
 from pycaffe_lite.files import replacing
 
@@ -42,13 +42,22 @@ def version() -> tuple[int, ...]:
     return tuple(_call("nvrtcVersion"))
 
 
+@functools.cache
 def architecture(capability: tuple[int, ...]) -> int:
     """The newest architecture that NVRTC knows and this device runs."""
     major, minor = capability
+    if version()[0] > (offered := call("cuDriverGetVersion") // 1000):
+        raise DeviceError(
+            f"the NVIDIA driver supports CUDA {offered}, and the libraries are of CUDA "
+            f"{version()[0]}: install 'pycaffe-lite[cuda{offered}]' in their place"
+        )
     known = [sm for sm in _call("nvrtcGetSupportedArchs") if major * 10 <= sm <= major * 10 + minor]
     if not known:
         nvrtc = ".".join(map(str, version()))
-        raise DeviceError(f"NVRTC {nvrtc} cannot compile for compute capability {major}.{minor}")
+        hint = ": try the `cuda12` extra" if major < 8 else ""
+        raise DeviceError(
+            f"NVRTC {nvrtc} cannot compile for compute capability {major}.{minor}{hint}"
+        )
     return int(max(known))
 
 

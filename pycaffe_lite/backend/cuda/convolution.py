@@ -7,17 +7,22 @@ from math import prod
 
 from pycaffe_lite.backend import ops
 from pycaffe_lite.backend.base import Call
-from pycaffe_lite.backend.cuda import kernels, windows
+from pycaffe_lite.backend.cuda import kernels, sweep, windows
 from pycaffe_lite.backend.cuda.cublas import Cublas, Matrices
 from pycaffe_lite.backend.cuda.device import Buffer, Gpu
+from pycaffe_lite.backend.cuda.own_ops import Finished
 from pycaffe_lite.backend.ops import Direction
 
 COLUMN_BYTES = 2**28  # several images share a column buffer of up to this size
 
 
+def is_depthwise(op: ops.Convolve) -> bool:
+    return op.groups == op.image.shape[1] > 1 and len(op.windows.image) == 2
+
+
 def bind(gpu: Gpu, blas: Cublas, op: ops.Convolve) -> list[Call]:
     """The convolution without its bias."""
-    if op.groups == op.image.shape[1] > 1 and len(op.windows.image) == 2:
+    if is_depthwise(op):
         return [_depthwise(gpu, op)]
     return [_ThroughColumns(gpu, blas, op)]
 
@@ -31,8 +36,24 @@ def _depthwise(gpu: Gpu, op: ops.Convolve) -> Call:
     if op.direction is not Direction.TO_WEIGHTS:
         return kernels.over(gpu, kernel, op.result.size, *arguments)
     terms, count = op.output.size // filters, op.weights.size
-    threads = min(max(kernels.power_of_two_above(terms // 8), kernels.WARP), kernels.MAX_THREADS)
+    threads = kernels.threads_for(terms // 8)
     return kernels.Launch(gpu, kernel, [count, *arguments, terms], count, threads)
+
+
+def bind_finished_depthwise(gpu: Gpu, op: Finished) -> Call:
+    convolve, finish = op.convolve, sweep.Sweep(op.finish)
+    filters = convolve.output.shape[1]
+    return kernels.over(
+        gpu,
+        sweep.formula_kernel("depthwise_finished", finish.kind),
+        convolve.output.size,
+        *map(gpu.address_of, (convolve.image, convolve.weights)),
+        (filters, filters // convolve.groups),
+        *windows.packed_axes(convolve.windows),
+        list(map(gpu.address_of, finish.tensors)),
+        finish.scalars,
+        finish.packed(finish.loops, finish.kind.rank),
+    )
 
 
 class _ThroughColumns:

@@ -49,7 +49,7 @@ class Matrices(NamedTuple):
 class Cublas:
     def __init__(self, gpu: Gpu, tf32: bool) -> None:
         self._functions = libraries.declare(libraries.find_cublas(), SIGNATURES)
-        self._handle = ctypes.c_void_p()
+        self._gpu, self._handle = gpu, ctypes.c_void_p()
         mode = CONSTANTS["CUBLAS_TF32_TENSOR_OP_MATH" if tf32 else "CUBLAS_DEFAULT_MATH"]
         with gpu:
             self._call("cublasCreate_v2", ctypes.byref(self._handle))
@@ -89,6 +89,7 @@ class Cublas:
     ) -> Call:
         """c (m x n) = a (m x k) @ b (k x n). cuBLAS is column-major, so it computes c' = b' a'."""
         m, n, k = sizes
+        self._gpu.routes["cuBLAS"] += 1
         fields = 2 if batch == 1 else 3
         name = "Sgemm" if dtype == np.float32 else "Dgemm"
         return functools.partial(

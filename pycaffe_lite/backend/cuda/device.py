@@ -1,85 +1,113 @@
-"""One GPU: its context, its only stream, and its memory."""
+"""One GPU: its context, its stream of work, and its memory."""
 
 from __future__ import annotations
 
-import copy
+import collections
 import ctypes
 import functools
 import gc
 import os
 import threading
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
 
-from pycaffe_lite.backend.cuda import driver
+from pycaffe_lite.backend.cuda import driver, transfers
 from pycaffe_lite.backend.cuda.driver import call
-from pycaffe_lite.backend.memory import Array
+from pycaffe_lite.backend.memory import Array, DeviceBuffer
 from pycaffe_lite.backend.tensor import Tensor
-from pycaffe_lite.errors import DeviceError, InvalidInputError, OutOfMemoryError, located
+from pycaffe_lite.errors import DeviceError, InvalidInputError, OutOfMemoryError, located, require
 
 PORTABLE_AND_MAPPED = 3
+MOST_SPARES = 16
 Mailbox = ctypes.c_double * 2  # a complaint's number, and the value that it is about
 
 
 class Buffer:
-    def __init__(self, gpu: Gpu, nbytes: int) -> None:
-        self.gpu, self.nbytes = gpu, nbytes
-        self._whole: Buffer | None = None  # which a part keeps alive
-        with gpu:
-            self.address = int(call("cuMemAlloc", nbytes))
-        weakref.finalize(self, gpu.free, "cuMemFree", self.address).atexit = False
+    """Memory that `owner` keeps alive."""
+
+    def __init__(self, gpu: Gpu, nbytes: int, address: int, owner: object = None) -> None:
+        self.gpu, self.nbytes, self.address, self._owner = gpu, nbytes, address, owner
 
     def part(self, offset: int, nbytes: int) -> Buffer:
-        part = copy.copy(self)
-        part.address, part.nbytes, part._whole = self.address + offset, nbytes, self
-        return part
+        return Buffer(self.gpu, nbytes, self.address + offset, self)
 
     def upload(self, source: Array) -> None:
-        with self.gpu:  # the driver has staged pageable memory by the time this returns
-            call(
-                "cuMemcpyHtoDAsync", self.address, source.ctypes.data, self.nbytes, self.gpu.stream
-            )
+        gpu = self.gpu
+        with gpu.working():  # either way, the source has been read by the time this returns
+            if self.nbytes >= transfers.FEWEST_BYTES:
+                gpu.transfers.upload(self.address, source.ctypes.data, self.nbytes)
+            else:
+                call("cuMemcpyHtoDAsync", self.address, source.ctypes.data, self.nbytes, gpu.stream)
 
     def download(self, target: Array) -> None:
-        with self.gpu:
-            call(
-                "cuMemcpyDtoHAsync", target.ctypes.data, self.address, self.nbytes, self.gpu.stream
-            )
-            self.gpu.synchronize()
+        gpu = self.gpu
+        with gpu.working():
+            if self.nbytes >= transfers.FEWEST_BYTES:
+                gpu.transfers.download(target.ctypes.data, self.address, self.nbytes)
+            else:
+                call("cuMemcpyDtoHAsync", target.ctypes.data, self.address, self.nbytes, gpu.stream)
+            gpu.synchronize()
+
+    def copy_from(self, source: DeviceBuffer) -> None:
+        with self.gpu.working():
+            call("cuMemcpyDtoDAsync", self.address, source.address, self.nbytes, self.gpu.stream)
 
     def clear(self) -> None:
-        with self.gpu:
+        with self.gpu.working():
             call("cuMemsetD8Async", self.address, 0, self.nbytes, self.gpu.stream)
 
 
 class Gpu:
-    """Enter it before any driver call. Threads take turns, since they share the workspace."""
+    """Enter it before any driver call. Threads take turns, since they share the workspace.
+
+    Until it is first entered the card is left alone, since it may be full or another's.
+    """
 
     def __init__(self, number: int) -> None:
-        device = call("cuDeviceGet", number)
+        self._device = device = call("cuDeviceGet", number)
         self.number, self._process, self._lock = number, os.getpid(), threading.RLock()
         self.name: str = call("cuDeviceGetName", 256, device).split(b"\0")[0].decode()
         self.capability = tuple(
             driver.attribute(device, f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR")
         )
         self.multiprocessors = driver.attribute(device, "MULTIPROCESSOR_COUNT")
-        self._context = call("cuDevicePrimaryCtxRetain", device)
-        with self:
-            # A blocking stream is ordered against the default one, which CuPy and PyTorch use.
-            self.stream = call("cuStreamCreate", 0)
-            mailbox = int(call("cuMemHostAlloc", ctypes.sizeof(Mailbox), PORTABLE_AND_MAPPED))
-            self.mailbox_address = int(call("cuMemHostGetDevicePointer", mailbox, 0))
-        self._mailbox = Mailbox.from_address(mailbox)
-        self._mailbox[0] = 0
+        self.routes = collections.Counter[str]()
+        """How often each way of computing was taken, so that a check can see a fallback."""
+        self.cudnn_fault = ""
+        self._context: Any = None
         self._complaints: dict[tuple[str, str], int] = {}
         self._quiet = threading.RLock()
         self._postponed: list[tuple[str, object]] | None = None
         self._workspace: weakref.ref[Buffer] | None = None
+        self._shared: weakref.WeakSet[DeviceBuffer] = weakref.WeakSet()
+        self._spares: collections.deque[Buffer] = collections.deque(maxlen=MOST_SPARES)
+
+    def _open(self) -> None:
+        with located(f"GPU {self.number}"):
+            context = call("cuDevicePrimaryCtxRetain", self._device)
+        call("cuCtxPushCurrent", context)
+        try:
+            # While a blocking stream records a graph, other libraries cannot use the default one.
+            self.stream = call("cuStreamCreate", driver.NON_BLOCKING)
+            self._event = call("cuEventCreate", driver.NO_TIMING)
+            self.transfers = transfers.Transfers(self)
+            mailbox = int(call("cuMemHostAlloc", ctypes.sizeof(Mailbox), PORTABLE_AND_MAPPED))
+            self.mailbox_address = int(call("cuMemHostGetDevicePointer", mailbox, 0))
+        finally:
+            driver.api().cuCtxPopCurrent()
+        self._mailbox = Mailbox.from_address(mailbox)
+        self._mailbox[0] = 0
+        self._context = context
 
     def __enter__(self) -> None:
         if os.getpid() != self._process:
             raise DeviceError("CUDA does not survive fork(): start processes with 'spawn'")
+        if self._context is None:
+            with self._lock:
+                if self._context is None:
+                    self._open()
         call("cuCtxPushCurrent", self._context)
         self._lock.acquire()
 
@@ -87,13 +115,78 @@ class Gpu:
         self._lock.release()
         driver.api().cuCtxPopCurrent()
 
+    def order(self, earlier: Any, later: Any) -> None:
+        """What one stream is given from now on waits for all that the other has been given."""
+        with self:
+            call("cuEventRecord", self._event, earlier)
+            call("cuStreamWaitEvent", later, self._event, 0)
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """While users hold device views, our work takes its turn with the default stream's."""
+        with self:
+            if self._shared:
+                self.order(driver.LEGACY_STREAM, self.stream)
+            yield
+            if self._shared:
+                self.order(self.stream, driver.LEGACY_STREAM)
+
+    def share(self, buffer: DeviceBuffer) -> None:
+        self._shared.add(buffer)
+        self.order(self.stream, driver.LEGACY_STREAM)
+
+    def own_stream(self) -> int:
+        with self:
+            return int(self.stream)
+
+    def borrow(self, address: int, nbytes: int, owner: object) -> Buffer:
+        with self:
+            ordinal = driver.api().CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+            number = call("cuPointerGetAttribute", ordinal, address)
+        require(
+            number == self.number, f"it lies on GPU {number}, and the net runs on {self.number}"
+        )
+        return Buffer(self, nbytes, address, owner)
+
+    def allocate_briefly(self, nbytes: int) -> Buffer:
+        """For a result of each call: freeing waits for the card, so a dropped one is kept."""
+        with self:
+            spare = next((each for each in tuple(self._spares) if each.nbytes == nbytes), None)
+            with suppress(ValueError):  # there is none, or a newer one has just pushed it out
+                self._spares.remove(spare)  # type: ignore[arg-type]
+            self.order(driver.LEGACY_STREAM, self.stream)  # its last holder may still read it
+        whole = spare or self.allocate(nbytes)
+        part = whole.part(0, nbytes)
+        weakref.finalize(part, self._spares.append, whole).atexit = False
+        return part
+
+    def mark(self) -> Callable[[], object]:
+        """A function that waits, once, for what our stream has been given by now."""
+        with self:
+            event = call("cuEventCreate", driver.NO_TIMING)
+            call("cuEventRecord", event, self.stream)
+
+        def wait() -> None:
+            with self:
+                call("cuEventSynchronize", event)
+                call("cuEventDestroy", event)
+
+        return wait
+
+    def _new_buffer(self, nbytes: int) -> Buffer:
+        with self:
+            buffer = Buffer(self, nbytes, int(call("cuMemAlloc", nbytes)))
+        weakref.finalize(buffer, self.free, "cuMemFree", buffer.address).atexit = False
+        return buffer
+
     def allocate(self, nbytes: int) -> Buffer:
         try:
-            return Buffer(self, nbytes)
+            return self._new_buffer(nbytes)
         except OutOfMemoryError:
             gc.collect()  # a dropped net may be waiting for the collector
+            self._spares.clear()
         try:
-            return Buffer(self, nbytes)
+            return self._new_buffer(nbytes)
         except OutOfMemoryError:
             wanted, free = nbytes / 2**20, self.memory()[0] / 2**20
             complaint = (
@@ -152,6 +245,8 @@ class Gpu:
 
     def synchronize(self) -> None:
         """Wait for the stream, and raise what its kernels have reported."""
+        if self._context is None:
+            return
         with self:
             call("cuStreamSynchronize", self.stream)
             number, offender = self._mailbox

@@ -8,7 +8,9 @@ from typing import Any
 from pycaffe_lite.errors import DeviceError, MissingExtraError, OutOfMemoryError, import_extra
 
 OUT_OF_MEMORY, NO_DEVICE = 2, 100
-OLDEST_DRIVER = 13000
+NON_BLOCKING, NO_TIMING = 1, 2  # flags of a stream, and of an event
+LEGACY_STREAM = 1
+OLDEST_CUDA = 12
 
 
 def bindings(name: str) -> Any:
@@ -30,10 +32,8 @@ def api() -> Any:
         raise DeviceError("no GPU can be used: the driver sees no device (CUDA_VISIBLE_DEVICES?)")
     if status:
         raise DeviceError(f"no GPU can be used: the NVIDIA driver cannot start ({status.name})")
-    version = cuda.cuDriverGetVersion()[1]
-    if version < OLDEST_DRIVER:
-        found = f"{version // 1000}.{version % 1000 // 10}"
-        raise DeviceError(f"the NVIDIA driver supports CUDA {found}; CUDA 13 needs driver 580")
+    if (major := cuda.cuDriverGetVersion()[1] // 1000) < OLDEST_CUDA:
+        raise DeviceError(f"the NVIDIA driver supports only CUDA {major}; CUDA 12 needs driver 525")
     return cuda
 
 

@@ -21,7 +21,10 @@ BLOCKS_PER_MULTIPROCESSOR = 16
 
 # A signature has one format of the struct module for each parameter.
 DIVISOR, AXIS, WINDOWS = "3q", "10q", f"{4 + 10 * MAX_AXES}q"
-_COLUMNS, _DEPTHWISE = ("windows.cuh", "columns.cu"), ("windows.cuh", "depthwise.cu")
+_COLUMNS, _DEPTHWISE = (
+    ("windows.cuh", "columns.cu"),
+    ("windows.cuh", "depthwise.cuh", "depthwise.cu"),
+)
 _POOLING, _INDEXING = ("windows.cuh", "pooling.cu"), ("indexing.cu",)
 DECLARED = {
     "im2col": (_COLUMNS, f"q P P {AXIS} {AXIS}"),
@@ -39,6 +42,8 @@ DECLARED = {
     "unpool_boxes": (_INDEXING, "q P P P P P P 8q"),
     "convert": (_INDEXING, "q P P"),
     "report": (_INDEXING, "P P d"),
+    "moments": (("normalize.cu",), "5q P P P P P P d"),
+    "gradient_sums": (("normalize.cu",), "5q P P P P P P P P P"),
     "noise": (("noise.cu",), "q P P"),
 }
 
@@ -72,6 +77,11 @@ def divisor(value: int) -> tuple[int, int, int]:
 
 def power_of_two_above(count: int) -> int:
     return 1 << (max(count, 1) - 1).bit_length()
+
+
+def threads_for(count: int) -> int:
+    """A block's size, for this many that could work at once."""
+    return min(max(power_of_two_above(count), WARP), MAX_THREADS)
 
 
 @functools.cache
@@ -122,5 +132,5 @@ class Launch:
 
 def over(gpu: Gpu, kernel: Kernel, count: int, *arguments: Argument) -> Launch:
     """A thread for each of `count` items, which is the kernel's first parameter and is not 0."""
-    threads = min(max(power_of_two_above(count), WARP), MAX_THREADS)
+    threads = threads_for(count)
     return Launch(gpu, kernel, [count, *arguments], -(-count // threads), threads)

@@ -22,6 +22,7 @@ C_TYPES = {
     "i": ctypes.c_int,
     "q": ctypes.c_longlong,
     "z": ctypes.c_size_t,
+    "f": ctypes.c_double,
     "p": ctypes.c_void_p,
     "s": ctypes.c_char_p,
 }
@@ -54,6 +55,7 @@ def declare(library: Any, signatures: Mapping[str, str]) -> dict[str, Any]:
     return functions
 
 
+@functools.cache
 def scalar(value: float, dtype: DType) -> Any:
     """A pointer to an alpha or a beta, which has the arrays' own type."""
     return ctypes.pointer((ctypes.c_float if dtype == np.float32 else ctypes.c_double)(value))

@@ -30,7 +30,7 @@ class Eager:
         self._gpu, self._calls = gpu, calls
 
     def __call__(self) -> None:
-        with self._gpu:
+        with self._gpu.working():
             for each in self._calls:
                 each()
 
@@ -46,12 +46,13 @@ class Replay(Eager):
             super().__call__()
             self._has_run, self._keys = True, [s for s in self._calls if isinstance(s, Rekey)]
             return
-        with self._gpu:
+        with self._gpu.working():
             if self._graph is None:
                 self._graph = self._record()
             for key in self._keys:
                 key()
             call("cuGraphLaunch", self._graph, self._gpu.stream)
+            self._gpu.routes["graph"] += 1
 
     def _record(self) -> Any:
         gpu, cuda = self._gpu, driver.api()

@@ -3,101 +3,189 @@
 from __future__ import annotations
 
 import functools
+import struct
+from collections.abc import Sequence
 from math import prod
+from typing import NamedTuple
+
+import numpy as np
 
 from pycaffe_lite.backend import ops
 from pycaffe_lite.backend.base import Call
 from pycaffe_lite.backend.cuda import kernels
 from pycaffe_lite.backend.cuda.device import Gpu
 from pycaffe_lite.backend.cuda.expression import c_function
-from pycaffe_lite.backend.cuda.kernels import MAX_THREADS, WARP, Kernel, Launch, power_of_two_above
+from pycaffe_lite.backend.cuda.kernels import (
+    AXIS,
+    MAX_THREADS,
+    WARP,
+    Kernel,
+    Launch,
+    power_of_two_above,
+)
+from pycaffe_lite.backend.cuda.own_ops import Many
 from pycaffe_lite.backend.formula import Formula, identity, trace
-from pycaffe_lite.backend.loops import Loop, broadcast_loops
+from pycaffe_lite.backend.loops import Geometry, Loop, broadcast_loops
 from pycaffe_lite.backend.memory import DType
 from pycaffe_lite.backend.tensor import Tensor
 
-BATCH = 4  # as in map.cu
+VECTOR_BYTES = 16
+FEWEST_IN_VECTORS = 2048  # elements; for fewer, one kernel serves every layout
+ELEMENTS_PER_PIECE = 2**13
 USUAL_RANK = 4
 TERMS_PER_THREAD = 8
 MAX_PARTS = 256
+# name: (the headers that it needs, its signature)
+TEMPLATES = {
+    "map": (["lanes.cuh"], "q {operands} {loops}"),
+    "map_flat": (["lanes.cuh"], "q {operands}"),
+    "map_many": (["lanes.cuh"], "q P"),
+    "reduce": ([], "6q P {operands} {loops} {loops}"),
+    "depthwise_finished": (
+        ["windows.cuh", "depthwise.cuh"],
+        f"q P P 2q {AXIS} {AXIS} {{operands}} {{loops}}",
+    ),
+}
+
+
+class Kind(NamedTuple):
+    """All that a formula's kernel is compiled for."""
+
+    formula: Formula
+    is_tensor: tuple[bool, ...]
+    dtype: DType
+    rank: int = 1
+    width: int = 1
+    varying: int = 0
+    """A bit for each tensor that changes within a vector."""
 
 
 @functools.cache
-def formula_kernel(
-    name: str, formula: Formula, is_tensor: tuple[bool, ...], dtype: DType, rank: int
-) -> Kernel:
-    inputs, scalars, outputs = is_tensor.count(True), is_tensor.count(False), len(formula.results)
-    sizes = (
-        f"enum {{ INPUTS = {inputs}, OUTPUTS = {outputs}, SCALARS = {scalars}, RANK = {rank} }};"
-    )
-    generated = f"{sizes}\n{c_function(formula, is_tensor)}"
-    loops = f"{1 + rank * (3 + inputs + outputs)}q"
-    shared = f"{inputs + outputs}P {scalars + 1}d {loops}"
-    signature = f"q {shared}" if name == "map" else f"6q P {shared} {loops}"
-    return Kernel(
-        name, kernels.assemble(dtype, ["formula.cuh", f"{name}.cu"], generated), signature
-    )
+def formula_kernel(name: str, kind: Kind) -> Kernel:
+    inputs, scalars = kind.is_tensor.count(True), kind.is_tensor.count(False)
+    outputs = len(kind.formula.results)
+    sizes = f"INPUTS = {inputs}, OUTPUTS = {outputs}, SCALARS = {scalars}, RANK = {kind.rank}"
+    lanes = f"WIDTH = {kind.width}, VARYING = {kind.varying}"
+    generated = f"enum {{ {sizes}, {lanes} }};\n{c_function(kind.formula, kind.is_tensor)}"
+    headers, signature = TEMPLATES[name]
+    operands = f"{inputs + outputs}P {scalars + 1}d"
+    loops = f"{1 + kind.rank * (3 + inputs + outputs)}q"
+    source = kernels.assemble(kind.dtype, ["formula.cuh", *headers, f"{name}.cu"], generated)
+    return Kernel(name, source, signature.format(operands=operands, loops=loops))
 
 
-def _packed(loops: list[Loop], rank: int, operands: int) -> list[int]:
-    """The fields of Loops in formula.cuh."""
-    padded = loops[::-1] + [Loop(1, (0,) * operands)] * (rank - len(loops))
-    sizes = [field for loop in padded for field in kernels.divisor(loop.size)]
-    return [len(loops), *sizes, *(stride for loop in padded for stride in loop.strides)]
+_loops_of = functools.lru_cache(maxsize=4096)(broadcast_loops)
 
 
-class _Sweep:
+class Sweep:
     """What the launches of a Map and of a Reduce have in common."""
 
-    def __init__(self, gpu: Gpu, op: ops.Map | ops.Reduce) -> None:
-        name, outputs = ("map", op.outputs) if isinstance(op, ops.Map) else ("reduce", (op.output,))
-        operands = [*(x for x in op.inputs if isinstance(x, Tensor)), *outputs]
-        self.loops = broadcast_loops(operands)
-        self.rank = USUAL_RANK * power_of_two_above(-(-len(self.loops) // USUAL_RANK))
-        is_tensor = tuple([isinstance(x, Tensor) for x in op.inputs])
-        self.kernel = formula_kernel(name, op.formula, is_tensor, outputs[0].dtype, self.rank)
-        self.pointers = list(map(gpu.address_of, operands))
+    def __init__(self, op: ops.Map | ops.Reduce) -> None:
+        outputs = op.outputs if isinstance(op, ops.Map) else (op.output,)
+        self.tensors = [*(x for x in op.inputs if isinstance(x, Tensor)), *outputs]
         self.scalars = [*(x for x in op.inputs if not isinstance(x, Tensor)), 0.0]
+        self.loops = _loops_of(tuple([Geometry(x.shape, x.strides) for x in self.tensors]))
+        self.count = prod(loop.size for loop in self.loops)
+        rank = USUAL_RANK * power_of_two_above(-(-len(self.loops) // USUAL_RANK))
+        is_tensor = tuple([isinstance(x, Tensor) for x in op.inputs])
+        self.kind = Kind(op.formula, is_tensor, outputs[0].dtype, rank)
+        self.width = VECTOR_BYTES // outputs[0].dtype.itemsize
+        self.steps = self.loops[-1].strides if self.loops else (1,) * len(self.tensors)
 
-    def arguments(self, *nests: list[Loop]) -> list[list[int] | list[float]]:
-        packed = [_packed(nest, self.rank, len(self.pointers)) for nest in nests]
-        return [self.pointers, self.scalars, *packed]
+    def in_vectors(self) -> Kind | None:
+        """None unless each tensor is dense or constant along the innermost loop."""
+        if not {0, 1}.issuperset(self.steps) or len(self.steps) > 30:
+            return None
+        varying = sum(step << index for index, step in enumerate(self.steps))
+        return self.kind._replace(rank=max(len(self.loops), 1), width=self.width, varying=varying)
+
+    def is_aligned(self, pointers: Sequence[int]) -> bool:
+        outer = self.loops[:-1]
+        return not (outer and self.loops[-1].size % self.width) and all(
+            pointer % VECTOR_BYTES == 0 and all(x.strides[i] % self.width == 0 for x in outer)
+            for i, pointer in enumerate(pointers)
+            if self.steps[i]
+        )
+
+    def packed(self, loops: list[Loop], rank: int) -> list[int]:
+        """The fields of Loops in formula.cuh."""
+        padded = loops[::-1] + [Loop(1, (0,) * len(self.tensors))] * (rank - len(loops))
+        sizes = [field for loop in padded for field in kernels.divisor(loop.size)]
+        return [len(loops), *sizes, *(stride for loop in padded for stride in loop.strides)]
+
+
+def flat_kind(op: ops.Map) -> Kind | None:
+    """If each tensor is dense or a single value."""
+    sweep = Sweep(op)
+    return sweep.in_vectors() if len(sweep.loops) <= 1 else None
 
 
 def bind_map(gpu: Gpu, op: ops.Map) -> Call:
-    sweep = _Sweep(gpu, op)
-    count = prod(loop.size for loop in sweep.loops)
-    threads = min(max(power_of_two_above(count // BATCH), WARP), MAX_THREADS)
-    blocks = -(-count // (threads * BATCH))
-    return Launch(gpu, sweep.kernel, [count, *sweep.arguments(sweep.loops)], blocks, threads)
+    sweep = Sweep(op)
+    pointers, loops = list(map(gpu.address_of, sweep.tensors)), sweep.loops
+    kind = sweep.in_vectors() if sweep.count >= FEWEST_IN_VECTORS else None
+    if not (kind and sweep.is_aligned(pointers)):
+        kind = sweep.kind
+    elif kind.rank == 1:
+        blocks = -(-sweep.count // (kind.width * MAX_THREADS))
+        arguments: list[kernels.Argument] = [sweep.count, pointers, sweep.scalars]
+        return Launch(gpu, formula_kernel("map_flat", kind), arguments, blocks, MAX_THREADS)
+    else:
+        steps = tuple(step * kind.width for step in sweep.steps)
+        loops = [*loops[:-1], Loop(loops[-1].size // kind.width, steps)]
+    kernel, count = formula_kernel("map", kind), sweep.count // kind.width
+    return kernels.over(gpu, kernel, count, pointers, sweep.scalars, sweep.packed(loops, kind.rank))
+
+
+def bind_many(gpu: Gpu, op: Many) -> Call:
+    kind = flat_kind(op.maps[0])
+    assert kind
+    pieces = []
+    for sweep in map(Sweep, op.maps):
+        pointers = list(map(gpu.address_of, sweep.tensors))
+        form = struct.Struct(f"{len(pointers)}P{len(sweep.scalars)}d2q")  # Piece in map_many.cu
+        is_aligned = sweep.is_aligned(pointers)
+        for first in range(0, sweep.count, ELEMENTS_PER_PIECE):
+            count = min(sweep.count - first, ELEMENTS_PER_PIECE)
+            skipped = first * kind.dtype.itemsize
+            starts = (at + step * skipped for at, step in zip(pointers, sweep.steps, strict=True))
+            in_vectors = (count - count % kind.width) * is_aligned
+            pieces.append(form.pack(*starts, *sweep.scalars, in_vectors, count))
+    content = np.frombuffer(b"".join(pieces), np.uint8)
+    table = gpu.allocate(content.size)
+    table.upload(content)
+    kernel, count = formula_kernel("map_many", kind), len(pieces)
+    return Launch(gpu, kernel, [count, table.address], count, MAX_THREADS, holding=table)
 
 
 def bind_reduce(gpu: Gpu, op: ops.Reduce, may_split: bool = True) -> list[Call]:
-    sweep = _Sweep(gpu, op)
+    sweep = Sweep(op)
+    kernel = formula_kernel("reduce", sweep.kind)
     kept = [loop for loop in sweep.loops if loop.strides[-1]]
     folded = [loop for loop in sweep.loops if not loop.strides[-1]]
     results, terms = prod(loop.size for loop in kept), prod(loop.size for loop in folded)
     adjacent = bool(folded) and sweep.loops[-1] is folded[-1]
     most_lanes = MAX_THREADS // (1 if adjacent else min(power_of_two_above(results), WARP))
     lanes = min(power_of_two_above(terms // TERMS_PER_THREAD), most_lanes)
-    threads = min(max(lanes * power_of_two_above(results), WARP), MAX_THREADS)
+    threads = kernels.threads_for(lanes * power_of_two_above(results))
     blocks = -(-results * lanes // threads)
     # Few results of many terms would leave most of the card idle, so the terms are cut into parts.
     parts = min(
         terms // (4 * lanes * TERMS_PER_THREAD), 4 * gpu.multiprocessors // blocks, MAX_PARTS
     )
-    is_max, rest = op.fold == "max", sweep.arguments(kept, folded)
+    is_max = op.fold == "max"
+    rest: list[kernels.Argument] = [list(map(gpu.address_of, sweep.tensors)), sweep.scalars]
+    rest += [sweep.packed(nest, sweep.kind.rank) for nest in (kept, folded)]
     if parts < 2 or not may_split:
         plan = results, terms, is_max, op.accumulate, lanes, adjacent
-        return [Launch(gpu, sweep.kernel, [plan, 0, *rest], blocks, threads)]
-    sizes, strides = (
-        tuple(each) for each in ([x.size for x in kept], [x.strides[-1] for x in kept])
-    )
+        return [Launch(gpu, kernel, [plan, 0, *rest], blocks, threads)]
+    sizes = tuple(loop.size for loop in kept)
+    strides = tuple(loop.strides[-1] for loop in kept)
     output = Tensor(op.output.memory, sizes, strides, op.output.offset)  # in the kernel's order
     partials = Tensor.empty((parts, *sizes), output.dtype)
     partials.memory.allocate(gpu)
     plan = results, terms, is_max, False, lanes, adjacent
     arguments = [plan, gpu.address_of(partials), *rest]
     combine = ops.Reduce(output, op.fold, trace(identity, 1), (partials,), op.accumulate)
-    first = Launch(gpu, sweep.kernel, arguments, blocks, threads, parts, holding=partials)
+    first = Launch(gpu, kernel, arguments, blocks, threads, parts, holding=partials)
     return [first, *bind_reduce(gpu, combine, may_split=False)]

@@ -1,0 +1,80 @@
+"""A frozen net's inputs and outputs that stay on the GPU."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from pycaffe_lite.backend import interop
+from pycaffe_lite.backend.base import Backend
+from pycaffe_lite.backend.interop import DeviceArray
+from pycaffe_lite.backend.memory import Array, Device, DType, Memory
+from pycaffe_lite.backend.ports import DevicePort
+from pycaffe_lite.backend.program import Program
+from pycaffe_lite.backend.tensor import Tensor
+from pycaffe_lite.errors import CaffeError, InvalidInputError
+from pycaffe_lite.freeze.executable import Executable
+
+Either = Array | DeviceArray
+
+
+def device_of(backend: Backend) -> Device:
+    if backend.device is None:
+        raise InvalidInputError("arrays on the GPU need set_mode_gpu()")
+    return backend.device
+
+
+def taken(name: str, given: Any, dtype: DType, backend: Backend) -> DeviceArray:
+    """The caller's memory if it is dense, and else a dense copy."""
+    device = device_of(backend)
+    try:
+        source = interop.borrowed(given, dtype, device)
+    except CaffeError as error:
+        raise type(error)(f"{name!r}: {error}") from None
+    if source.size and source.is_dense:
+        return DeviceArray(source.memory.buffers[device], source.shape, dtype, device)
+    dense = interop.new_array(source.shape, dtype, device)
+    memory = Memory(source.size, dtype)
+    memory.buffers[device] = dense._buffer
+    program = Program()
+    program.copy(Tensor(memory, source.shape), source)
+    program.run(backend)
+    device.mark()()  # the caller's memory is let go on return
+    return dense
+
+
+def on_host(array: Either) -> Array:
+    return array.to_numpy() if isinstance(array, DeviceArray) else array
+
+
+def handed_over(array: Either, dtype: DType, device: Device, copies: bool) -> DeviceArray:
+    if copies or not isinstance(array, DeviceArray):
+        source, array = array, interop.new_array(array.shape, dtype, device)
+        if all(array.shape) and isinstance(source, DeviceArray):
+            array._buffer.copy_from(source._buffer)
+        elif all(array.shape):
+            array._buffer.upload(np.ascontiguousarray(source, dtype))
+    device.share(array._buffer)
+    return array
+
+
+def run(executable: Executable, inputs: list[Either], device: Device) -> list[DeviceArray]:
+    """Returns once the inputs have been read, while the card may still work."""
+    for port, array in zip(executable.inputs, inputs, strict=True):
+        assert isinstance(port, DevicePort)
+        if not isinstance(array, DeviceArray):
+            port.put(array)
+        elif port.buffer:
+            port.buffer.copy_from(array._buffer)
+    wait_for_inputs = device.mark()
+    try:
+        executable.run()
+    finally:
+        wait_for_inputs()
+    results = [interop.new_array(port.shape, port.dtype, device) for port in executable.outputs]
+    for port, result in zip(executable.outputs, results, strict=True):
+        assert isinstance(port, DevicePort)
+        if port.buffer:
+            result._buffer.copy_from(port.buffer)
+    return results

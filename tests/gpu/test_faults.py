@@ -1,0 +1,96 @@
+"""Broken cards and crowded machines. Each has its own process, with the emulator as its driver."""
+
+import os
+
+import pytest
+
+from pycaffe_lite.backend.cuda import compiler
+from tests.helpers import ROOT, python
+
+PRELUDE = """
+import ctypes, sys
+from tests import emulator
+from tests.emulator.exports import put
+from tests.helpers import conv, inputs, net_of
+driver = emulator.install()
+import pycaffe_lite as caffe
+from pycaffe_lite.cli import gpu_check
+
+def replace(library, name, function):
+    library.export(name, type(getattr(library.exports, name)), function)
+
+def run():
+    caffe.set_mode_gpu()
+    net_of(inputs(x=(1, 2, 5, 5)) + conv("y", "x", 2)).forward()
+"""
+
+
+def after(driver, script):
+    return python("-c", PRELUDE + script, env=os.environ | {"PYTHONPATH": str(ROOT)})
+
+
+@pytest.mark.parametrize(
+    ("fault", "check"),
+    [
+        ("driver.cudnn.declines_to_run = True", "cuDNN Convolution"),
+        ("replace(driver.cudnn, 'cudnnCreate', lambda _: 1001)", "cuDNN Convolution"),
+        (
+            "replace(driver.cudnn, 'cudnnConvolutionBackwardData', lambda *_: 0)",
+            "cuDNN Deconvolution",
+        ),
+        (
+            "replace(driver.cudnn, 'cudnnConvolutionForward', lambda *_: 3000)",
+            "cuDNN Deconvolution",
+        ),
+        (
+            "replace(driver.cudnn, 'cudnnConvolutionBiasActivationForward', lambda *_: 3000)",
+            "cuDNN bias and ReLU",
+        ),
+        ("replace(driver.cublas, 'cublasDgemm_v2', lambda *_: 0)", "cuBLAS"),
+        ("replace(driver, 'cuLaunchKernel', lambda *_: 0)", "Our kernels"),
+        ("replace(driver, 'cuGraphLaunch', lambda *_: 0)", "Graph replay"),
+        ("replace(driver, 'cuStreamWaitEvent', lambda *_: 0)", "Device views"),
+    ],
+)
+def test_the_check_sees_a_planted_fault(driver, fault, check):
+    only = f"gpu_check.CHECKS = {{{check!r}: gpu_check.CHECKS[{check!r}]}}"
+    done = after(
+        driver,
+        f"{fault}; {only}; sys.exit(caffe.cli.main(['device_query', '-gpu', '0', '--check']))",
+    )
+    assert (done.returncode, done.stdout.count("FAILED")) == (1, 1), done.stdout + done.stderr
+
+
+def test_a_cudnn_that_cannot_start_warns_once(driver):
+    script = "replace(driver.cudnn, 'cudnnCreate', lambda _: 1001)\n"
+    done = after(
+        driver, script + "run(); caffe.set_gpu_graphs(True); run(); print(driver.counts['gemm'])"
+    )
+    assert (done.stdout, done.stderr.count("cuDNN cannot start")) == ("2\n", 1), done.stderr
+
+
+def test_gpu_0_is_left_alone(driver):
+    script = """
+def retain(at, number):
+    return driver.cuDevicePrimaryCtxRetain(at, number) if number else print("touched")
+replace(driver, "cuDevicePrimaryCtxRetain", retain)
+assert caffe.gpu_available()
+caffe.set_mode_gpu()
+caffe.set_device(1)
+run()
+"""
+    done = after(driver, script)
+    assert (done.returncode, done.stdout) == (0, ""), done.stderr
+
+
+@pytest.mark.parametrize(("version", "complaint"), [(11080, "driver 525"), (12040, "[cuda12]")])
+def test_an_older_driver(driver, version, complaint):
+    answer = f"lambda at: put(at, {version}, ctypes.c_int)"
+    done = after(
+        driver,
+        f"replace(driver, 'cuDriverGetVersion', {answer}); run()",
+    )
+    if version // 1000 >= compiler.version()[0]:
+        assert done.returncode == 0, done.stderr
+    else:
+        assert complaint in done.stderr
