@@ -23,7 +23,7 @@ from setuptools.command.build_py import build_py
 
 GENERATED = Path("build/cython")
 HEADERS = sorted(map(str, Path("pyx").rglob("*.h")))
-KERNELS = "pyx/simd/kernels.c"
+KERNELS, SCHEMES = "pyx/simd/kernels.c", "pyx/simd/narrow/schemes.c"
 FLAGS = ["-O3", "-g0", "-pthread", "-fno-math-errno", "-fno-trapping-math"]
 
 # Microsoft's compiler has no vector extensions, so Windows always takes Zig's Clang.
@@ -118,21 +118,25 @@ class BuildExtensions(build_ext):
         if ext.name.endswith("._tuned"):
             ext.libraries.append("m")
             variants = PORTABLE | VARIANTS.get(MACHINE, {})
+            jobs = [(KERNELS, name) for name in variants]
+            jobs += [(SCHEMES, name) for name in variants if name in VARIANTS["x86_64"]]
             with ThreadPoolExecutor() as threads:
-                builds = [threads.submit(self.compile_variant, n, *v) for n, v in variants.items()]
+                builds = [
+                    threads.submit(self.compile_variant, *job, *variants[job[1]]) for job in jobs
+                ]
             ext.extra_objects += [build.result() for build in builds]
         if TARGET:
             Zig().build(ext, Path(self.get_ext_fullpath(ext.name)))
         else:
             super().build_extension(ext)
 
-    def compile_variant(self, name: str, size: int, tile: int, more: list[str]) -> str:
+    def compile_variant(self, source: str, name: str, size: int, tile: int, more: list[str]) -> str:
         macros = [f"-DVARIANT={name}", f"-DVECTOR_BYTES={size}", f"-DTILE_VECTORS={tile}"]
         flags = [*FLAGS, "-ffp-contract=fast", *macros, *more]
         if TARGET:
-            return Zig().compile(KERNELS, flags)
+            return Zig().compile(source, flags)
         folder = os.path.join(self.build_temp, name)
-        return self.compiler.compile([KERNELS], output_dir=folder, extra_postargs=flags)[0]
+        return self.compiler.compile([source], output_dir=folder, extra_postargs=flags)[0]
 
 
 class BuildPython(build_py):

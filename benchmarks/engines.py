@@ -17,11 +17,12 @@ import nets
 import numpy as np
 
 LEARNING_RATE = 1e-9  # small enough that thousands of timed steps stay finite
+ALLOWED_ERRORS = {"lite-fast": 2e-2, "openvino-auto": 1e-1}
 Engine = Callable[[np.ndarray], Any]
 Builder = Callable[[dict, np.ndarray], Engine]
 
 
-def pycaffe(module: str, frozen: bool = False, graphs: bool = False) -> Builder:
+def pycaffe(module: str, frozen: bool = False, graphs: bool = False, **options: str) -> Builder:
     def build(job: dict, target: np.ndarray) -> Engine:
         caffe = importlib.import_module(module)
         if job["gpu"]:
@@ -63,7 +64,7 @@ def pycaffe(module: str, frozen: bool = False, graphs: bool = False) -> Builder:
         if job["mode"] == "train":
             return step
         if frozen:
-            net = net.freeze()
+            net = net.freeze(**options)
         return lambda data: net.forward(data=data)[job["output"]]
 
     return build
@@ -137,11 +138,13 @@ def onnxruntime(job: dict, target: np.ndarray) -> Engine:
     return lambda data: session.run(None, {"data": data})[0]
 
 
-def openvino(job: dict, target: np.ndarray) -> Engine:
+def openvino(job: dict, target: np.ndarray, in_float32: bool = True) -> Engine:
     sys.modules["openvino_telemetry"] = None  # the package would otherwise report usage
     import openvino as ov
 
-    config = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": job["threads"]}
+    config = {"INFERENCE_NUM_THREADS": job["threads"]}
+    if in_float32:
+        config["INFERENCE_PRECISION_HINT"] = "f32"
     request = ov.Core().compile_model("net.onnx", "CPU", config).create_infer_request()
     return lambda data: request.infer([data])[0]
 
@@ -218,6 +221,7 @@ def mnn(job: dict, target: np.ndarray) -> Engine:
 ENGINES = {
     "lite": pycaffe("pycaffe_lite"),
     "lite-frozen": pycaffe("pycaffe_lite", frozen=True),
+    "lite-fast": pycaffe("pycaffe_lite", frozen=True, precision="fast"),
     "lite-graphs": pycaffe("pycaffe_lite", graphs=True),
     "lite-frozen-graphs": pycaffe("pycaffe_lite", frozen=True, graphs=True),
     "caffe": pycaffe("caffe"),
@@ -228,6 +232,7 @@ ENGINES = {
     "opencv": opencv,
     "onnxruntime": onnxruntime,
     "openvino": openvino,
+    "openvino-auto": lambda job, target: openvino(job, target, in_float32=False),
     "ncnn": ncnn,
     "mnn": mnn,
 }
@@ -245,7 +250,7 @@ def main(engine: str, folder: str) -> None:
     with open("job.json") as source:
         job = json.load(source)
     inputs, expected = np.load("inputs.npy"), np.load("expected.npz")
-    allowed = 2e-2 if job["tf32"] else 1e-3
+    allowed = ALLOWED_ERRORS.get(engine, 2e-2 if job["tf32"] else 1e-3)
     run = ENGINES[engine](job, np.load("target.npy"))
     if job["mode"] == "train":  # loose: rounding flips ReLUs and pooling winners in deep nets
         gradient = run(inputs[0])

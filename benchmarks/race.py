@@ -176,6 +176,8 @@ def main() -> None:
     ours = [e for e in engines if e.startswith("lite")]
     if any("fault" in row[e] for row in table.values() for e in ours):
         sys.exit("pycaffe_lite failed")
+    if ours == engines:  # the last of our own is the peer
+        ours = ours[:-1]
     best = {
         work: min(times)
         for work, row in table.items()

@@ -257,13 +257,14 @@ class Net:
             {name: feeding.joined(parts, *sizes) for name, parts in diff_parts.items()},
         )
 
-    def freeze(self, outputs: Names = None) -> FrozenNet:
+    def freeze(self, outputs: Names = None, *, precision: str = "full") -> FrozenNet:
         """A faster net for inference, over a copy of the weights as they are now.
 
-        Its `forward` returns the net's outputs, or the blobs that `outputs` names.
+        Its `forward` returns the net's outputs, or the blobs that `outputs` names. With
+        `precision="fast"` it multiplies in 16-bit integers where that pays, or on a GPU in TF32.
         """
         wanted = self.outputs if outputs is None else self._wanted([], outputs)
-        return FrozenNet(self._graph, wanted)
+        return FrozenNet(self._graph, wanted, precision=precision)
 
     def clear_param_diffs(self) -> None:
         """Backward adds to the parameters' diffs; this sets them to 0."""

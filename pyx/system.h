@@ -180,6 +180,29 @@ static inline int x86_level(void) {
     const int has_wide = has_all(saved, ZMM_STATE) && has_all(b, wide | bit_BMI | bit_BMI2);
     return has_wide ? X86_AVX512 : X86_AVX2;
 }
+
+/* For AVX-512's vectors, or else for AVX2's. */
+static inline int has_vnni(int is_wide) {
+    enum { WIDE_VNNI = 1 << 11, AVX_VNNI = 1 << 4 };
+    unsigned a, b, c, d;
+    if (!__get_cpuid_count(7, !is_wide, &a, &b, &c, &d)) return 0;
+    return is_wide ? has_all(c, WIDE_VNNI) : has_all(a, AVX_VNNI);
+}
+
+/* Linux saves the tiles only for a process that has asked. On other systems they are not used. */
+#ifdef __linux__
+#include <sys/syscall.h>
+#include <unistd.h>
+
+static inline int may_use_amx(void) {
+    enum { TILES_OF_BYTES = 3 << 24, REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
+    unsigned a, b, c, d;
+    if (!__get_cpuid_count(7, 0, &a, &b, &c, &d) || !has_all(d, TILES_OF_BYTES)) return 0;
+    return syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
+}
+#else
+static inline int may_use_amx(void) { return 0; }
+#endif
 #endif
 
 /* The calling thread's floating-point mode, and its bits that make denormal numbers zeros. */

@@ -131,6 +131,7 @@ cdef extern from "simd/kernels.h" nogil:
         int64_t input_pitch, output_pitch, residual_pitch, transposed, slice_taps
         int64_t image_block, row_block, panel_block, depth_block, parts
         int64_t is_pointwise, shares_transform, packs_late
+        size_t scheme
         float low, high
         float lrn[3]
 
@@ -189,7 +190,27 @@ cdef extern from "simd/kernels.h" nogil:
         int (*gemm)(const Pool*, const Gemm*) noexcept nogil
         int (*winograd_gradient)(const Pool*, const WindowJob*) noexcept nogil
 
+    ctypedef struct SchemeTable "Scheme":
+        const char* name
+        int64_t (*floats)(int64_t) noexcept nogil
+
     const Kernels* supported_kernels(int rank)
+    const SchemeTable* supported_scheme(const Kernels* variant, int rank)
+
+
+cdef class Scheme:
+    """A way to multiply in 16-bit integers, given by the address of its table."""
+
+    cdef readonly size_t address
+    cdef readonly str name
+
+    def __init__(self, size_t address):
+        self.address = address
+        self.name = (<const SchemeTable*>address).name.decode()
+
+    def floats(self, int64_t depth):
+        """That a packed filter of this depth takes."""
+        return (<const SchemeTable*>self.address).floats(depth)
 
 
 cdef class Variant:
@@ -205,6 +226,12 @@ cdef class Variant:
         self.lanes = self.table.lanes
         self.tile_rows = self.table.tile_rows
         self.tile_vectors = self.table.tile_vectors
+
+    def schemes(self):
+        found = []
+        while supported_scheme(self.table, len(found)):
+            found.append(Scheme(<size_t>supported_scheme(self.table, len(found))))
+        return found
 
 
 def supported_variants():

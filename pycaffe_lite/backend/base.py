@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -32,6 +33,11 @@ class Backend(ABC):
     @abstractmethod
     def link(self, calls: Sequence[Call], is_whole_pass: bool = False) -> Call:
         """One call that runs them all. A whole pass may be worth recording."""
+
+    @functools.cached_property
+    def faster(self) -> Backend:
+        """Its twin for `precision="fast"`."""
+        return self
 
     def offers(self, op: Normalize) -> bool:
         """Whether it runs this optional operation, which its layers can also do one by one."""

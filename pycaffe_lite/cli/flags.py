@@ -12,6 +12,7 @@ from pycaffe_lite import logs, permissions
 from pycaffe_lite.backend import mode
 from pycaffe_lite.backend.exactness import set_exact_math
 from pycaffe_lite.errors import require
+from pycaffe_lite.freeze.frozen import PRECISIONS
 from pycaffe_lite.layer.forks.dialects import FORKS, set_fork
 from pycaffe_lite.net import Net
 from pycaffe_lite.proto.caffe_pb2 import Phase
@@ -97,6 +98,10 @@ def add_compute(parser: ArgumentParser) -> None:
         "--gpu", default="", metavar="IDS", help="device numbers, with commas between, or `all`"
     )
     parser.add_argument("--dtype", choices=["float32", "float64"], default="float32")
+
+
+def add_precision(parser: ArgumentParser, purpose: str) -> None:
+    parser.add_argument("--precision", choices=PRECISIONS, help=purpose)
 
 
 def add_no_python_layers(parser: ArgumentParser) -> None:

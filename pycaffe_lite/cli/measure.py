@@ -8,7 +8,7 @@ from argparse import ArgumentParser, Namespace
 import numpy as np
 
 from pycaffe_lite.backend import mode
-from pycaffe_lite.cli import flags, glog, gpu_check
+from pycaffe_lite.cli import flags, glog, gpu_check, precision
 from pycaffe_lite.errors import require
 from pycaffe_lite.proto.caffe_pb2 import TEST, Phase
 from pycaffe_lite.solver import detection, report
@@ -66,11 +66,24 @@ def test(options: Namespace) -> None:
 def declare_time(parser: ArgumentParser) -> None:
     _declare_shared(parser, needs_weights=False)
     flags.add_phase(parser, "TRAIN")
+    flags.add_precision(parser, "time the TEST net frozen; `fast` also gives its error")
+    parser.add_argument(
+        "--input",
+        type=flags.comma_separated,
+        default=[],
+        metavar="FILES",
+        help="with --precision: a .npy for each input, in place of noise from 0 to 1",
+    )
 
 
 def time(options: Namespace) -> None:
     """Time each layer's forward and backward pass."""
     glog.start(options)
+    if options.precision:
+        net = flags.load_net(options, options.weights, TEST)
+        precision.fill_inputs(net, options.input)
+        precision.compare(net, options.precision, options.iterations)
+        return
     graph = flags.load_net(options, options.weights, Phase.Value(options.phase))._graph
     graph.forward()
     logger.info("Initial loss: %g", graph.loss())

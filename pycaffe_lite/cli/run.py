@@ -70,6 +70,7 @@ def declare(parser: ArgumentParser) -> None:
     parser.add_argument("--labels", metavar="FILE", help="class names, one on each line")
     flags.add_state(parser)
     flags.add_compute(parser)
+    flags.add_precision(parser, "run the net frozen, at this precision")
 
 
 @without_file_writes()
@@ -97,7 +98,7 @@ def run(options: Namespace) -> None:
         )
     flags.require_weights(net, weights)
 
-    results = list(_forward(net, files, names, pixels))
+    results = list(_forward(net, files, names, pixels, options.precision))
     if suffix == ".txt":
         _write_classes(results, options)
     elif suffix in (".npy", ".npz"):
@@ -114,15 +115,20 @@ def run(options: Namespace) -> None:
 
 
 def _forward(
-    net: Net, files: list[str], names: list[str], pixels: Pixels
+    net: Net, files: list[str], names: list[str], pixels: Pixels, precision: str | None
 ) -> Iterator[tuple[str, dict[str, Array]]]:
     declared = {name: net.blobs[name].shape for name in net.inputs}
+    frozen = None
     for start in range(0, len(files), len(declared)):
         for (name, shape), path in zip(declared.items(), files[start:], strict=False):
             values = pixels.read(path, shape)
             net.blobs[name].reshape(values.shape)
             net.blobs[name].data[...] = values
-        found = net.forward(names)
+        if precision:
+            frozen = frozen or net.freeze(names, precision=precision)
+            found = frozen.forward(**{name: net.blobs[name].const_data for name in declared})
+        else:
+            found = net.forward(names)
         yield files[start], {name: found[name].copy() for name in names}
 
 

@@ -13,9 +13,15 @@ from numpy.typing import ArrayLike
 
 from pycaffe_lite.backend import mode
 from pycaffe_lite.backend.cpu.backend import CPU
+from pycaffe_lite.backend.exactness import math
 from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.data.feeding import as_numbers, layout_hint
-from pycaffe_lite.dnn.constants import DNN_TARGET_CPU, DNN_TARGET_CUDA, DNN_TARGET_CUDA_FP16
+from pycaffe_lite.dnn.constants import (
+    DNN_TARGET_CPU,
+    DNN_TARGET_CUDA,
+    DNN_TARGET_CUDA_FP16,
+    HALF_TARGETS,
+)
 from pycaffe_lite.dnn.cv2_errors import methods_raise_as_cv2
 from pycaffe_lite.dnn.images import factor, per_channel
 from pycaffe_lite.dnn.layer import DnnLayer, as_mat
@@ -58,6 +64,7 @@ class Net(Structure):
         self._engines = Family()
         self._version: object = None
         self._fuses = True
+        self._wants_speed = False
         self._ticks = 0
         self._last_engine: FrozenNet | None = None
 
@@ -69,7 +76,9 @@ class Net(Structure):
         """There is one backend. The target chooses between the CPU and the GPU."""
 
     def setPreferableTarget(self, targetId: int) -> None:
-        """Both CUDA targets run in float32 on the GPU; with none, as in OpenCV, on the CPU."""
+        """The CUDA targets run on the GPU; with none, as in OpenCV, on the CPU. The FP16 targets
+        choose `precision="fast"`, unless exact math is on."""
+        self._wants_speed = targetId in HALF_TARGETS
         self._model.shared.target = DNN_TARGET_CPU
         if targetId in (DNN_TARGET_CUDA, DNN_TARGET_CUDA_FP16):
             try:
@@ -193,13 +202,16 @@ class Net(Structure):
         return results
 
     def _engine(self, tops: tuple[str, ...]) -> FrozenNet:
-        version = self._model.version, self._fuses
+        precision = "fast" if self._wants_speed and not math.is_exact else "full"
+        version = self._model.version, self._fuses, precision
         if self._version != version:
             self._version = version
             self._engines = Family()
         if engine := self._engines.get(tops):
             return engine
-        engine = FrozenNet(self._graph_for(tops), tops, keeps_effects=False, fuses=self._fuses)
+        engine = FrozenNet(
+            self._graph_for(tops), tops, keeps_effects=False, fuses=self._fuses, precision=precision
+        )
         return self._engines.add(tops, engine, self._model.weight_count)
 
     def _graph_for(self, tops: Iterable[str]) -> Graph:

@@ -26,7 +26,14 @@ from pycaffe_lite.backend.steps import Flow, Segment, Value
 from pycaffe_lite.backend.tensor import Shape
 from pycaffe_lite.blob import Blob, checked_shape
 from pycaffe_lite.data import feeding
-from pycaffe_lite.errors import CaffeError, InvalidInputError, InvalidTypeError, located
+from pycaffe_lite.errors import (
+    CaffeError,
+    InvalidInputError,
+    InvalidTypeError,
+    located,
+    require,
+    require_known,
+)
 from pycaffe_lite.flow.build import flow_of
 from pycaffe_lite.flow.fold import fold
 from pycaffe_lite.flow.fuse import fuse
@@ -39,6 +46,8 @@ from pycaffe_lite.freeze.feeds import Feeds
 from pycaffe_lite.freeze.on_device import Either
 from pycaffe_lite.freeze.opaque import needs_its_blobs, run_layer
 from pycaffe_lite.graph.graph import Graph
+
+PRECISIONS = "full", "fast"
 
 Stage = Segment | LayerStep
 Timing = Executable | tuple[str, int]
@@ -66,8 +75,17 @@ class FrozenNet:
     _release_scratch = staticmethod(release_scratch)  # still here when the interpreter exits
 
     def __init__(
-        self, graph: Graph, outputs: Iterable[str], keeps_effects: bool = True, fuses: bool = True
+        self,
+        graph: Graph,
+        outputs: Iterable[str],
+        keeps_effects: bool = True,
+        fuses: bool = True,
+        precision: str = "full",
     ) -> None:
+        require_known("precision", precision, PRECISIONS)
+        self._is_fast = precision == "fast"
+        self._dtype = graph.dtype
+        self._backend()
         flow = flow_of(graph, outputs, keeps_effects)
         if fuses:
             fold(flow, graph.dtype)
@@ -78,7 +96,6 @@ class FrozenNet:
         self._flow = flow
         self._stages = _stages(flow)
         self._file = graph.file
-        self._dtype = graph.dtype
         uses = flow.uses()
         self._needed_inputs = [name for name, value in flow.inputs.items() if uses[value]]
         on_blobs = [s for s in self._stages if isinstance(s, LayerStep) and needs_its_blobs(s.node)]
@@ -127,8 +144,16 @@ class FrozenNet:
         """
         return self._forward(inputs, on_device.device_of(active.backend))
 
+    def _backend(self) -> Backend:
+        if not self._is_fast:
+            return active.backend
+        refusal = 'precision="fast" rounds to about 13 bits, which would defeat '
+        require(self._dtype == np.float32, refusal + "float64")
+        require(not math.is_exact, refusal + "exact math")
+        return active.backend.faster
+
     def _forward(self, inputs: dict[str, Any], place: Device | None) -> dict[str, Any]:
-        backend = active.backend
+        backend = self._backend()
         idle = self._idle.setdefault(backend, [])
         try:
             with self._lock if self._takes_turns else nullcontext(), backend.whole_pass():

@@ -17,3 +17,20 @@ const Kernels *supported_kernels(int rank) {
     found[count++] = &kernels_portable;
     return rank < count ? found[rank] : NULL;
 }
+
+extern const Scheme madd_avx2, vnni_avx2, madd_avx512, vnni_avx512, amx_avx512;
+
+const Scheme *supported_scheme(const Kernels *variant, int rank) {
+    const Scheme *found[3];
+    int count = 0;
+#if defined(__x86_64__)
+    const int is_wide = variant == &kernels_avx512;
+    if (!is_wide && variant != &kernels_avx2) return NULL;
+#if KNOWS_NEWER_INSTRUCTIONS
+    if (is_wide && may_use_amx()) found[count++] = &amx_avx512;
+    if (has_vnni(is_wide)) found[count++] = is_wide ? &vnni_avx512 : &vnni_avx2;
+#endif
+    found[count++] = is_wide ? &madd_avx512 : &madd_avx2;
+#endif
+    return rank < count ? found[rank] : NULL;
+}

@@ -153,6 +153,22 @@ enum {
     KIND_SOFTMAX,
 };
 
+/* The assemblers of older compilers lack VNNI and AMX. */
+#define KNOWS_NEWER_INSTRUCTIONS (__GNUC__ >= 11 || __clang_major__ >= 12)
+enum { MOST_NARROW_DEPTH = 1 << 15, SPARE_NARROW_ROWS = 16 };
+
+/* A way to multiply panels in 16-bit integers, with a scale for each row and each filter. See
+   narrow/. `multiply` may read SPARE_NARROW_ROWS past the last row. */
+typedef struct {
+    const char *name;
+    int64_t (*floats)(int64_t depth); /* that a narrowed row takes, or a packed filter */
+    void (*narrow)(const float *from, int64_t from_pitch, int64_t rows, int64_t depth, float *to,
+                   int64_t to_pitch);
+    void (*pack)(const float *panel, int64_t depth, int64_t width, float *to);
+    void (*multiply)(const void *panel);
+    void (*begin)(void), (*end)(void); /* around a thread's products */
+} Scheme;
+
 /* Work on channels-last images, for the kernels in channels_last/. Axes are depth, height and
  * width. */
 typedef struct {
@@ -172,6 +188,7 @@ typedef struct {
 
     int64_t image_block, row_block, panel_block, depth_block, parts;
     int64_t is_pointwise, shares_transform, packs_late;
+    uintptr_t scheme; /* the address of a Scheme, or 0 for products of floats */
     float low, high; /* results are clamped to these */
     float lrn[3];    /* k, alpha and beta */
 } WindowPlan;
@@ -232,5 +249,7 @@ typedef struct {
 
 /* The variants that this processor can run, fastest first; NULL after the last. */
 const Kernels *supported_kernels(int rank);
+/* Those that go with a variant here, in the same way. Asking may enable AMX for the process. */
+const Scheme *supported_scheme(const Kernels *variant, int rank);
 
 #endif

@@ -26,6 +26,9 @@ typedef struct {
     const Finish *finish; /* NULL leaves the sums as they are */
 } Panel;
 
+/* How a register tile multiplies. The last two are for narrow/pairs.h, and sum integers. */
+enum { OF_FLOATS, PAIRS_THEN_SUM, PAIRS_AT_ONCE };
+
 typedef Floats Totals[TILE_ROWS][TILE_VECTORS];
 
 #define FOR_EACH_TOTAL(r, v)                                                                       \
@@ -42,6 +45,23 @@ INLINE void add_products(Totals totals, const float *const *a, int64_t k, const 
     UNROLLED_FOR (int r = 0; r < rows; r++) {
         const Floats value = splat(a[r][k]);
         UNROLLED_FOR (int v = 0; v < vectors; v++) MULTIPLY_ADD(totals[r][v], value, filters[v]);
+    }
+}
+
+INLINE void add_step(Totals totals, const float *const *a, int64_t k, const float *b,
+                     const int rows, const int vectors, const int products) {
+    if (products == OF_FLOATS) {
+        add_products(totals, a, k, b, rows, vectors);
+        return;
+    }
+    Floats filters[TILE_VECTORS];
+    UNROLLED_FOR (int v = 0; v < vectors; v++) filters[v] = load(b + v * LANES);
+    UNROLLED_FOR (int r = 0; r < rows; r++) {
+        int32_t word;
+        memcpy(&word, a[r] + k, sizeof word);
+        const Ints pair = word + (Ints){0};
+        UNROLLED_FOR (int v = 0; v < vectors; v++)
+            totals[r][v] = with_pairs(totals[r][v], pair, filters[v], products == PAIRS_AT_ONCE);
     }
 }
 
@@ -88,7 +108,7 @@ INLINE int lines_fetched_at_once(int vectors) {
 
 /* `rows` and `vectors` must be constants, so that the totals live in registers. */
 INLINE void multiply_register_tile(const Panel *panel, int64_t row, const char *ahead,
-                                   int64_t ahead_step, const int rows, const int vectors) {
+                                   int64_t ahead_step, const int rows, const int vectors, const int products) {
     const int64_t c_pitch = panel->c_pitch;
     const int64_t depth = panel->depth;
     const int width = vectors * LANES;
@@ -97,7 +117,7 @@ INLINE void multiply_register_tile(const Panel *panel, int64_t row, const char *
     const float *b = panel->b;
     Totals totals;
     UNROLLED_FOR (int r = 0; r < rows; r++) a[r] = panel->a + (row + r) * panel->a_pitch;
-    if (panel->finish) {
+    if (panel->finish && products == OF_FLOATS) {
         FOR_EACH_TOTAL (r, v) totals[r][v] = load(panel->finish->bias + v * LANES);
     } else {
         FOR_EACH_TOTAL (r, v) totals[r][v] = (Floats){0};
@@ -113,15 +133,22 @@ INLINE void multiply_register_tile(const Panel *panel, int64_t row, const char *
                 ahead += ahead_step;
             }
             UNROLLED_FOR (int i = 0; i < STEPS_AT_ONCE; i++)
-                add_products(totals, a, k + i, b + i * width, rows, vectors);
+                add_step(totals, a, k + i, b + i * width, rows, vectors, products);
             b += STEPS_AT_ONCE * width;
         }
         for (; k < end; k++) {
-            add_products(totals, a, k, b, rows, vectors);
+            add_step(totals, a, k, b, rows, vectors, products);
             b += width;
         }
     }
 
+    if (products != OF_FLOATS) { /* the scales follow the words */
+        FOR_EACH_TOTAL (r, v) {
+            const Floats sums = __builtin_convertvector((Ints)totals[r][v], Floats);
+            totals[r][v] = sums * load(b + v * LANES) * a[r][depth];
+        }
+        if (panel->finish) FOR_EACH_TOTAL (r, v) totals[r][v] += load(panel->finish->bias + v * LANES);
+    }
     float *c = panel->c + row * c_pitch;
     if (panel->resumes) {
         FOR_EACH_TOTAL (r, v) totals[r][v] += load(c + r * c_pitch + v * LANES);
@@ -147,7 +174,7 @@ INLINE int64_t rows_of_next_tile(int64_t rows_left) {
 }
 
 /* The next panel is fetched bit by bit during this one, so that weights stream while we compute. */
-INLINE void multiply_rows(const Panel *panel, const int vectors) {
+INLINE void multiply_rows(const Panel *panel, const int vectors, const int products) {
     const int64_t bytes_at_once =
         STEPS_AT_ONCE * vectors * VECTOR_BYTES / lines_fetched_at_once(vectors);
     const int64_t step = min64((int)(bytes_at_once * TILE_ROWS) / (int)panel->rows + 1, CACHE_LINE);
@@ -155,27 +182,29 @@ INLINE void multiply_rows(const Panel *panel, const int vectors) {
     for (int64_t row = 0; row < panel->rows;) {
         const int64_t rows = rows_of_next_tile(panel->rows - row);
         switch (rows) {
-            case 6: multiply_register_tile(panel, row, ahead, step, 6, vectors); break;
-            case 5: multiply_register_tile(panel, row, ahead, step, 5, vectors); break;
-            case 4: multiply_register_tile(panel, row, ahead, step, 4, vectors); break;
-            case 3: multiply_register_tile(panel, row, ahead, step, 3, vectors); break;
-            case 2: multiply_register_tile(panel, row, ahead, step, 2, vectors); break;
-            default: multiply_register_tile(panel, row, ahead, step, 1, vectors);
+            case 6: multiply_register_tile(panel, row, ahead, step, 6, vectors, products); break;
+            case 5: multiply_register_tile(panel, row, ahead, step, 5, vectors, products); break;
+            case 4: multiply_register_tile(panel, row, ahead, step, 4, vectors, products); break;
+            case 3: multiply_register_tile(panel, row, ahead, step, 3, vectors, products); break;
+            case 2: multiply_register_tile(panel, row, ahead, step, 2, vectors, products); break;
+            default: multiply_register_tile(panel, row, ahead, step, 1, vectors, products);
         }
         row += rows;
         ahead += panel->depth / STEPS_AT_ONCE * lines_fetched_at_once(vectors) * step;
     }
 }
 
-NOINLINE void multiply_panel(const Panel *panel) {
+INLINE void multiply_with(const Panel *panel, const int products) {
     switch (ceil_div(panel->columns, LANES)) {
-        case 1: multiply_rows(panel, 1); break;
+        case 1: multiply_rows(panel, 1, products); break;
 #if TILE_VECTORS > 2
-        case 2: multiply_rows(panel, 2); break;
-        case 3: multiply_rows(panel, 3); break;
+        case 2: multiply_rows(panel, 2, products); break;
+        case 3: multiply_rows(panel, 3, products); break;
 #endif
-        default: multiply_rows(panel, TILE_VECTORS);
+        default: multiply_rows(panel, TILE_VECTORS, products);
     }
 }
+
+__attribute__((unused)) NOINLINE void multiply_panel(const Panel *panel) { multiply_with(panel, OF_FLOATS); }
 
 #endif

@@ -63,6 +63,20 @@ typedef Quad LooseQuad __attribute__((aligned(4), may_alias));
 #define MULTIPLY_ADD(total, a, b) ((total) += (a) * (b))
 #endif
 
+/* The same for 32-bit integers, to each of which come two products of 16-bit ones. Only for x86. */
+INLINE Floats with_pairs(Floats total, Ints a, Floats b, const int has_vnni) {
+#if IS_AVX512 || IS_AVX2
+    Ints products;
+    if (!has_vnni)
+        __asm__ volatile("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+v"(total), "=&v"(products) : "v"(a), "v"(b));
+    else if (VECTOR_BYTES == 32)
+        __asm__ volatile("%{vex%} vpdpwssd %2, %1, %0" : "+x"(total) : "x"(a), "x"(b));
+    else
+        __asm__ volatile("vpdpwssd %2, %1, %0" : "+v"(total) : "v"(a), "v"(b));
+#endif
+    return total;
+}
+
 /* Hides how a pointer was made, so that the compiler does not make it again inside a loop. */
 #define OPAQUE(pointer) __asm__("" : "+r"(pointer))
 

@@ -5,11 +5,17 @@ from pycaffe_lite.backend.cpu.correlation import Tables
 from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.backend.tensor import Shape
 
+class Scheme:
+    address: int
+    name: str
+    def floats(self, depth: int) -> int: ...
+
 class Variant:
     name: str
     lanes: int
     tile_rows: int
     tile_vectors: int
+    def schemes(self) -> list[Scheme]: ...
     def __init__(self, address: int) -> None: ...
 
 def supported_variants() -> list[Variant]: ...

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 
@@ -27,7 +28,7 @@ from pycaffe_lite.backend.cpu.channels_last import kernels
 from pycaffe_lite.backend.cpu.channels_last.ops import Bands, Scatter, Turn, WindowOp
 from pycaffe_lite.backend.cpu.elastic import elastic_lowering
 from pycaffe_lite.backend.cpu.lowering import CpuLowering
-from pycaffe_lite.backend.cpu.machine import Machine, address_of, machine_for
+from pycaffe_lite.backend.cpu.machine import Machine, address_of, machine_for, with_schemes
 from pycaffe_lite.backend.cpu.ports import port_for
 from pycaffe_lite.backend.lowering import Lowering
 from pycaffe_lite.backend.memory import DType
@@ -42,6 +43,10 @@ class CpuBackend(Backend):
 
     def __init__(self, machine: Machine) -> None:
         self.machine = machine
+
+    @functools.cached_property
+    def faster(self) -> Backend:
+        return CpuBackend(with_schemes(self.machine))
 
     def whole_pass(self) -> AbstractContextManager[object]:
         return blas_threads.whole_pass

@@ -17,7 +17,7 @@ import numpy as np
 
 from pycaffe_lite.backend import forms, ops
 from pycaffe_lite.backend.cpu import convolution, sweep, trimming, unfolded
-from pycaffe_lite.backend.cpu.channels_last import algorithms, bands
+from pycaffe_lite.backend.cpu.channels_last import algorithms, bands, narrow
 from pycaffe_lite.backend.cpu.channels_last import ops as last
 from pycaffe_lite.backend.cpu.channels_last.ordinary import Ordinary, ordinary_of
 from pycaffe_lite.backend.cpu.choice import Choice, cheapest
@@ -29,6 +29,7 @@ from pycaffe_lite.backend.memory import Array, DType
 from pycaffe_lite.backend.program import Program
 from pycaffe_lite.backend.steps import Segment, Step, Value
 from pycaffe_lite.backend.tensor import NotAView, Shape, Tensor
+from pycaffe_lite.backend.windows import Windows
 
 SCATTERING = "to_image unfolded"
 # The costs are good to about this factor, and a planar step also keeps its neighbours out of bands.
@@ -273,8 +274,27 @@ class CpuLowering(Lowering):
         self, step: Step, form: forms.Linear, inputs: list[Tensor], y: Tensor
     ) -> None:
         """Our planar kernels add a bias for nothing."""
+        if isinstance(form, forms.Dense) and self._multiply_narrowly(step, form, inputs, y):
+            return
         self.describe_sums(form, inputs[0], y, form.bias)
         self.describe_finish(step, form, y, inputs[1:], adds_bias=False)
+
+    def _multiply_narrowly(
+        self, step: Step, form: forms.Dense, inputs: list[Tensor], y: Tensor
+    ) -> bool:
+        """As a convolution of single pixels. False if that would be no faster."""
+        rows = y.size // form.filters
+        if not (self._machine.schemes and rows) or form.is_transposed:
+            return False
+        pixel = Windows((1,), (1,), (0,), (1,), (1,))
+        problem = Problem(pixel, rows, 1, form.channels, form.filters, ops.Direction.TO_OUTPUT)
+        ordinary, choice = _last_choice(problem, self._machine, False)
+        if not (ordinary and narrow.scheme_of(choice.algorithm, self._machine)):
+            return False
+        x, *residuals, y = (each.reshape(rows, each.size // rows, 1) for each in (*inputs, y))
+        filters = _filters_of(step, form)
+        self.program.add(last.Convolve(x, y, ordinary, filters, choice.algorithm, *residuals))
+        return True
 
     def _convolve_planar(self, step: Step, form: forms.Convolution, offer: Offer) -> None:
         source, *others = step.inputs
@@ -292,12 +312,8 @@ class CpuLowering(Lowering):
     def _convolve(self, step: Step, form: forms.Convolution, offer: Offer) -> None:
         x, *residuals = map(self._as_last, step.inputs)
         y = self._new_last(step.outputs[0])
-        key = last.Filters, form
-        if key not in step.derived:
-            step.derived[key] = _filters(form)
-            step.derived[key].packed = step.of_weights.setdefault(form.weights, {})
         assert offer.ordinary
-        filters = step.derived[key]
+        filters = _filters_of(step, form)
         self.program.add(
             last.Convolve(x, y, offer.ordinary, filters, offer.last.algorithm, *residuals)
         )
@@ -316,7 +332,10 @@ def _last_choice(
     problem: Problem, machine: Machine, is_exact: bool
 ) -> tuple[Ordinary | None, Choice]:
     ordinary = ordinary_of(problem)
-    return ordinary, cheapest(algorithms.options(ordinary, machine, is_exact), machine)
+    options = algorithms.options(ordinary, machine, is_exact)
+    if ordinary and machine.schemes and not is_exact:
+        options |= narrow.options(ordinary, options, machine)
+    return ordinary, cheapest(options, machine)
 
 
 def _trimmed(step: Step, form: forms.Convolution, size: Shape) -> forms.Convolution:
@@ -335,7 +354,16 @@ def _trimmed(step: Step, form: forms.Convolution, size: Shape) -> forms.Convolut
     return trimmed
 
 
-def _filters(form: forms.Convolution) -> last.Filters:
+def _filters_of(step: Step, form: forms.Linear) -> last.Filters:
+    key = last.Filters, form
+    if key not in step.derived:
+        step.derived[key] = _filters(form)
+        step.derived[key].packed = step.of_weights.setdefault(form.weights, {})
+    filters: last.Filters = step.derived[key]
+    return filters
+
+
+def _filters(form: forms.Linear) -> last.Filters:
     def for_each_filter(constant: forms.Constant) -> Array:
         values = np.resize(forms.values_of(constant), form.filters)
         with np.errstate(over="ignore"):

@@ -5,12 +5,12 @@ from __future__ import annotations
 import functools
 import operator
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, overload
 
 from pycaffe_lite import system
 from pycaffe_lite.backend.cpu import _threads
-from pycaffe_lite.backend.cpu._tuned import Variant, supported_variants
+from pycaffe_lite.backend.cpu._tuned import Scheme, Variant, supported_variants
 from pycaffe_lite.backend.cpu.cores import usable_cores
 from pycaffe_lite.backend.cpu.costs import Work, costs_for
 from pycaffe_lite.backend.memory import Array
@@ -49,6 +49,8 @@ class Machine:
     """For each algorithm, the nanoseconds of a unit of each kind of work."""
     pinned: str | None = None
     """An algorithm to take wherever it applies. Only tests and benchmarks set this."""
+    schemes: tuple[Scheme, ...] = ()
+    """The ways to multiply in 16-bit integers that a frozen net may use."""
 
     @property
     def panel(self) -> int:
@@ -65,6 +67,16 @@ def machine_for(variant: Variant | None = None, pinned: str | None = None) -> Ma
     variant = variant or supported_variants()[0]
     tile = variant.tile_rows, variant.tile_vectors
     return Machine(variant, variant.lanes, *tile, read_caches(), costs_for(variant.lanes), pinned)
+
+
+def with_schemes(machine: Machine) -> Machine:
+    """The same, with all the narrow products that this processor has."""
+    schemes = machine.variant.schemes()
+    if any(each.name == "vnni" for each in schemes) and machine.pinned != "madd":
+        schemes = [each for each in schemes if each.name != "madd"]
+    costs = machine.costs
+    narrow = {f"{each.name} {name}": costs[name] for each in schemes for name in costs}
+    return replace(machine, schemes=tuple(schemes), costs=costs | narrow)
 
 
 @overload

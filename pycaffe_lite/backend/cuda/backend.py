@@ -82,6 +82,10 @@ class CudaBackend(Backend):
         logger.warning("cuDNN cannot start, so our own kernels run: %s", gpu.cudnn_fault)
         return None
 
+    @functools.cached_property
+    def faster(self) -> Backend:
+        return CudaBackend(self.device, True, self.deterministic, self.replays)
+
     def offers(self, op: ops.Normalize) -> bool:
         return op.x.size > 0
 

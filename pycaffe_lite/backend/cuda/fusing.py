@@ -151,24 +151,24 @@ def _are_apart(first: ops.Op, second: ops.Op) -> bool:
     )
 
 
+def _addends(op: ops.Map, index: int) -> list[Tensor | float | None]:
+    """Of one of its terms. None stands for any that is not an input or a number."""
+    term = op.formula.terms[index]
+    if term.op == "add":
+        return [addend for source in term.sources for addend in _addends(op, source)]
+    if term.op == "input":
+        return [op.inputs[index]]
+    return [term.value if term.op == "literal" else None]
+
+
 def as_bias_residual_relu(finish: ops.Map) -> tuple[Tensor, Tensor | None, bool] | None:
     """If the map is y + bias, perhaps with a dense residual and perhaps rectified."""
     terms, shape = finish.formula.terms, finish.outputs[0].shape
     along_channels = [int(axis == 1) for axis, size in enumerate(shape) if size > 1]
 
-    def value(index: int) -> Tensor | float | None:
-        if terms[index].op == "input":
-            return finish.inputs[index]
-        return terms[index].value if terms[index].op == "literal" else None
-
-    def addends(index: int) -> list[Tensor | float | None]:
-        if terms[index].op != "add":
-            return [value(index)]
-        return [addend for source in terms[index].sources for addend in addends(source)]
-
     (result,) = finish.formula.results
-    rectifies = terms[result].op == "max" and value(terms[result].sources[1]) == 0
-    found = addends(terms[result].sources[0] if rectifies else result)
+    rectifies = terms[result].op == "max" and _addends(finish, terms[result].sources[1]) == [0]
+    found = _addends(finish, terms[result].sources[0] if rectifies else result)
     tensors = [addend for addend in found if isinstance(addend, Tensor)]
     others = [each for each in tensors if each is not finish.inputs[0]]
     if not len(found) == len(tensors) == len(others) + 1:

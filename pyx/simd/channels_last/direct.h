@@ -134,28 +134,44 @@ INLINE int64_t waiting_panels(const WindowPlan *plan) {
     return plan->depth_block < volume(plan->kernel) * plan->channels ? plan->panel_block : 1;
 }
 
+INLINE int64_t narrowed_pitch(const WindowPlan *plan) {
+    return plan->scheme ? padded_pitch(floats_of(plan, plan->depth_block)) : 0;
+}
+
+INLINE void narrow_rows(const WindowPlan *plan, Panel *panel, float *to) {
+    const int64_t pitch = narrowed_pitch(plan);
+    scheme_of(plan)->narrow(panel->a, panel->a_pitch, panel->rows, panel->depth, to, pitch);
+    panel->a = to;
+    panel->a_pitch = pitch;
+}
+
 static void convolve_directly(const WindowJob *job, Share share, float *scratch) {
     const WindowPlan *plan = &job->plan;
     const int64_t depth = volume(plan->kernel) * plan->channels;
     const int64_t waiting = waiting_panels(plan);
     float *sums = scratch + plan->row_block * gathered_pitch(plan);
+    float *narrowed = sums + waiting * plan->row_block * PANEL;
+    const int64_t whole = filter_floats(plan);
+    const int64_t block = floats_of(plan, plan->depth_block);
     Panel panel = {.first_pixel = share.row, .prefetches = !waiting};
-    for (int64_t k = 0; k < depth; k += plan->depth_block) {
+    if (plan->scheme) scheme_of(plan)->begin();
+    for (int64_t k = 0, before = 0; k < depth; k += plan->depth_block, before += block) {
         provide_rows(job, share, k, scratch, &panel);
+        if (plan->scheme) narrow_rows(plan, &panel, narrowed);
         const int is_last_block = k + panel.depth == depth;
         panel.resumes = k > 0;
         for (int64_t p = share.panel; p < share.last_panel; p++) {
             const PanelPlace place = locate_panel(plan, share.group, p);
             const Finish finish = finish_from(job, place.channel);
-            const float *weights = job->weights + place.columns_before * depth;
-            panel.b = weights + k * place.width;
-            panel.next_b = weights + depth * place.width + k * PANEL;
+            const float *weights = job->weights + place.columns_before * whole;
+            panel.b = weights + before * place.width;
+            panel.next_b = weights + whole * place.width + before * PANEL;
             if (p + 1 == share.last_panel && !is_last_block) {
                 const PanelPlace first = locate_panel(plan, share.group, share.panel);
                 panel.next_b =
-                    job->weights + first.columns_before * depth + (k + panel.depth) * first.width;
+                    job->weights + first.columns_before * whole + (before + block) * first.width;
             } else if (p + 1 == share.last_panel) {
-                panel.next_b = weights + depth * place.width;
+                panel.next_b = weights + whole * place.width;
             }
             if (waiting) {
                 panel.c = sums + (waiting > 1 ? p - share.panel : 0) * plan->row_block * PANEL;
@@ -166,10 +182,11 @@ static void convolve_directly(const WindowJob *job, Share share, float *scratch)
                 panel.columns = place.columns;
                 panel.finish = is_last_block ? &finish : NULL;
             }
-            multiply_panel(&panel);
+            multiply_as_planned(plan, &panel);
             if (waiting && is_last_block) spread_sums(job, share, &place, panel.c, place.width);
         }
     }
+    if (plan->scheme) scheme_of(plan)->end();
 }
 
 /* For one panel's filters at most, and one phase. */
@@ -202,7 +219,8 @@ static void convolve_by_dots(const WindowJob *job, Share share, float *scratch) 
 
 INLINE int64_t direct_scratch(const WindowPlan *plan) {
     const int64_t panels = plan->kind == KIND_DOTS ? 1 : waiting_panels(plan);
-    return plan->row_block * (gathered_pitch(plan) + panels * PANEL) + 2 * LANES;
+    const int64_t narrowed = (plan->row_block + SPARE_NARROW_ROWS) * narrowed_pitch(plan);
+    return plan->row_block * (gathered_pitch(plan) + panels * PANEL) + narrowed + 2 * LANES;
 }
 
 #endif

@@ -27,10 +27,6 @@ typedef struct {
     int64_t point_pitch;
 } SliceCopy;
 
-INLINE int64_t packed_depth(const WindowPlan *plan) {
-    return volume(plan->points) * volume(plan->slices) * plan->channels;
-}
-
 INLINE int64_t channels_at_once(const WindowPlan *plan) {
     return max64(TURNED_FLOATS / (volume(plan->stored_kernel) * PANEL), 1);
 }
@@ -170,9 +166,29 @@ static void packing_task(const void *untyped, int64_t task, void *scratch) {
     pack_panel(packing, &panel, first, last, to, plan->channels, scratch);
 }
 
+/* A whole panel, as floats in scratch, and from there as its scheme has it. */
+static void narrow_packing_task(const void *untyped, int64_t task, void *scratch) {
+    const Packing *packing = untyped;
+    const WindowPlan *plan = packing->plan;
+    const int64_t depth = packed_depth(plan);
+    const int64_t block = scaled_depth(plan);
+    const int64_t number = take_digit(&task, count_panels(plan));
+    const PanelPlace panel = locate_panel(plan, task, number);
+    float *floats = (float *)scratch + packing_scratch(plan);
+    float *to = packing->packed + panel.columns_before * filter_floats(plan);
+    pack_panel(packing, &panel, 0, plan->channels, floats, plan->channels, scratch);
+    for (int64_t k = 0; k < depth; k += block, to += floats_of(plan, block) * panel.width)
+        scheme_of(plan)->pack(floats + k * panel.width, min64(block, depth - k), panel.width, to);
+}
+
 static int pack_weights(const Pool *pool, const WindowPlan *plan, const float *stored,
                         float *packed) {
     const Packing packing = {plan, stored, packed, factors_of(plan)};
+    if (plan->scheme) {
+        const int64_t floats = packing_scratch(plan) + packed_depth(plan) * PANEL;
+        return pool->run(narrow_packing_task, &packing, plan->groups * count_panels(plan),
+                         floats * sizeof(float));
+    }
     const int64_t tasks =
         plan->groups * count_panels(plan) * ceil_div(plan->channels, CHANNELS_PER_PACKING_TASK);
     return pool->run(packing_task, &packing, tasks, packing_scratch(plan) * sizeof(float));

@@ -35,6 +35,35 @@ INLINE int64_t pixel_at(int64_t image, const int64_t at[3], const int64_t size[3
 
 INLINE int64_t count_windows(const WindowPlan *plan) { return plan->images * volume(plan->grid); }
 
+INLINE const Scheme *scheme_of(const WindowPlan *plan) { return (const Scheme *)plan->scheme; }
+
+/* That a filter takes in a panel for this many products. */
+INLINE int64_t floats_of(const WindowPlan *plan, int64_t depth) {
+    return plan->scheme ? scheme_of(plan)->floats(depth) : depth;
+}
+
+INLINE void multiply_as_planned(const WindowPlan *plan, const Panel *panel) {
+    if (plan->scheme)
+        scheme_of(plan)->multiply(panel);
+    else
+        multiply_panel(panel);
+}
+
+/* The products that share a scale: those at one of Winograd's points, or a block of the depth. */
+INLINE int64_t scaled_depth(const WindowPlan *plan) {
+    return plan->kind == KIND_WINOGRAD ? volume(plan->slices) * plan->channels : plan->depth_block;
+}
+
+INLINE int64_t packed_depth(const WindowPlan *plan) {
+    return volume(plan->points) * volume(plan->slices) * plan->channels;
+}
+
+/* That a filter takes in all. With a scheme, the last block has as much room as the others. */
+INLINE int64_t filter_floats(const WindowPlan *plan) {
+    if (!plan->scheme) return packed_depth(plan);
+    return ceil_div(packed_depth(plan), scaled_depth(plan)) * floats_of(plan, scaled_depth(plan));
+}
+
 /* In one group. */
 INLINE int64_t count_panels(const WindowPlan *plan) {
     return ceil_div(plan->filters, PANEL) * volume(plan->phases);

@@ -15,14 +15,58 @@ typedef struct {
     const Packing *packing; /* if not NULL, a task packs each panel just before it uses it */
     int64_t sums_pitch;
     float *shared; /* the transformed input of all groups, or NULL */
+    /* Of the transformed input as it is multiplied. With a scheme, the tiling's own are those of the
+       few tiles that wait to be narrowed. */
+    int64_t tile_pitch, point_pitch, waiting_tiles;
 } Winograd;
+
+enum { MOST_WAITING_FLOATS = 6000 };
 
 static Winograd lay_out_winograd(const WindowJob *job) {
     const WindowPlan *plan = &job->plan;
-    return (Winograd){
+    Winograd w = {
         .tiling = lay_out_tiles(job, plan->shares_transform ? 0 : plan->row_block),
         .sums_pitch = padded_pitch(plan->row_block * panel_width(plan->filters)),
     };
+    w.tile_pitch = w.tiling.tile_pitch;
+    w.point_pitch = w.tiling.point_pitch;
+    if (!plan->scheme) return w;
+    const int64_t held = plan->shares_transform ? w.tiling.tiles : plan->row_block;
+    w.tile_pitch = padded_pitch(floats_of(plan, w.tiling.depth));
+    w.point_pitch = padded_pitch(held * w.tile_pitch);
+    w.waiting_tiles = ceil_div(MOST_WAITING_FLOATS, volume(plan->points) * w.tiling.depth);
+    w.tiling = lay_out_tiles(job, w.waiting_tiles);
+    return w;
+}
+
+/* The transformed input of one group, or of one task. */
+INLINE int64_t provided_floats(const Winograd *w) {
+    const WindowPlan *plan = &w->tiling.job->plan;
+    const int64_t spare = plan->scheme ? SPARE_NARROW_ROWS * w->tile_pitch : 0;
+    return volume(plan->points) * w->point_pitch + spare;
+}
+
+/* A pixel of zeros, and the waiting tiles. */
+INLINE int64_t providing_scratch(const Winograd *w) {
+    const WindowPlan *plan = &w->tiling.job->plan;
+    return padded_pitch(plan->channels) + (plan->scheme ? transformed_floats(&w->tiling) : 0);
+}
+
+static void provide_tiles(const Winograd *w, Share share, float *to, float *scratch) {
+    const Tiling *tiling = &w->tiling;
+    const WindowPlan *plan = &tiling->job->plan;
+    if (!plan->scheme) {
+        transform_input(tiling, share, to, scratch);
+        return;
+    }
+    float *waiting = scratch + padded_pitch(plan->channels);
+    for (const int64_t end = share.row + share.rows; share.row < end; share.row += share.rows) {
+        share.rows = min64(w->waiting_tiles, end - share.row);
+        transform_input(tiling, share, waiting, scratch);
+        for (int64_t tile = 0; tile < share.rows; tile++, to += w->tile_pitch)
+            scheme_of(plan)->narrow(waiting + tile * tiling->tile_pitch, tiling->point_pitch,
+                                    volume(plan->points), tiling->depth, to, w->point_pitch);
+    }
 }
 
 INLINE void write_tiles(const Winograd *w, Share share, const PanelPlace *panel, const float *sums,
@@ -88,8 +132,8 @@ INLINE void multiply_points(const Winograd *w, Panel panel, const float *weights
     for (int64_t point = 0; point < volume(w->tiling.job->plan.points); point++) {
         panel.b = weights + point * weights_pitch;
         panel.next_b = panel.b + weights_pitch;
-        multiply_panel(&panel);
-        panel.a += w->tiling.point_pitch;
+        multiply_as_planned(&w->tiling.job->plan, &panel);
+        panel.a += w->point_pitch;
         panel.c += w->sums_pitch;
     }
 }
@@ -117,11 +161,11 @@ static void pack_and_multiply(const Winograd *w, const PanelPlace *place, Panel 
     }
 }
 
-/* The sums; a pixel of zeros; the task's own transformed input; and its own packed weights. */
+/* The sums; what provide_tiles needs; the task's own transformed input; and its own packed weights. */
 INLINE int64_t winograd_scratch(const Winograd *w) {
     const WindowPlan *plan = &w->tiling.job->plan;
-    int64_t floats = volume(plan->points) * w->sums_pitch + padded_pitch(plan->channels);
-    if (!plan->shares_transform) floats += transformed_floats(&w->tiling);
+    int64_t floats = volume(plan->points) * w->sums_pitch + providing_scratch(w);
+    if (!plan->shares_transform) floats += provided_floats(w);
     if (w->packing) floats += late_floats(plan) + packing_scratch(plan);
     return floats;
 }
@@ -129,40 +173,40 @@ INLINE int64_t winograd_scratch(const Winograd *w) {
 static void convolve_tiles(const Winograd *w, Share share, float *sums) {
     const Tiling *tiling = &w->tiling;
     const WindowPlan *plan = &tiling->job->plan;
-    float *zeros = sums + volume(plan->points) * w->sums_pitch;
-    float *spare = zeros + padded_pitch(plan->channels);
+    float *passing = sums + volume(plan->points) * w->sums_pitch;
+    float *spare = passing + providing_scratch(w);
     Panel panel = {.a = spare,
-                   .a_pitch = tiling->tile_pitch,
+                   .a_pitch = w->tile_pitch,
                    .c = sums,
                    .rows = share.rows,
                    .depth = tiling->depth};
     if (w->shared) {
-        panel.a =
-            w->shared + share.group * transformed_floats(tiling) + share.row * tiling->tile_pitch;
+        panel.a = w->shared + share.group * provided_floats(w) + share.row * w->tile_pitch;
     } else {
-        transform_input(tiling, share, spare, zeros);
-        spare += transformed_floats(tiling);
+        provide_tiles(w, share, spare, passing);
+        spare += provided_floats(w);
     }
+    if (plan->scheme) scheme_of(plan)->begin();
     for (int64_t p = share.panel; p < share.last_panel; p++) {
         const PanelPlace place = locate_panel(plan, share.group, p);
         panel.columns = panel.c_pitch = place.width;
         if (w->packing) {
             pack_and_multiply(w, &place, panel, spare);
         } else {
-            const float *weights = tiling->job->weights + place.columns_before * packed_depth(plan);
-            multiply_points(w, panel, weights, tiling->depth * place.width);
+            const float *weights = tiling->job->weights + place.columns_before * filter_floats(plan);
+            multiply_points(w, panel, weights, floats_of(plan, tiling->depth) * place.width);
         }
         transform_output(w, share, &place, sums);
     }
+    if (plan->scheme) scheme_of(plan)->end();
 }
 
 static void shared_transform_task(const void *untyped, int64_t task, void *scratch) {
     const Winograd *w = untyped;
     const Tiling *tiling = &w->tiling;
     const Share share = {.group = task / tiling->tiles, .row = task % tiling->tiles, .rows = 1};
-    float *to =
-        w->shared + share.group * transformed_floats(tiling) + share.row * tiling->tile_pitch;
-    transform_input(tiling, share, to, scratch);
+    float *to = w->shared + share.group * provided_floats(w) + share.row * w->tile_pitch;
+    provide_tiles(w, share, to, scratch);
 }
 
 static void winograd_task(const void *untyped, int64_t task, void *scratch) {
@@ -172,7 +216,7 @@ static void winograd_task(const void *untyped, int64_t task, void *scratch) {
 
 INLINE int64_t shared_floats(const Winograd *w) {
     const WindowPlan *plan = &w->tiling.job->plan;
-    return plan->shares_transform ? plan->groups * transformed_floats(&w->tiling) : 0;
+    return plan->shares_transform ? plan->groups * provided_floats(w) : 0;
 }
 
 /* `workspace` has room for shared_floats. */

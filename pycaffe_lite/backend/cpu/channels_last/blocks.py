@@ -51,6 +51,10 @@ def block(
         _block_direct(plan, ordinary, tiling, machine, threads)
 
 
+def _weight_floats(plan: WindowPlan, ordinary: Ordinary, tiling: Tiling, machine: Machine) -> int:
+    return packed_floats(ordinary, tiling, machine) // (2 if plan.scheme else 1)
+
+
 def _block_direct(
     plan: WindowPlan, ordinary: Ordinary, tiling: Tiling, machine: Machine, threads: int
 ) -> None:
@@ -60,7 +64,7 @@ def _block_direct(
     unit = 1 if plan.is_pointwise else ordinary.channels * plan.kernel[-1]
     plan.depth_block = unit * even_block(depth // unit, DEEPEST_BLOCK // unit)
     plan.panel_block = panels
-    weights = packed_floats(ordinary, tiling, machine) // ordinary.groups
+    weights = max(_weight_floats(plan, ordinary, tiling, machine) // ordinary.groups, 1)
     least_rows = PRODUCTS_PER_TASK * machine.lanes // weights
     are_resident = 2 * weights <= RESIDENT_WEIGHTS * machine.caches.l2
     if are_resident:  # short blocks then write the output nearly in order
@@ -124,7 +128,7 @@ def _block_winograd(
 ) -> None:
     tiles = ordinary.images * tiling.tiles
     panels = panels_of(ordinary, machine)
-    weights = packed_floats(ordinary, tiling, machine)
+    weights = _weight_floats(plan, ordinary, tiling, machine)
     are_resident = weights <= RESIDENT_WEIGHTS * machine.caches.l2
     if are_resident:
         least = TILES_IN_L2

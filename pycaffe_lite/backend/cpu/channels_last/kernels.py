@@ -8,7 +8,7 @@ import numpy as np
 
 from pycaffe_lite.backend.base import Call
 from pycaffe_lite.backend.cpu._tuned import BandsCall, PackingCall, TranspositionCall, WindowCall
-from pycaffe_lite.backend.cpu.channels_last import algorithms, blocks, ops
+from pycaffe_lite.backend.cpu.channels_last import algorithms, blocks, narrow, ops
 from pycaffe_lite.backend.cpu.channels_last.ordinary import Ordinary
 from pycaffe_lite.backend.cpu.channels_last.plan import Kind, WindowPlan
 from pycaffe_lite.backend.cpu.channels_last.tiling import direct_tiling
@@ -148,6 +148,9 @@ def _depthwise(op: ops.Convolve, threads: int) -> WindowPlan:
 def _convolution(op: ops.Convolve, machine: Machine, threads: int) -> WindowPlan:
     tiling = algorithms.tiling_of(op.ordinary, op.algorithm)
     plan = WindowPlan.dense(op.ordinary, tiling)
+    if scheme := narrow.scheme_of(op.algorithm, machine):
+        plan.scheme = scheme.address
+        machine = narrow.for_blocking(scheme, machine)
     blocks.block(plan, op.ordinary, tiling, machine, threads)
     if op.algorithm == algorithms.DOTS:
         plan.kind = Kind.DOTS
@@ -160,7 +163,9 @@ def _convolution(op: ops.Convolve, machine: Machine, threads: int) -> WindowPlan
 def _weights(op: ops.Convolve, plan: WindowPlan, machine: Machine) -> Array:
     """As the algorithm reads them."""
     stored = op.filters.weights
-    key = op.algorithm, plan.points, plan.slice_taps, machine.variant.name
+    scheme = narrow.scheme_of(op.algorithm, machine)
+    scaled_depth = plan.depth_block if scheme and plan.kind is Kind.DIRECT else None
+    key = op.algorithm, plan.points, plan.slice_taps, scaled_depth, machine.variant.name
     if key in op.filters.packed:
         return op.filters.packed[key]
     if op.algorithm == algorithms.DEPTHWISE:
@@ -169,7 +174,12 @@ def _weights(op: ops.Convolve, plan: WindowPlan, machine: Machine) -> Array:
         packed = address_of(Tensor.holding(np.moveaxis(stored.to_numpy(), 1, -1), stored.dtype))
     else:
         tiling = algorithms.tiling_of(op.ordinary, op.algorithm)
-        packed = host_empty(algorithms.packed_floats(op.ordinary, tiling, machine), stored.dtype)
+        floats = algorithms.packed_floats(op.ordinary, tiling, machine)
+        if scheme:
+            depth = algorithms.depth_of(op.ordinary, tiling)
+            block = scaled_depth or depth
+            floats = floats // depth * ceil_div(depth, block) * scheme.floats(block)
+        packed = host_empty(floats, stored.dtype)
         stored.memory.read(None)
         PackingCall(machine.variant, vars(plan), address_of(stored), packed)()
     op.filters.packed[key] = packed

@@ -60,6 +60,7 @@ class WindowPlan:
     parts: int = 1
     shares_transform: bool = False
     packs_late: bool = False
+    scheme: int = 0
     low: float = -inf
     high: float = inf
     lrn: tuple[float, float, float] = (0, 0, 0)
