@@ -189,8 +189,8 @@ typedef struct {
     int64_t image_block, row_block, panel_block, depth_block, parts;
     int64_t is_pointwise, shares_transform, packs_late;
     uintptr_t scheme; /* the address of a Scheme, or 0 for products of floats */
-    float low, high; /* results are clamped to these */
-    float lrn[3];    /* k, alpha and beta */
+    float low, high;  /* results are clamped to these */
+    float lrn[3];     /* k, alpha and beta */
 } WindowPlan;
 
 typedef struct {

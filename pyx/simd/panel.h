@@ -108,7 +108,8 @@ INLINE int lines_fetched_at_once(int vectors) {
 
 /* `rows` and `vectors` must be constants, so that the totals live in registers. */
 INLINE void multiply_register_tile(const Panel *panel, int64_t row, const char *ahead,
-                                   int64_t ahead_step, const int rows, const int vectors, const int products) {
+                                   int64_t ahead_step, const int rows, const int vectors,
+                                   const int products) {
     const int64_t c_pitch = panel->c_pitch;
     const int64_t depth = panel->depth;
     const int width = vectors * LANES;
@@ -147,7 +148,8 @@ INLINE void multiply_register_tile(const Panel *panel, int64_t row, const char *
             const Floats sums = __builtin_convertvector((Ints)totals[r][v], Floats);
             totals[r][v] = sums * load(b + v * LANES) * a[r][depth];
         }
-        if (panel->finish) FOR_EACH_TOTAL (r, v) totals[r][v] += load(panel->finish->bias + v * LANES);
+        if (panel->finish)
+            FOR_EACH_TOTAL (r, v) totals[r][v] += load(panel->finish->bias + v * LANES);
     }
     float *c = panel->c + row * c_pitch;
     if (panel->resumes) {
@@ -205,6 +207,8 @@ INLINE void multiply_with(const Panel *panel, const int products) {
     }
 }
 
-__attribute__((unused)) NOINLINE void multiply_panel(const Panel *panel) { multiply_with(panel, OF_FLOATS); }
+__attribute__((unused)) NOINLINE void multiply_panel(const Panel *panel) {
+    multiply_with(panel, OF_FLOATS);
+}
 
 #endif

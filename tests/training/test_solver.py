@@ -143,7 +143,9 @@ def test_mistakes_are_caught_before_training(solver_file, settings, complaint):
 
 
 @pytest.mark.parametrize(
-    "path", sorted((ROOT / "tests/stored").glob("*/*.solverstate*")), ids=lambda path: path.name
+    "path",
+    sorted((ROOT / "tests/stored").glob("*/*.solverstate*")),
+    ids=lambda path: f"{path.parent.name}-{path.name}",
 )
 def test_what_a_release_stored_still_opens(path, monkeypatch):
     """Each folder was written by that release, with the weights that its next two steps gave."""

@@ -334,7 +334,7 @@ def _last_choice(
     ordinary = ordinary_of(problem)
     options = algorithms.options(ordinary, machine, is_exact)
     if ordinary and machine.schemes and not is_exact:
-        options |= narrow.options(ordinary, options, machine)
+        options = narrow.with_options(options, ordinary, machine)
     return ordinary, cheapest(options, machine)
 
 

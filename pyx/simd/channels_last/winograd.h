@@ -15,8 +15,8 @@ typedef struct {
     const Packing *packing; /* if not NULL, a task packs each panel just before it uses it */
     int64_t sums_pitch;
     float *shared; /* the transformed input of all groups, or NULL */
-    /* Of the transformed input as it is multiplied. With a scheme, the tiling's own are those of the
-       few tiles that wait to be narrowed. */
+    /* Of the transformed input as it is multiplied. With a scheme, the tiling's own are those of
+       the few tiles that wait to be narrowed. */
     int64_t tile_pitch, point_pitch, waiting_tiles;
 } Winograd;
 
@@ -161,7 +161,8 @@ static void pack_and_multiply(const Winograd *w, const PanelPlace *place, Panel 
     }
 }
 
-/* The sums; what provide_tiles needs; the task's own transformed input; and its own packed weights. */
+/* The sums; what provide_tiles needs; the task's own transformed input; and its own packed weights.
+ */
 INLINE int64_t winograd_scratch(const Winograd *w) {
     const WindowPlan *plan = &w->tiling.job->plan;
     int64_t floats = volume(plan->points) * w->sums_pitch + providing_scratch(w);
@@ -193,7 +194,8 @@ static void convolve_tiles(const Winograd *w, Share share, float *sums) {
         if (w->packing) {
             pack_and_multiply(w, &place, panel, spare);
         } else {
-            const float *weights = tiling->job->weights + place.columns_before * filter_floats(plan);
+            const float *weights =
+                tiling->job->weights + place.columns_before * filter_floats(plan);
             multiply_points(w, panel, weights, floats_of(plan, tiling->depth) * place.width);
         }
         transform_output(w, share, &place, sums);

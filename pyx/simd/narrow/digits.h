@@ -5,10 +5,10 @@
    three go into two 32-bit sums, which gain under 2 * 2^14 for each step of the depth, so
    MOST_NARROW_DEPTH of them cannot overflow.
 
-   Layout: the depth is cut into chunks of 64. A row has each chunk's high digits and low digits, and
-   then its scale. Packed weights are [vector of columns][chunk][high, low][tile], and then the scales.
-   Loops: pairs of vectors of columns; tiles of 16 rows; chunks. The sums of one tile are finished
-   while those of the next are being made. */
+   Layout: the depth is cut into chunks of 64. A row has each chunk's high digits and low digits,
+   and then its scale. Packed weights are [vector of columns][chunk][high, low][tile], and then the
+   scales. Loops: pairs of vectors of columns; tiles of 16 rows; chunks. The sums of one tile are
+   finished while those of the next are being made. */
 #ifndef PYCAFFE_LITE_DIGITS_H
 #define PYCAFFE_LITE_DIGITS_H
 
@@ -22,9 +22,13 @@ enum { CHUNK = 64, CHUNK_FLOATS = 2 * LANES, TILE_FLOATS = LANES * LANES };
 #define TILE_LOAD(tile, from, bytes)                                                               \
     __asm__ volatile("tileloadd (%0,%1,1), %%tmm" #tile : : "r"(from), "r"((int64_t)(bytes)))
 #define TILE_STORE(tile, to)                                                                       \
-    __asm__ volatile("tilestored %%tmm" #tile ", (%0,%1,1)" : : "r"(to), "r"((int64_t)64) : "memory")
+    __asm__ volatile("tilestored %%tmm" #tile ", (%0,%1,1)"                                        \
+                     :                                                                             \
+                     : "r"(to), "r"((int64_t)64)                                                   \
+                     : "memory")
 #define TILE_ZERO(tile) __asm__ volatile("tilezero %%tmm" #tile : :)
-#define TILE_PRODUCT(sums, a, b) __asm__ volatile("tdpbssd %%tmm" #b ", %%tmm" #a ", %%tmm" #sums : :)
+#define TILE_PRODUCT(sums, a, b)                                                                   \
+    __asm__ volatile("tdpbssd %%tmm" #b ", %%tmm" #a ", %%tmm" #sums : :)
 
 static void take_tiles(void) {
     static const struct {

@@ -1,11 +1,12 @@
 /* Products of 16-bit integers, two to a lane, summed in 32 bits.
 
    Each row is scaled to the length ROW_LENGTH, and each filter to FILTER_LENGTH at most. Rounding
-   adds at most sqrt(depth) / 2 = 128 to a length, and the float arithmetic under a thousandth. No sum
-   of products exceeds the product of the lengths (Cauchy and Schwarz), and 32160 * 65193 < 2^31.
+   adds at most sqrt(depth) / 2 = 128 to a length, and the float arithmetic under a thousandth. No
+   sum of products exceeds the product of the lengths (Cauchy and Schwarz), and 32160 * 65193 <
+   2^31.
 
-   Layout: word i of a row or a filter holds its values i and i + half, where half is half the depth,
-   rounded up. The scale follows the words. */
+   Layout: word i of a row or a filter holds its values i and i + half, where half is half the
+   depth, rounded up. The scale follows the words. */
 #ifndef PYCAFFE_LITE_PAIRS_H
 #define PYCAFFE_LITE_PAIRS_H
 

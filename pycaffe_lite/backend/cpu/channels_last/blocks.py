@@ -80,10 +80,9 @@ def _block_direct(
     row_blocks = ordinary.groups * ceil_div(rows, plan.row_block)
     wanted = threads if are_resident else TASKS_PER_THREAD * threads
     if threads > 1 and rows > least_rows and row_blocks < wanted:
-        # Each block of panels gathers its rows anew.
-        plan.panel_block = ceil_div(
-            panels, threads * (TASKS_PER_THREAD if plan.is_pointwise else 1)
-        )
+        # Each block of panels gathers and narrows its rows anew.
+        are_rows_ready = plan.is_pointwise and not (plan.scheme and rows > machine.tile_rows)
+        plan.panel_block = ceil_div(panels, threads * (TASKS_PER_THREAD if are_rows_ready else 1))
         _cut_rows_for(
             plan, rows, ordinary.groups * ceil_div(panels, plan.panel_block), threads, machine
         )

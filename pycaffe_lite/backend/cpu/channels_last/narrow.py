@@ -36,7 +36,7 @@ class Pace(NamedTuple):
 # By the scheme and the lanes. With AVX-512, multiplying and adding compete for the same two units.
 PACES = {
     ("madd", 8): Pace(0.68, 1, 2, 0.3),
-    ("madd", 16): Pace(1.0, 1, 2, 0.3),
+    ("madd", 16): Pace(1.15, 1, 2, 0.3),
     ("vnni", 8): Pace(0.52, 1, 2, 0.3),
     ("vnni", 16): Pace(0.52, 1, 2, 0.3),
     ("amx", 16): Pace(0.2, 16, 64, 1.0),
@@ -61,24 +61,32 @@ def _work(work: Work, ordinary: Ordinary, tiling: Tiling, pace: Pace, machine: M
     rows = ordinary.images * tiling.tiles
     repeats = ordinary.groups * prod(tiling.points)
     busy_rows = max(rows, algorithms.FEWEST_BUSY_ROWS)
-    padding = round_up(busy_rows, pace.rows) / busy_rows * round_up(depth, pace.depth) / depth
+    padded_depth = round_up(depth, pace.depth) / depth
+    padding = round_up(busy_rows, pace.rows) / busy_rows * padded_depth
     narrowing = PER_VECTOR * ceil_div(depth, machine.lanes) + PER_ROW
     results = pace.result * ceil_div(ordinary.filters, machine.lanes) * prod(ordinary.phases)
     return work._replace(
         products=work.products * pace.product * padding,
         vectors=work.vectors + repeats * rows * (narrowing + results),
-        weights=beyond_l2(algorithms.packed_floats(ordinary, tiling, machine) / 2, machine),
+        weights=algorithms.packed_floats(ordinary, tiling, machine) / 2 * padded_depth,
     )
 
 
-def options(ordinary: Ordinary, in_floats: dict[str, Work], machine: Machine) -> dict[str, Work]:
-    found = {}
+def with_options(
+    in_floats: dict[str, Work], ordinary: Ordinary, machine: Machine
+) -> dict[str, Work]:
+    """Narrow products are too quick to hide the fetching of weights, so here all of those count,
+    but for a narrow direct convolution's that fit in the cache."""
     longest_run = ordinary.channels * (1 if ordinary.is_pointwise else ordinary.windows.taps)
+    if longest_run > MOST_DEPTH or algorithms.DIRECT not in in_floats:
+        return in_floats
+    found = {}
     for name, work in in_floats.items():
-        if longest_run > MOST_DEPTH or not (name == algorithms.DIRECT or "winograd" in name):
-            continue
         tiling = algorithms.tiling_of(ordinary, name)
-        for scheme in machine.schemes:
+        found[name] = work._replace(weights=algorithms.packed_floats(ordinary, tiling, machine))
+        for scheme in machine.schemes if name == algorithms.DIRECT or "winograd" in name else ():
             own = _work(work, ordinary, tiling, PACES[scheme.name, machine.lanes], machine)
             found[f"{scheme.name} {name}"] = Work(*(LEAST_GAIN * amount for amount in own))
-    return found
+    fewest = found[algorithms.DIRECT].weights / 2
+    free = fewest - beyond_l2(fewest, machine)
+    return {name: work._replace(weights=work.weights - free) for name, work in found.items()}
