@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import errno
 import glob
 import io
 import os
@@ -158,6 +159,12 @@ def largest_file() -> int | None:
         return None
     limit = resource.getrlimit(resource.RLIMIT_FSIZE)[0]
     return None if limit == resource.RLIM_INFINITY else limit
+
+
+def require_short_name(path: Path) -> None:
+    """Asked about a name that is too long, Windows only says that there is no such file."""
+    if sys.platform == "win32" and len(path.name.encode("utf-16-le", "surrogatepass")) > 2 * 255:
+        raise OSError(errno.ENAMETOOLONG, "File name too long")
 
 
 def take_lock(descriptor: int) -> bool:

@@ -64,7 +64,8 @@ def require_replaceable(path: FilePath, size: int, room: int) -> None:
         if "\0" in str(given):
             raise FileError("a file's name cannot hold a null character")
         target = Path(os.path.realpath(given))
-        present = _status(target)  # this also fails on a name that is too long
+        system.require_short_name(target)
+        present = _status(target)  # elsewhere this fails on a name that is too long
         if present and stat.S_ISCHR(present.st_mode):
             return
         if present and not stat.S_ISREG(present.st_mode):

@@ -1,7 +1,6 @@
 import gc
 import os
 import random
-import select
 import subprocess
 import sys
 import tempfile
@@ -162,7 +161,7 @@ for n in itertools.cycle(range(200)):
 """
     with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as writer:
         try:
-            assert select.select([writer.stdout], [], [], 60)[0]
+            assert writer.stdout.readline()
             cursor = Cursor(Database("db", "lmdb"))
             for number in range(2000):
                 key = b"%04d" % (number % 200)
