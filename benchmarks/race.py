@@ -37,8 +37,9 @@ WORK = {
     "train": "lenet:64 alexnet:16 resnet50:4 mobilenet:8 unet:2:128 dcgan:16 vnet:1",
 }
 FIELD = {
-    "infer": "lite,lite-frozen,caffe,torch,torch-nhwc,opencv,onnxruntime,openvino,ncnn,mnn",
-    "models": "lite-frozen,onnxruntime,openvino,ncnn,mnn",
+    "infer": "lite,lite-frozen,lite-fast,caffe,torch,torch-nhwc,opencv,onnxruntime,openvino,"
+    "openvino-auto,ncnn,mnn",
+    "models": "lite-frozen,lite-fast,onnxruntime,openvino,openvino-auto,ncnn,mnn",
     "train": "lite,caffe,torch,torch-nhwc",
 }
 GPU_WORK = {
@@ -178,6 +179,8 @@ def main() -> None:
         sys.exit("pycaffe_lite failed")
     if ours == engines:  # the last of our own is the peer
         ours = ours[:-1]
+    if "openvino" in engines:  # the defaults are then only shown, since they may round
+        table = {work: row | {"openvino-auto": {}} for work, row in table.items()}
     best = {
         work: min(times)
         for work, row in table.items()

@@ -14,12 +14,19 @@ Results = dict[str, dict[str, dict]]
 
 TORCH = "torch", "torch-nhwc"
 PEERS = "caffe", *TORCH, "opencv", "onnxruntime", "openvino", "ncnn", "mnn"
+ROUNDING = "lite-fast", "openvino-auto"
 # title: (which race, our engine, the peers whose best it is held against)
 CONTESTS = {
     "Frozen, against each net's fastest peer": ("infer", "lite-frozen", PEERS),
     "Net.forward, against PyTorch": ("infer", "lite", TORCH),
     "A solver step, against PyTorch": ("train", "lite", TORCH),
     "Real models, frozen, against each one's fastest peer": ("models", "lite-frozen", PEERS),
+    "Frozen, against OpenVINO in float32": ("infer", "lite-frozen", ("openvino",)),
+    "Frozen, against OpenVINO's defaults": ("infer", "lite-frozen", ("openvino-auto",)),
+    "Fast, against frozen": ("infer", "lite-fast", ("lite-frozen",)),
+    "Fast, against OpenVINO's defaults": ("infer", "lite-fast", ("openvino-auto",)),
+    "Real models, fast, against frozen": ("models", "lite-fast", ("lite-frozen",)),
+    "Real models, fast, against OpenVINO's defaults": ("models", "lite-fast", ("openvino-auto",)),
     "Net.forward, against Caffe": ("infer", "lite", ("caffe",)),
     "A solver step, against Caffe": ("train", "lite", ("caffe",)),
 }
@@ -41,10 +48,11 @@ def cell(result: dict, best: float) -> str:
 
 
 def print_table(results: Results) -> None:
-    engines = list(next(iter(results.values())))
+    """The best time in float32 is bold, and the engines that round come last."""
+    engines = sorted(next(iter(results.values())), key=ROUNDING.__contains__)
     print("\n| ms (MB) |", " | ".join(engines), "|\n|", "--- |" + " ---: |" * len(engines))
     for work, row in results.items():
-        best = min(result["ms"] for result in row.values() if "ms" in result)
+        best = min(row[each]["ms"] for each in row if "ms" in row[each] and each not in ROUNDING)
         print(f"| {work} |", " | ".join(cell(row[engine], best) for engine in engines), "|")
 
 
