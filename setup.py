@@ -12,6 +12,7 @@ import platform
 import shutil
 import subprocess
 import sys
+import sysconfig
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -153,7 +154,7 @@ def compile_schema(folder: Path) -> None:
     from grpc_tools import protoc
 
     # protoc starts the stub generator by name.
-    os.environ["PATH"] += os.pathsep + os.path.dirname(sys.executable)
+    os.environ["PATH"] += os.pathsep + sysconfig.get_path("scripts")
     outputs = [f"--descriptor_set_out={folder}/caffe.desc", f"--mypy_out=quiet:{folder}"]
     if protoc.main(["protoc", "-Ipycaffe_lite/proto", *outputs, "caffe.proto"]):
         raise RuntimeError("protoc could not compile caffe.proto")

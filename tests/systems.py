@@ -30,7 +30,10 @@ def _not_on_windows(what):
     return pytest.mark.skipif(IS_WINDOWS, reason=f"Windows has no {what}")
 
 
-needs_fork = _not_on_windows("fork")
+needs_fork = pytest.mark.skipif(
+    IS_WINDOWS or "UNDER_QEMU" in os.environ,
+    reason="Windows has no fork, and qemu may abort when a forked child starts a thread",
+)
 needs_pipes = _not_on_windows("pipes or devices among its files")
 needs_modes = _not_on_windows("owners' and groups' permission bits")
 needs_links = _not_on_windows("symbolic links for ordinary users")
