@@ -18,7 +18,7 @@ from pycaffe_lite import dnn
 
 SOLVER = """train_net: "train.prototxt" test_net: "test.prototxt" solver_mode: CPU
 type: "Adam" base_lr: 0.002 momentum: 0.9 lr_policy: "poly" power: 0.5 max_iter: {steps}
-display: 100 average_loss: 50 snapshot_prefix: "ssd"
+display: 100 average_loss: 50 snapshot_prefix: "ssd" random_seed: 1
 test_iter: {batches} test_interval: {steps} test_initialization: false
 eval_type: "detection" ap_version: "MaxIntegral" show_per_class_result: true
 """
@@ -50,7 +50,7 @@ def convert(part: str, folder: Path, pairs: list[tuple[Path, Path]]) -> None:
     lines = (" ".join(str(path.relative_to(folder)) for path in pair) + "\n" for pair in pairs)
     Path(f"{part}.txt").write_text("".join(lines), "utf-8")
     shutil.rmtree(f"{part}_lmdb", ignore_errors=True)
-    flags = "--anno_type=detection", "--label_map_file=labels.prototxt", "--encoded", "--shuffle"
+    flags = "--anno_type=detection", "--label_map_file=labels.prototxt", "--encoded"
     run("convert_annoset", *flags, f"{folder}/", f"{part}.txt", f"{part}_lmdb")
 
 
