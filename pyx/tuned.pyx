@@ -37,6 +37,7 @@ cdef extern from "simd/kernels.h" nogil:
         int64_t tile_images, tile_rows, tile_columns, halo_rows, halo_columns
         int64_t plane, sums_pitch, taps, group_block, filter_block, channel_block, parts
         int64_t transposed
+        float low
 
     ctypedef struct Correlation:
         CorrelationPlan plan
@@ -63,6 +64,7 @@ cdef extern from "simd/kernels.h" nogil:
         int64_t batch, m, n, k, a_pitch, b_pitch, a_stride, b_stride
         int64_t a_transposed, b_transposed, sums_batch, accumulate
         int64_t m_block, row_block, k_block, column_pieces, parts
+        float low
 
     ctypedef struct Gemm:
         GemmPlan plan
@@ -189,6 +191,8 @@ cdef extern from "simd/kernels.h" nogil:
         int (*normalize)(const Pool*, const Normalization*) noexcept nogil
         int (*gemm)(const Pool*, const Gemm*) noexcept nogil
         int (*winograd_gradient)(const Pool*, const WindowJob*) noexcept nogil
+        int (*convolve_planes)(const Pool*, const WindowJob*) noexcept nogil
+        int (*planes_gradient)(const Pool*, const WindowJob*) noexcept nogil
 
     ctypedef struct SchemeTable "Scheme":
         const char* name
@@ -405,6 +409,10 @@ cdef class WindowCall(Call):
             self.kernel = variant.table.convolve_planar
         elif kernel == "gradient":
             self.kernel = variant.table.winograd_gradient
+        elif kernel == "planes":
+            self.kernel = variant.table.convolve_planes
+        elif kernel == "planes gradient":
+            self.kernel = variant.table.planes_gradient
         else:
             self.kernel = variant.table.slide_windows
 

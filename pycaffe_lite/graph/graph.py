@@ -166,10 +166,10 @@ class Graph:
             log = debug_info.log_backward if is_backward else debug_info.log_forward
             later = [*later, lambda position: log(self.nodes[position], self.names)]
         is_unwatched = not (later or self.callbacks) and len(positions) == len(self.nodes)
-        if is_unwatched and active.backend.device:
-            self._visit_in_runs(positions, is_backward)
-            return
         with active.backend.whole_pass():
+            if is_unwatched:
+                self._visit_in_runs(positions, is_backward)
+                return
             for position, unit in self._units(positions, is_backward):
                 for callback in earlier:
                     callback(position)

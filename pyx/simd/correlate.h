@@ -10,17 +10,19 @@
 INLINE void write_row(const CorrelationPlan *plan, float *to, const float *sums, int64_t count,
                       const float *limit) {
     const int64_t phases = plan->phases[2], pitch = plan->sums_pitch;
+    const Floats low = splat(plan->low);
     if (phases == 1) {
-        for (int64_t i = 0; i < count; i += LANES) store_before(to + i, load(sums + i), limit);
+        for (int64_t i = 0; i < count; i += LANES) store_before(to + i, at_least(load(sums + i), low), limit);
     } else if (phases == 2) {
         for (int64_t i = 0; i < count; i += 2 * LANES, sums += LANES) {
-            Floats even = load(sums), odd = load(sums + pitch);
+            Floats even = at_least(load(sums), low), odd = at_least(load(sums + pitch), low);
             store_before(to + i, SHUFFLE(even, odd, EACH_LANE(LANE_ZIP_LOW)), limit);
             store_before(to + i + LANES, SHUFFLE(even, odd, EACH_LANE(LANE_ZIP_HIGH)), limit);
         }
     } else {
         for (int64_t i = 0; i < count; sums++)
-            for (int64_t phase = 0; phase < phases && i < count; phase++) to[i++] = sums[phase * pitch];
+            for (int64_t phase = 0; phase < phases && i < count; phase++)
+                to[i++] = sums[phase * pitch] < low[0] ? low[0] : sums[phase * pitch];
     }
 }
 

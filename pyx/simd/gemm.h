@@ -68,9 +68,13 @@ static void gemm_task(const void *untyped, int64_t task, void *scratch) {
     const int64_t stop = min64(blocks * (part + 1) / plan->parts * plan->k_block, whole);
     float *c = part ? ((const GemmJob *)untyped)->partials + (part - 1) * plan->m * plan->n : job->c;
     float *rows = scratch, *packed = rows + plan->row_block * padded_pitch(plan->k_block);
+    static const float no_bias[PANEL];
+    const Finish finish = {.bias = no_bias, .low = plan->low, .high = INFINITY};
+    const int clamps = plan->parts == 1 && plan->low != -INFINITY;
     Panel panel = {.c_pitch = plan->n, .prefetches = 1};
     for (int64_t k = start; k < stop; k += plan->k_block) {
         panel.depth = min64(plan->k_block, stop - k), panel.resumes = k > start || (plan->accumulate && !part);
+        panel.finish = clamps && k + panel.depth == stop ? &finish : NULL;
         pack_panels(job, first, count, k, panel.depth, packed);
         for (int64_t row = top; row < bottom; row += plan->row_block) {
             panel.rows = min64(plan->row_block, bottom - row);
@@ -98,6 +102,9 @@ static int gemm(const Pool *pool, const Gemm *given) {
     const GemmJob job = {given, pool->workspace((plan->parts - 1) * size * sizeof(float))};
     if (!job.partials || pool->run(gemm_task, &job, tasks, floats * sizeof(float))) return -1;
     add_parts(given->c, job.partials, plan->parts - 1, size);
+    if (plan->parts > 1 && plan->low != -INFINITY)
+        for (int64_t i = 0; i < size; i += LANES)
+            store_lanes(given->c + i, at_least(load(given->c + i), splat(plan->low)), size - i);
     return 0;
 }
 

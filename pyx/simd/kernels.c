@@ -9,6 +9,7 @@
 #include "channels_last/bands.h"
 #include "channels_last/planar.h"
 #include "channels_last/winograd_gradient.h"
+#include "planes.h"
 #include "pooling.h"
 #include "unfolded.h"
 #include "vector_math.h"
@@ -44,4 +45,6 @@ const Kernels JOIN(kernels, VARIANT) = {
     .normalize = normalize,
     .gemm = gemm,
     .winograd_gradient = winograd_gradient,
+    .convolve_planes = convolve_planes,
+    .planes_gradient = planes_gradient,
 };

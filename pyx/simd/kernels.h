@@ -70,6 +70,7 @@ typedef struct {
     int64_t plane, sums_pitch, taps;
     int64_t group_block, filter_block, channel_block, parts;
     int64_t transposed;
+    float low; /* results are no lower */
 } CorrelationPlan;
 
 typedef struct {
@@ -97,6 +98,7 @@ typedef struct {
     int64_t batch, m, n, k, a_pitch, b_pitch, a_stride, b_stride;
     int64_t a_transposed, b_transposed, sums_batch, accumulate;
     int64_t m_block, row_block, k_block, column_pieces, parts;
+    float low; /* results are no lower */
 } GemmPlan;
 
 typedef struct {
@@ -245,6 +247,8 @@ typedef struct {
     int (*normalize)(const Pool *, const Normalization *);
     int (*gemm)(const Pool *, const Gemm *);
     int (*winograd_gradient)(const Pool *, const WindowJob *);
+    int (*convolve_planes)(const Pool *, const WindowJob *);
+    int (*planes_gradient)(const Pool *, const WindowJob *);
 } Kernels;
 
 /* The variants that this processor can run, fastest first; NULL after the last. */

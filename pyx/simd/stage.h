@@ -33,7 +33,7 @@ INLINE void stage_row(float *to, const float *row, Span span, int64_t step, Floa
         for (int64_t i = span.lead; i < span.end; i += LANES, from += LANES) store(to + i, load(from));
     else if (step == 2)
         for (int64_t i = span.lead; i < span.end; i += LANES, from += 2 * LANES)
-            store(to + i, SHUFFLE(load(from), load(from + LANES), EACH_LANE(LANE_EVEN)));
+            store(to + i, load_strided(from, 2));
     else
         for (int64_t i = span.lead; i < span.end; i++, from += step) to[i] = *from;
     fill_run(to + span.end, span.length - span.end, fill);

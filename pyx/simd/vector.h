@@ -99,6 +99,17 @@ INLINE void store(float *to, Floats value) { *(LooseFloats *)to = value; }
 INLINE Floats splat(float value) { return value - (Floats){0}; }
 INLINE Ints lane_numbers(void) { return (Ints){EACH_LANE(LANE_ITSELF)}; }
 
+/* Every float, or every other one. */
+INLINE Floats load_strided(const float *from, const int stride) {
+    if (stride == 1) return load(from);
+#if IS_AVX2 /* the compiler's own choice crosses the vector's halves twice */
+    const __m256 pairs = _mm256_shuffle_ps(load(from), load(from + LANES), 0x88);
+    return (Floats)_mm256_permute4x64_pd((__m256d)pairs, 0xd8);
+#else
+    return SHUFFLE(load(from), load(from + LANES), EACH_LANE(LANE_EVEN));
+#endif
+}
+
 INLINE Floats choose(Ints mask, Floats yes, Floats no) {
     return (Floats)((mask & (Ints)yes) | (~mask & (Ints)no));
 }

@@ -7,6 +7,8 @@ import pytest
 from pycaffe_lite.backend.cuda import compiler
 from tests.helpers import ROOT, python
 
+pytestmark = pytest.mark.usefixtures("driver")
+
 PRELUDE = """
 import ctypes, sys
 from tests import emulator
@@ -25,7 +27,7 @@ def run():
 """
 
 
-def after(driver, script):
+def after(script):
     return python("-c", PRELUDE + script, env=os.environ | {"PYTHONPATH": str(ROOT)})
 
 
@@ -52,24 +54,21 @@ def after(driver, script):
         ("replace(driver, 'cuStreamWaitEvent', lambda *_: 0)", "Device views"),
     ],
 )
-def test_the_check_sees_a_planted_fault(driver, fault, check):
+def test_the_check_sees_a_planted_fault(fault, check):
     only = f"gpu_check.CHECKS = {{{check!r}: gpu_check.CHECKS[{check!r}]}}"
     done = after(
-        driver,
         f"{fault}; {only}; sys.exit(caffe.cli.main(['device_query', '-gpu', '0', '--check']))",
     )
     assert (done.returncode, done.stdout.count("FAILED")) == (1, 1), done.stdout + done.stderr
 
 
-def test_a_cudnn_that_cannot_start_warns_once(driver):
+def test_a_cudnn_that_cannot_start_warns_once():
     script = "replace(driver.cudnn, 'cudnnCreate', lambda _: 1001)\n"
-    done = after(
-        driver, script + "run(); caffe.set_gpu_graphs(True); run(); print(driver.counts['gemm'])"
-    )
+    done = after(script + "run(); caffe.set_gpu_graphs(True); run(); print(driver.counts['gemm'])")
     assert (done.stdout, done.stderr.count("cuDNN cannot start")) == ("2\n", 1), done.stderr
 
 
-def test_gpu_0_is_left_alone(driver):
+def test_gpu_0_is_left_alone():
     script = """
 def retain(at, number):
     return driver.cuDevicePrimaryCtxRetain(at, number) if number else print("touched")
@@ -79,15 +78,14 @@ caffe.set_mode_gpu()
 caffe.set_device(1)
 run()
 """
-    done = after(driver, script)
+    done = after(script)
     assert (done.returncode, done.stdout) == (0, ""), done.stderr
 
 
 @pytest.mark.parametrize(("version", "complaint"), [(11080, "driver 525"), (12040, "[cuda12]")])
-def test_an_older_driver(driver, version, complaint):
+def test_an_older_driver(version, complaint):
     answer = f"lambda at: put(at, {version}, ctypes.c_int)"
     done = after(
-        driver,
         f"replace(driver, 'cuDriverGetVersion', {answer}); run()",
     )
     if version // 1000 >= compiler.version()[0]:

@@ -1,5 +1,6 @@
 """Every tuned algorithm, in every variant, against the general path in float64."""
 
+import itertools
 from collections import defaultdict
 
 import numpy as np
@@ -9,12 +10,14 @@ import pycaffe_lite as caffe
 from pycaffe_lite.backend import formula
 from pycaffe_lite.backend.cpu import convolution
 from pycaffe_lite.backend.cpu.channels_last import ops as last
+from pycaffe_lite.backend.cpu.rectified import Rectified, with_rectified
 from pycaffe_lite.backend.mode import active
 from pycaffe_lite.backend.program import Program
 from pycaffe_lite.backend.tensor import NotAView, Tensor
 from tests.helpers import assert_close, conv, inputs, layer, net_of, operations, pinned, randomize
 
 SEEDS = range(4)
+TIES_AND_NANS = 0.4, 0.3, 0.2, 0.05, 0.05
 
 
 def results(text, dtype, seed):
@@ -163,6 +166,77 @@ def test_depthwise(variant, kernel, stride):
         text = inputs(x=shape) + conv("y", "x", channels, kernel, more)
         ran = compare(text, 0, variant=variant, algorithm="last depthwise")
         assert any(isinstance(op, last.Convolve) for op in ran)
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("pad", [0, 1, 2, [2, 0]])
+def test_planar_depthwise(variant, pad, stride, planar_runs):
+    random = np.random.default_rng([np.sum(pad), stride])
+    least = 3 - 2 * min(np.min(pad), 1)
+    sizes = [(least, least), (3, 70), (110, 90), *random.integers(3, 36, (5, 2)).tolist()]
+    for images, size in enumerate(sizes):
+        shape = images % 3 + 1, 11, *map(int, size)
+        more = f"group: 11 stride: {stride} pad: {pad} bias_term: {images % 2}"
+        for kind in KINDS if min(size) > 2 else KINDS[:1]:
+            text = inputs(x=shape) + conv("y", "x", 11, 3, more, kind)
+            compare(text, 0, variant=variant, algorithm="planes")
+    assert len(planar_runs["planes"]) == {1: 3, 2: 2}[stride]
+
+
+def test_planar_depthwise_keeps_a_nan_to_its_own_windows(variant):
+    text = inputs(x=(2, 8, 6, 9)) + conv("y", "x", 8, 3, "group: 8 pad: 1")
+    x = np.ones((2, 8, 6, 9), np.float32)
+    x[0, 3, 0, 0] = x[1, 5, 5, 8] = np.nan
+    expected = np.zeros(x.shape, bool)
+    expected[0, 3, :2, :2] = expected[1, 5, 4:, 7:] = True
+    with pinned("planes", variant):
+        y = randomize(net_of(text)).forward(x=x)["y"]
+    np.testing.assert_array_equal(np.isnan(y), expected)
+
+
+@pytest.mark.parametrize("algorithm", ["general", *convolution.ALGORITHMS])
+def test_a_relu_in_place_goes_with_its_convolution(variant, algorithm):
+    """The first pass runs the layers one by one, and the second as one program."""
+    random = np.random.default_rng(len(algorithm))
+    texts = [random_convolution(random, kind, algorithm) for kind in KINDS * 2]
+    texts += [
+        inputs(x=(2, 9, 7, 21)) + conv("y", "x", 9, 3, "group: 9 pad: 1"),
+        inputs(x=(1, 900, 5, 5)) + conv("y", "x", 40, 1),
+        inputs(x=(3, 300, 9, 9)) + conv("y", "x", 21, 1),
+        inputs(x=(3, 5, 4, 4)) + conv("y", "x", 7, 4),
+        inputs(x=(1, 5, 4, 9)) + conv("y", "x", 7, 3, "stride: 3", "Deconvolution"),
+    ]
+    for text in texts:
+        with pinned(algorithm, variant):
+            plain = randomize(net_of(text))
+            net = randomize(net_of(text + layer("ReLU", "relu", "y", tops="y")))
+            x = random.normal(size=net.blobs["x"].shape)
+            x.flat[0] = np.nan
+            expected = np.maximum(plain.forward(x=x)["y"], 0)
+            for _ in range(2):
+                np.testing.assert_array_equal(net.forward(x=x)["y"], expected)
+        (run,) = net._graph._runs[False].values()
+        assert [type(op) for op in with_rectified(run._program.ops)] == [Rectified]
+
+
+@pytest.mark.parametrize("method", ["MAX", "AVE"])
+@pytest.mark.parametrize(("kernel", "stride"), [(2, 2), (3, 2), (3, 1), (4, 3)])
+def test_pooling_of_ties_and_nans(variant, method, kernel, stride):
+    random = np.random.default_rng([kernel, stride])
+    for pad, width in itertools.product(range(kernel), (4, 16, 37)):
+        window = f"pool: {method} kernel_size: {kernel} stride: {stride} pad: {pad}"
+        text = inputs(x=(2, 3, 7, width))
+        text += layer("Pooling", "y", "x", f"pooling_param {{ {window} }}")
+        x = random.choice([-2, -1, 0.5, np.nan, -np.inf], (2, 3, 7, width), p=TIES_AND_NANS)
+        found = []
+        for choice in pinned("general"), pinned(variant=variant):
+            with choice:
+                net = net_of(f"force_backward: true {text}")
+                y = net.forward(x=x)["y"]
+                dx = net.backward(y=np.arange(y.size).reshape(y.shape))["x"]
+                found.append((y, dx, net.freeze().forward(x=x)["y"]))
+        for expected, actual in zip(*found, strict=True):
+            np.testing.assert_allclose(actual, expected, rtol=1e-6)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -30,6 +30,7 @@ from pycaffe_lite.backend.cpu.elastic import elastic_lowering
 from pycaffe_lite.backend.cpu.lowering import CpuLowering
 from pycaffe_lite.backend.cpu.machine import Machine, address_of, machine_for, with_schemes
 from pycaffe_lite.backend.cpu.ports import port_for
+from pycaffe_lite.backend.cpu.rectified import with_rectified
 from pycaffe_lite.backend.lowering import Lowering
 from pycaffe_lite.backend.memory import DType
 from pycaffe_lite.backend.ports import Port
@@ -50,6 +51,9 @@ class CpuBackend(Backend):
 
     def whole_pass(self) -> AbstractContextManager[object]:
         return blas_threads.whole_pass
+
+    def rewritten(self, operations: list[ops.Op]) -> list[ops.Op]:
+        return with_rectified(operations)
 
     def link(self, calls: Sequence[Call], is_whole_pass: bool = False) -> Call:
         return Chain(calls)

@@ -16,6 +16,7 @@ from pycaffe_lite.backend.cpu import (
     gemm,
     general,
     one_window,
+    planes,
     sweep,
     trimming,
     turned,
@@ -26,6 +27,7 @@ from pycaffe_lite.backend.cpu.choice import Choice, cheapest
 from pycaffe_lite.backend.cpu.costs import Work
 from pycaffe_lite.backend.cpu.machine import Machine
 from pycaffe_lite.backend.cpu.problem import Problem
+from pycaffe_lite.backend.cpu.rectified import Rectified
 from pycaffe_lite.backend.exactness import math
 from pycaffe_lite.backend.formula import trace
 from pycaffe_lite.backend.ops import Direction
@@ -39,6 +41,8 @@ class Algorithm(NamedTuple):
     """None if it cannot do the problem."""
     bind: Callable[[ops.Convolve, Machine], list[Call]]
     is_exact: Callable[[Problem], bool] = lambda problem: True
+    rectifies: bool = True
+    """Whether it can apply a ReLU as it stores."""
 
 
 def _turned(shape: TileShape | None) -> Algorithm:
@@ -52,8 +56,9 @@ def _turned(shape: TileShape | None) -> Algorithm:
 ALGORITHMS = {
     "direct": Algorithm(correlation.work, correlation.bind),
     "pointwise": Algorithm(gemm.pointwise_work, gemm.bind_pointwise),
-    "window": Algorithm(one_window.work, one_window.bind),
-    "unfolded": Algorithm(unfolded.work, unfolded.bind),
+    "window": Algorithm(one_window.work, one_window.bind, rectifies=False),
+    "unfolded": Algorithm(unfolded.work, unfolded.bind, rectifies=False),
+    "planes": Algorithm(planes.work, planes.bind),
     "turned": _turned(None),
     **{name: _turned(shape) for name, shape in TILE_SHAPES.items()},
 }
@@ -81,7 +86,7 @@ def bind(op: ops.Convolve, machine: Machine) -> list[Call]:
     if not op.output.size:  # an empty batch adds nothing to the weights
         return []
     if op.image.dtype != np.float32 or not machine.is_tuned:
-        return general.bind(op, machine)
+        return [*general.bind(op, machine), *_relu_after(op, machine)]
     problem = Problem.of(op)
     is_exact = op.is_exact or math.is_exact
     choice = choose(problem, machine, is_exact)
@@ -92,8 +97,14 @@ def bind(op: ops.Convolve, machine: Machine) -> list[Call]:
         if nanoseconds + copying.at(machine.costs["turn"]) < choice.nanoseconds:
             return _bind_trimmed(op, cuts, machine)
     if not choice.algorithm:
-        return general.bind(op, machine)
-    return ALGORITHMS[choice.algorithm.split()[-1]].bind(op, machine)
+        return [*general.bind(op, machine), *_relu_after(op, machine)]
+    algorithm = ALGORITHMS[choice.algorithm.split()[-1]]
+    calls = algorithm.bind(op, machine)
+    return calls if algorithm.rectifies else [*calls, *_relu_after(op, machine)]
+
+
+def _relu_after(op: ops.Convolve, machine: Machine) -> list[Call]:
+    return [sweep.bind(op.relu(), machine)] if isinstance(op, Rectified) else []
 
 
 def _bind_trimmed(op: ops.Convolve, cuts: Shape, machine: Machine) -> list[Call]:

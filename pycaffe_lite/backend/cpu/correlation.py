@@ -27,6 +27,7 @@ from pycaffe_lite.backend.cpu.machine import (
     round_up,
 )
 from pycaffe_lite.backend.cpu.problem import Problem
+from pycaffe_lite.backend.cpu.rectified import lowest_result
 from pycaffe_lite.backend.cpu.taps import Axis, Lanes, three_axes
 from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.backend.ops import Direction
@@ -296,6 +297,7 @@ def bind(op: ops.Convolve, machine: Machine) -> list[Call]:
     problem = Problem.of(op)
     sizes = problem.images, problem.groups, *_read_and_written(problem)
     tables = lay_out(Correlation(op.direction, op.windows, *sizes, machine, get_num_threads()))
+    tables = tables._replace(plan=tables.plan | {"low": lowest_result(op)})
     other = op.image if op.direction is Direction.TO_IMAGE else op.output
     arrays = address_of(op.source), address_of(op.weights), address_of(op.bias), address_of(other)
     return [CorrelationCall(machine.variant, tables, *arrays, op.direction is Direction.TO_WEIGHTS)]

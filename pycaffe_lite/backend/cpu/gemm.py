@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from math import prod
+from math import inf, prod
 
 from pycaffe_lite.backend import ops
 from pycaffe_lite.backend.base import Call
@@ -18,6 +18,7 @@ from pycaffe_lite.backend.cpu.machine import (
     get_num_threads,
 )
 from pycaffe_lite.backend.cpu.problem import Problem
+from pycaffe_lite.backend.cpu.rectified import lowest_result
 from pycaffe_lite.backend.ops import Direction
 from pycaffe_lite.backend.tensor import Tensor
 
@@ -45,6 +46,7 @@ class GemmPlan:
     b_stride: int
     sums_batch: bool
     accumulate: bool
+    low: float
     m_block: int = 1
     row_block: int = 1
     k_block: int = 1
@@ -79,9 +81,9 @@ def bind_pointwise(op: ops.Convolve, machine: Machine) -> list[Call]:
     image, output = op.image.grouped(1, 2), op.output.grouped(1, 2)
     weights = op.weights.grouped(1)
     if op.direction is Direction.TO_OUTPUT:
-        return [bind(machine, output, weights[None], image, op.bias)]
+        return [bind(machine, output, weights[None], image, op.bias, low=lowest_result(op))]
     if op.direction is Direction.TO_IMAGE:
-        return [bind(machine, image, weights.T[None], output, op.bias)]
+        return [bind(machine, image, weights.T[None], output, op.bias, low=lowest_result(op))]
     return [bind(machine, weights[None], output, image.transpose(0, 2, 1), accumulate=True)]
 
 
@@ -93,12 +95,14 @@ def bind(
     row_bias: Tensor | None = None,
     accumulate: bool = False,
     depth: int = DEPTH,
+    low: float = -inf,
 ) -> Call:
     """Batches of matrices: c[i] = a[0] @ b[i], or c[0] = the sum of a[i] @ b[i]. c is dense."""
     _, m, k = a.shape
     batch, _, n = b.shape
     layouts = *a[0].as_matrix(), a.strides[0], *b[0].as_matrix(), b.strides[0]
-    plan = GemmPlan(batch, m, n, k, *layouts, sums_batch=a.shape[0] > 1, accumulate=accumulate)
+    sums_batch = a.shape[0] > 1
+    plan = GemmPlan(batch, m, n, k, *layouts, sums_batch, accumulate, low)
     _cut_into_tasks(plan, machine, depth)
     return GemmCall(machine.variant, vars(plan), *map(address_of, (a, b, row_bias, c)))
 

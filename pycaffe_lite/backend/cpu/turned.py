@@ -30,6 +30,7 @@ from pycaffe_lite.backend.cpu.machine import (
     round_up,
 )
 from pycaffe_lite.backend.cpu.problem import Problem
+from pycaffe_lite.backend.cpu.rectified import lowest_result
 from pycaffe_lite.backend.ops import Direction
 
 TURNED_L2S = 3  # the images that change layout together fill about this many second caches
@@ -108,6 +109,7 @@ def bind(op: ops.Convolve, machine: Machine, shape: TileShape | None) -> list[Ca
     assert tiling
     to_weights = op.direction is Direction.TO_WEIGHTS
     plan = _plan(ordinary, tiling, to_weights, machine, get_num_threads())
+    plan.low = lowest_result(op)
     other = op.image if op.direction is Direction.TO_IMAGE else op.output
     arrays = map(address_of, (op.source, op.weights, op.bias, None, None, other))
     return [

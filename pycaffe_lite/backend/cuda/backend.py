@@ -36,7 +36,11 @@ logger = logging.getLogger(__name__)
 
 
 class _FusedLowering(Lowering):
-    backend: CudaBackend
+    def __init__(
+        self, segment: Segment, shapes: Sequence[Shape], dtype: DType, backend: CudaBackend
+    ) -> None:
+        super().__init__(segment, shapes, dtype)
+        self.backend = backend
 
     def describe_linear(
         self, step: Step, form: forms.Linear, inputs: list[Tensor], y: Tensor
@@ -90,9 +94,7 @@ class CudaBackend(Backend):
         return op.x.size > 0
 
     def lowering(self, segment: Segment, shapes: Sequence[Shape], dtype: DType) -> Lowering:
-        lowering = _FusedLowering(segment, shapes, dtype)
-        lowering.backend = self
-        return lowering
+        return _FusedLowering(segment, shapes, dtype, self)
 
     def rewritten(self, operations: list[ops.Op]) -> list[ops.Op]:
         return fusing.fused(operations, self._is_one_call)
