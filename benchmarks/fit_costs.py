@@ -38,6 +38,7 @@ FLOAT = np.dtype(np.float32)
 HOPELESS = 5  # an algorithm that should take this many times as long as the best is not timed
 MOST_BALLAST = 6_000_000  # floats
 SECONDS_EACH = 0.004
+USUAL_KERNELS = [(1, 1), (1, 2), (3, 2), (5, 1), (2, 1), (4, 2), (7, 2), (1, 1), *[(3, 1)] * 4]
 Times = dict[str, float]  # nanoseconds, by algorithm
 
 
@@ -46,16 +47,14 @@ def usual_problem(random: np.random.Generator) -> Problem:
     while True:
         widths = [3, 8, 16, 24, 32, 48, 64, 64, 96, 128, 128, 192, 256, 256, 384, 512, 1024]
         channels, filters = map(int, random.choice(widths, 2))
-        kernel, stride = [(1, 1), (3, 1), (3, 1), (3, 1), (3, 2), (5, 1), (2, 1), (4, 2), (7, 2)][
-            random.integers(9)
-        ]
+        kernel, stride = USUAL_KERNELS[random.integers(len(USUAL_KERNELS))]
         axes = 3 if random.random() < 0.1 else 2
         side = int(random.choice([3, 4, 5, 7, 8, 10, 14, 19, 28, 38, 56, 75, 112, 160, 224]))
         settings = side, kernel, (kernel - 1) // 2, stride, 1
         windows = Windows(*((value,) * axes for value in settings))
         images = int(random.choice([1, 1, 1, 1, 2, 4, 16]))
         problem = Problem(windows, images, 1, channels, filters)
-        if kernel > 1 and channels > 3 and random.random() < 0.15:
+        if kernel > 1 and channels > 3 and random.random() < 0.25:
             problem = Problem(windows, images, channels, 1, 1)
         if kernel in (2, 4) and stride == 2 and random.random() < 0.5:
             problem = problem._replace(direction=ops.Direction.TO_IMAGE)

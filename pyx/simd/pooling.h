@@ -120,7 +120,9 @@ INLINE void pool_band_of_kind(const Pooling *job, const PoolingBand *band, const
     const int64_t stride = plan->stride[1];
     /* Nothing before the input may be read. */
     const int may_lie = band->plane * plan->input[0] * plan->input[1] >= plan->pad[1];
-    if (may_lie && side == 2 && stride == 2)
+    if (may_lie && side == 1 && stride == 1) /* as in an LRN */
+        pool_band(job, band, kind, 1, 1);
+    else if (may_lie && side == 2 && stride == 2)
         pool_band(job, band, kind, 2, 2);
     else if (may_lie && side == 3 && stride == 2)
         pool_band(job, band, kind, 3, 2);

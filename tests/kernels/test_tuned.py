@@ -220,7 +220,7 @@ def test_a_relu_in_place_goes_with_its_convolution(variant, algorithm):
 
 
 @pytest.mark.parametrize("method", ["MAX", "AVE"])
-@pytest.mark.parametrize(("kernel", "stride"), [(2, 2), (3, 2), (3, 1), (4, 3)])
+@pytest.mark.parametrize(("kernel", "stride"), [(1, 1), (2, 2), (3, 2), (3, 1), (4, 3)])
 def test_pooling_of_ties_and_nans(variant, method, kernel, stride):
     random = np.random.default_rng([kernel, stride])
     for pad, width in itertools.product(range(kernel), (4, 16, 37)):
@@ -246,6 +246,17 @@ def test_pointwise_convolution(variant, seed):
         channels, filters = map(int, random.choice([1, 7, 49, 100, 290], 2))
         shape = int(random.choice([1, 3])), channels, *map(int, random.integers(1, 20, 2))
         compare(inputs(x=shape) + conv("y", "x", filters, 1), seed, variant=variant)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_pointwise_convolution_with_a_stride(variant, kind, planar_runs):
+    random = np.random.default_rng(len(kind))
+    for axes in 1, 2, 2, 2, 3:
+        shape = [int(n) for n in (axes, 19, *random.integers(1, 14, axes))]
+        more = f"stride: {random.permutation([2, 3, 1][:axes]).tolist()}"
+        text = inputs(x=shape) + conv("y", "x", 21, 1, more, kind)
+        compare(text, 0, variant=variant, algorithm="sampled")
+    assert len(planar_runs["sampled"]) == 3
 
 
 @pytest.mark.parametrize("seed", SEEDS)

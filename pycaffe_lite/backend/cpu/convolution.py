@@ -17,6 +17,7 @@ from pycaffe_lite.backend.cpu import (
     general,
     one_window,
     planes,
+    sampled,
     sweep,
     trimming,
     turned,
@@ -56,6 +57,7 @@ def _turned(shape: TileShape | None) -> Algorithm:
 ALGORITHMS = {
     "direct": Algorithm(correlation.work, correlation.bind),
     "pointwise": Algorithm(gemm.pointwise_work, gemm.bind_pointwise),
+    "sampled": Algorithm(sampled.work, sampled.bind, rectifies=False),
     "window": Algorithm(one_window.work, one_window.bind, rectifies=False),
     "unfolded": Algorithm(unfolded.work, unfolded.bind, rectifies=False),
     "planes": Algorithm(planes.work, planes.bind),
