@@ -43,7 +43,7 @@ INLINE void add_products(Totals totals, const float *const *a, int64_t k, const 
     Floats filters[TILE_VECTORS];
     UNROLLED_FOR (int v = 0; v < vectors; v++) filters[v] = load(b + v * LANES);
     UNROLLED_FOR (int r = 0; r < rows; r++) {
-        const Floats value = splat(a[r][k]);
+        const Floats value = in_last_register(splat(a[r][k]));
         UNROLLED_FOR (int v = 0; v < vectors; v++) MULTIPLY_ADD(totals[r][v], value, filters[v]);
     }
 }

@@ -63,7 +63,18 @@ typedef Quad LooseQuad __attribute__((aligned(4), may_alias));
 #define MULTIPLY_ADD(total, a, b) ((total) += (a) * (b))
 #endif
 
-/* The same for 32-bit integers, to each of which come two products of 16-bit ones. Only for x86. */
+/* For the operand that changes fastest, where a tile needs 15 of AVX2's 16 registers. If that one
+   wanders among them, GCC finds none that is free all through the loop, and spills totals. */
+INLINE Floats in_last_register(Floats value) {
+#if IS_AVX2 && !defined(__clang__)
+    register Floats held __asm__("xmm15") = value;
+    __asm__ volatile("" : "+v"(held));
+    value = held;
+#endif
+    return value;
+}
+
+/* MULTIPLY_ADD for 32-bit integers, to each of which come two products of 16-bit ones. Only for x86. */
 INLINE Floats with_pairs(Floats total, Ints a, Floats b, const int has_vnni) {
 #if IS_AVX512 || IS_AVX2
     Ints products;

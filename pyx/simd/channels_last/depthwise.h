@@ -41,7 +41,7 @@ INLINE void convolve_strip(const Strip *strip, int64_t c, const int width, const
         }
         UNROLLED_FOR (int i = 0; i < span; i++)
             UNROLLED_FOR (int v = 0; v < vectors; v++) {
-                const Floats value = load(pixels[i] + offset + v * LANES);
+                const Floats value = in_last_register(load(pixels[i] + offset + v * LANES));
                 UNROLLED_FOR (int o = 0; o < STRIP; o++) {
                     if (is_within(i - o * stride, width))
                         MULTIPLY_ADD(totals[o][v], value, taps[i - o * stride][v]);
