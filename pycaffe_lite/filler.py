@@ -88,6 +88,7 @@ VARYING: dict[str, Callable[[Array, FillerParameter, Generator], None]] = {
     "gaussian_unitball": _gaussian_unitball,
     "diagonal": _diagonal,
 }
+RANDOM = VARYING.keys() - {"bilinear", "diagonal"}
 
 
 def _check(param: FillerParameter, shape: Shape) -> None:

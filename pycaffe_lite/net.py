@@ -317,6 +317,12 @@ class Net:
         if names := [node.name for node in parameters.without_weights(nodes, self._given_weights)]:
             logger.warning("%s has no weights for %s", source, ", ".join(map(repr, names)))
 
+    def _require_weights(self, outputs: Names = None) -> None:
+        """Raises if these blobs, or else any layer, need weights that nobody has given."""
+        blobs = None if outputs is None else [self.blobs[n] for n in self._wanted([], outputs)]
+        with located(self._graph.file):
+            parameters.require_weights(self._graph.nodes, blobs)
+
     def _follow_conversions(self) -> None:
         self._graph.follow_conversions()
         for node in self._graph.nodes:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from pycaffe_lite.blob import Blob
 from pycaffe_lite.containers import BlobList
 from pycaffe_lite.graph.alias_diffs import AliasDiffs
@@ -33,6 +35,8 @@ class Node:
         self.needs_backward = False
         self.propagate_down = [False] * len(bottom)
         self.borrowed: list[int] = []  # the blobs that an earlier layer owns
+        self.has_weights = bool(layer.blobs)
+        """Whether its blobs were written in the prototxt, loaded, or shared from such a layer."""
         self.added_settings: LayerParameter | None = None
         """What its stored weights have shown, beyond the prototxt."""
         self._weighted_layouts: list[object] = []
@@ -42,6 +46,13 @@ class Node:
             name = self.message.param[index].name if index < len(self.message.param) else ""
             return ParamSpec(name=name, lr_mult=0, decay_mult=0)
         return self.message.param[index] if index < len(self.message.param) else ParamSpec()
+
+    def wanted_from_file(self) -> Collection[int]:
+        if self.has_weights:
+            return ()
+        if isinstance(self.layer, BuiltinLayer):
+            return self.layer.wanted_from_file()
+        return range(len(self.layer.blobs))
 
     def learns(self, index: int) -> bool:
         """Whether this layer computes that blob's gradient."""

@@ -156,6 +156,7 @@ def load(nodes: list[Node], stored: list[StoredLayer], as_opencv: bool = False) 
     for blob, values in copies:
         blob._load(values)
     for node, added in loaded.items():
+        node.has_weights = True
         if added:
             node.layer.blobs._grow(added)
     return list(loaded)
@@ -191,6 +192,41 @@ def without_weights(nodes: list[Node], loaded: Collection[Node]) -> list[Node]:
     ]
 
 
+def lacking_weights(nodes: list[Node], outputs: Iterable[Blob] | None = None) -> list[Node]:
+    """The layers that would run on weights which nobody gave them, to compute these blobs.
+
+    A shared blob is given if any of its layers was loaded, or else by its owner's filler.
+    """
+    unfilled = {
+        node.layer.blobs[index]._data
+        for node in nodes
+        for index in node.wanted_from_file()
+        if index not in node.borrowed
+    }
+    unfilled -= {blob._data for node in nodes if node.has_weights for blob in node.layer.blobs}
+    running = nodes if outputs is None else _needed_for(nodes, outputs)
+    return [node for node in running if any(blob._data in unfilled for blob in node.layer.blobs)]
+
+
+def _needed_for(nodes: list[Node], outputs: Iterable[Blob]) -> list[Node]:
+    wanted, needed = set(outputs), []
+    for node in reversed(nodes):
+        if not wanted.isdisjoint(node.top):
+            wanted.update(node.bottom)
+            needed.append(node)
+    return needed[::-1]
+
+
+def require_weights(nodes: list[Node], outputs: Iterable[Blob] | None = None) -> None:
+    """For inference, where nothing will be learned. Without `outputs`, every layer counts."""
+    names = ", ".join(repr(node.name) for node in lacking_weights(nodes, outputs))
+    require(
+        not names,
+        f"no weights were given for {names}: give a caffemodel that has layers of these names, "
+        "or state fillers that are not random",
+    )
+
+
 def _some(names: list[str]) -> str:
     return ", ".join(map(repr, names[:3])) + ", ..." * (len(names) > 3) or "no weights"
 
@@ -212,6 +248,9 @@ def share(nodes: list[Node], sources: list[Node]) -> None:
     for node, theirs in pairs:
         for blob, owner in zip(node.layer.blobs, theirs, strict=True):
             blob.share_data(owner)
+    lacking = lacking_weights(sources)
+    for node, source in _namesakes(nodes, ((s.name, bool(s.layer.blobs), s) for s in sources)):
+        node.has_weights = source not in lacking
 
 
 def for_saving(nodes: list[Node], with_diffs: bool) -> Iterator[LayerWeights]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Collection
 from typing import Any, ClassVar
 
 from pycaffe_lite.backend.memory import DType
@@ -84,6 +85,10 @@ class BuiltinLayer(Layer):
 
     def prepare(self, bottom: Blobs, top: Blobs) -> None:
         """The part of setup that is the layer's own."""
+
+    def wanted_from_file(self) -> Collection[int]:
+        """The blobs that a pass reads, and whose values the layer's settings do not give."""
+        return range(len(self.blobs))
 
     def optional_blobs(self, stored: int) -> list[Blob]:
         """The blobs to add, if a file has this many for a layer whose settings leave it open."""

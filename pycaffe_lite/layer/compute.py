@@ -18,7 +18,7 @@ from pycaffe_lite.backend.program import Program
 from pycaffe_lite.backend.tensor import Shape, Tensor
 from pycaffe_lite.blob import Blob
 from pycaffe_lite.errors import InvalidInputError, UnsupportedError, located, require
-from pycaffe_lite.filler import fill_on_first_use
+from pycaffe_lite.filler import RANDOM, fill_on_first_use
 from pycaffe_lite.layer.base import Blobs
 from pycaffe_lite.layer.builtin import BuiltinLayer, require_dtype
 from pycaffe_lite.layer.scratch import Scratch
@@ -26,7 +26,8 @@ from pycaffe_lite.proto.caffe_pb2 import FillerParameter, LayerParameter
 
 Shapes = Sequence[Shape]
 Tensors = Sequence[Tensor]
-WeightSpec = tuple[Shape, FillerParameter]
+WeightSpec = tuple[Shape, FillerParameter | float]
+"""A number is the value that the layer starts from when the prototxt states no filler."""
 
 
 class Pair(NamedTuple):
@@ -46,8 +47,10 @@ class Pair(NamedTuple):
 Pairs = Sequence[Pair]
 
 
-def constant(value: float) -> FillerParameter:
-    return FillerParameter(value=value)
+def _fill(blob: Blob, filler: FillerParameter | float) -> None:
+    if not isinstance(filler, FillerParameter):
+        filler = FillerParameter(value=filler)
+    fill_on_first_use(blob, filler)
 
 
 def _without_ones(shape: Shape) -> Shape:
@@ -77,7 +80,7 @@ class ComputeLayer(BuiltinLayer):
 
         self.top_count = 0
         self.weights: list[Pair] = []
-        self._weight_shapes: list[Shape] = []
+        self._weight_specs: Sequence[WeightSpec] = ()
         self._scratch = Scratch()
         self._layouts: list[object] | None = None
         self._forward: Program | None = None
@@ -106,7 +109,7 @@ class ComputeLayer(BuiltinLayer):
         if not self.blobs:
             made = [Blob(shape, dtype=self.blobs.dtype) for shape, _ in specs]
             for blob, (_, filler) in zip(made, specs, strict=True):
-                fill_on_first_use(blob, filler)
+                _fill(blob, filler)
             self.blobs.extend(made)
         held = len(self.blobs)
         require(held == len(specs), f"the layer needs {len(specs)} weight blob(s) and has {held}")
@@ -115,13 +118,27 @@ class ComputeLayer(BuiltinLayer):
                 continue
             if self.may_remake_weights:
                 blob._remake(shape)
-                fill_on_first_use(blob, filler)
+                _fill(blob, filler)
             else:
                 raise InvalidInputError(
                     f"the input no longer fits the weights: it needs the shape {shape}, "
                     f"and they have {blob.shape}"
                 )
-        self._weight_shapes = [shape for shape, _ in specs]
+        self._weight_specs = specs
+
+    def wanted_from_file(self) -> Collection[int]:
+        """A stated filler gives the first blob, and a bias may then be left to its default."""
+        fillers = {
+            index: filler
+            for index, (_, filler) in enumerate(self._weight_specs)
+            if isinstance(filler, FillerParameter)
+        }
+        wanted = {index for index, filler in fillers.items() if filler.type in RANDOM}
+        if self.blobs and not (0 in fillers and fillers[0].ListFields()):
+            wanted.add(0)
+        statistics = set(self.statistics).intersection(range(len(self.blobs)))
+        # A layer that updates its statistics works from the batch's own.
+        return wanted - statistics if self.has_memory else wanted | statistics
 
     def scratch(self, name: str, shape: Shape, dtype: DType | None = None) -> Tensor:
         """Memory of the layer's own. The same name gives the same memory in both directions."""
@@ -154,7 +171,7 @@ class ComputeLayer(BuiltinLayer):
 
     def prepare(self, bottom: Blobs, top: Blobs) -> None:
         self.top_count = len(top)
-        self._weight_shapes = []
+        self._weight_specs = ()
         self.invalidate()
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
@@ -191,7 +208,7 @@ class ComputeLayer(BuiltinLayer):
         require_dtype([*bottom, *top, *self.blobs], self.blobs.dtype)
         shapes = self.resolve([blob._array_shape for blob in bottom])
         require(
-            len(self.blobs) == len(self._weight_shapes), f"{self.type} has no use for weight blobs"
+            len(self.blobs) == len(self._weight_specs), f"{self.type} has no use for weight blobs"
         )
         for blob, shape in zip(top, shapes, strict=False):
             if blob in bottom and blob._array_shape != shape:
@@ -210,7 +227,7 @@ class ComputeLayer(BuiltinLayer):
             Pair(blob._tensor(), blob._tensor(diff=True), i not in self.fixed_weights).reshape(
                 *shape
             )
-            for i, (blob, shape) in enumerate(zip(self.blobs, self._weight_shapes, strict=True))
+            for i, (blob, (shape, _)) in enumerate(zip(self.blobs, self._weight_specs, strict=True))
         ]
         self._layouts = [blob._layout for blob in (*bottom, *top, *self.blobs)]
 

@@ -33,8 +33,9 @@ class _Computer(ComputeLayer):
         return forms.Elementwise(formula, (*weights, *literals), broadcasts)
 
     def resolve(self, bottom: Shapes) -> Shapes:
-        self._weight_shapes = [blob._array_shape for blob in self.blobs]
-        return [forms.broadcast_shape([*bottom, *self._weight_shapes])] * self.top_count
+        shapes = [blob._array_shape for blob in self.blobs]
+        self.expect_weights(*((shape, 0) for shape in shapes))
+        return [forms.broadcast_shape([*bottom, *shapes])] * self.top_count
 
     def form(self) -> forms.Form:
         assert self.formula

@@ -13,7 +13,7 @@ from pycaffe_lite.backend.tensor import Shape, Tensor
 from pycaffe_lite.blob import Blob
 from pycaffe_lite.errors import require
 from pycaffe_lite.layer.builtin import Stored, between
-from pycaffe_lite.layer.compute import Pair, Pairs, Shapes, Tensors, WeightSpec, constant
+from pycaffe_lite.layer.compute import Pair, Pairs, Shapes, Tensors, WeightSpec
 from pycaffe_lite.layer.counting import CountingLayer
 from pycaffe_lite.layer.forks.normalization import product_of_three
 from pycaffe_lite.layer.registry import namesake_of, register_layer
@@ -143,11 +143,11 @@ class BN(ScalingStandardizer):
         self.eps = param.eps if keeps_statistics else TWO_BLOB_EPS
         if keeps_statistics:
             self.uses_batch = self.has_memory = self.phase == caffe_pb2.TRAIN and not param.frozen
-            scale = param.slope_filler if "slope_filler" in given else constant(1)
-            fillers = [scale, param.bias_filler, constant(0), constant(1)]
+            scale = param.slope_filler if "slope_filler" in given else 1
+            fillers = [scale, param.bias_filler, 0, 1]
         else:
             self.uses_batch = param.bn_mode == param.LEARN
-            scale = param.scale_filler if "scale_filler" in given else constant(1)
+            scale = param.scale_filler if "scale_filler" in given else 1
             fillers = [scale, param.shift_filler]
         self.roles = OLD_ORDER[: len(fillers)]
         each = 1, channels, 1, 1
@@ -203,14 +203,14 @@ class NvidiaBatchNorm(CountingLayer, ScalingStandardizer):
         self.eps = param.eps if self.roles == OLD_ORDER else max(param.eps, LEAST_NVIDIA_EPS)
         self.uses_batch = self.has_memory = self.phase == caffe_pb2.TRAIN
         specs: dict[str, WeightSpec] = {
-            "mean": ((channels,), constant(0)),
-            "variance": ((channels,), constant(0)),
-            "unused": ((1,), constant(1)),
+            "mean": ((channels,), 0),
+            "variance": ((channels,), 0),
+            "unused": ((1,), 1),
             "scale": ((channels,), param.scale_filler),
             "shift": ((channels,), param.bias_filler),
         }
         if not param.HasField("scale_filler"):
-            specs["scale"] = (channels,), constant(1)
+            specs["scale"] = (channels,), 1
         self.expect_weights(*(specs[name] for name in self.roles))
         return bottom
 

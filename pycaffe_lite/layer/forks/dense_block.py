@@ -12,15 +12,7 @@ from pycaffe_lite.backend.program import Program
 from pycaffe_lite.backend.tensor import Shape, Tensor
 from pycaffe_lite.backend.windows import Windows
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.compute import (
-    ComputeLayer,
-    Pair,
-    Pairs,
-    Shapes,
-    Tensors,
-    WeightSpec,
-    constant,
-)
+from pycaffe_lite.layer.compute import ComputeLayer, Pair, Pairs, Shapes, Tensors, WeightSpec
 from pycaffe_lite.layer.forks.batch_norm import moving_average
 from pycaffe_lite.layer.pooler import image_size
 from pycaffe_lite.layer.registry import register_layer
@@ -78,13 +70,13 @@ class DenseBlock(ComputeLayer):
             specs += self._runs([(inner[0], n, 1, 1) for n in widths], inner)
         runs = [index // steps % BLOBS_PER_UNIT for index in range(len(specs))]
         self.statistics = (*(index for index, run in enumerate(runs) if run > 2), len(specs))
-        self.expect_weights(*specs, ((1,), constant(0)))
+        self.expect_weights(*specs, ((1,), 0))
         return [(shape[0], self.widths[-1], *shape[2:])]
 
     def _runs(self, kernels: Shapes, widths: Sequence[int]) -> list[WeightSpec]:
         param = self.layer_param.denseblock_param
         specs = [(shape, param.Filter_Filler) for shape in kernels]
-        for filler in param.BN_Scaler_Filler, param.BN_Bias_Filler, constant(0), constant(1):
+        for filler in param.BN_Scaler_Filler, param.BN_Bias_Filler, 0, 1:
             specs += [((1, width, 1, 1), filler) for width in widths]
         return specs
 

@@ -8,7 +8,7 @@ from pycaffe_lite.backend.formula import Symbol, magnitude, product, sign, sqrt,
 from pycaffe_lite.backend.program import Program
 from pycaffe_lite.errors import require, require_known
 from pycaffe_lite.layer.builtin import Stored, between
-from pycaffe_lite.layer.compute import ComputeLayer, Pair, Pairs, Shapes, Tensors, constant
+from pycaffe_lite.layer.compute import ComputeLayer, Pair, Pairs, Shapes, Tensors
 from pycaffe_lite.layer.registry import namesake_of, register_layer
 from pycaffe_lite.proto import caffe_pb2
 from pycaffe_lite.proto.caffe_pb2 import LayerParameter
@@ -31,7 +31,7 @@ class Normalize(ComputeLayer):
     def resolve(self, bottom: Shapes) -> Shapes:
         param, shape = self.layer_param.norm_param, bottom[0]
         require(len(shape) >= 2, f"the bottom needs a channel axis, and has the shape {shape}")
-        filler = param.scale_filler if param.HasField("scale_filler") else constant(1)
+        filler = param.scale_filler if param.HasField("scale_filler") else 1
         self.expect_weights((() if param.channel_shared else shape[1:2], filler))
         self.stat_shape = shape[0], 1, 1 if param.across_spatial else prod(shape[2:])
         return bottom

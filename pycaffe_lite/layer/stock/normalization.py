@@ -9,7 +9,7 @@ from pycaffe_lite.backend.formula import Symbol, identity, product, sqrt, square
 from pycaffe_lite.backend.program import Program
 from pycaffe_lite.backend.tensor import Shape, Tensor
 from pycaffe_lite.layer.builtin import Stored
-from pycaffe_lite.layer.compute import ComputeLayer, Pairs, Shapes, Tensors, constant
+from pycaffe_lite.layer.compute import ComputeLayer, Pairs, Shapes, Tensors
 from pycaffe_lite.layer.registry import register_layer
 from pycaffe_lite.proto import caffe_pb2
 
@@ -98,7 +98,7 @@ class BatchNorm(Standardizer):
         if param.HasField("use_global_stats"):
             self.uses_stored = param.use_global_stats
         self.has_memory = not self.uses_stored
-        self.expect_weights(*((size, constant(0)) for size in [(channels,), (channels,), (1,)]))
+        self.expect_weights(*((size, 0) for size in [(channels,), (channels,), (1,)]))
         return bottom
 
     def form(self) -> forms.Standardization:

@@ -6,7 +6,7 @@ from pycaffe_lite.backend import forms
 from pycaffe_lite.backend.formula import leaky, minimum, where
 from pycaffe_lite.backend.program import Program
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.compute import ComputeLayer, Pair, Pairs, Shapes, Tensors, constant
+from pycaffe_lite.layer.compute import ComputeLayer, Pair, Pairs, Shapes, Tensors
 from pycaffe_lite.layer.registry import register_layer
 
 
@@ -18,7 +18,7 @@ class PReLU(ComputeLayer):
     def resolve(self, bottom: Shapes) -> Shapes:
         param, shape = self.layer_param.prelu_param, bottom[0]
         require(len(shape) >= 2, f"the bottom needs a channel axis, and has the shape {shape}")
-        filler = param.filler if param.HasField("filler") else constant(0.25)
+        filler = param.filler if param.HasField("filler") else 0.25
         self.expect_weights((() if param.channel_shared else shape[1:2], filler))
         return bottom
 

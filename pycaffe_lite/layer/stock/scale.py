@@ -8,7 +8,7 @@ from pycaffe_lite.backend.program import Program
 from pycaffe_lite.backend.tensor import Shape, Tensor
 from pycaffe_lite.errors import require
 from pycaffe_lite.layer.builtin import between, canonical_axis
-from pycaffe_lite.layer.compute import ComputeLayer, Pair, Pairs, Shapes, Tensors, constant
+from pycaffe_lite.layer.compute import ComputeLayer, Pair, Pairs, Shapes, Tensors
 from pycaffe_lite.layer.registry import register_layer
 
 
@@ -54,7 +54,7 @@ class Scale(Broadcasting):
     def resolve(self, bottom: Shapes) -> Shapes:
         param = self.layer_param.scale_param
         shape = self.resolve_operand(bottom, param.axis, param.num_axes)
-        filler = param.filler if param.HasField("filler") else constant(1)
+        filler = param.filler if param.HasField("filler") else 1
         scale, bias = [(shape, filler)], [(shape, param.bias_filler)]
         self.expect_weights(*scale * (len(bottom) == 1), *bias * param.bias_term)
         return bottom[:1]

@@ -9,8 +9,9 @@ from pycaffe_lite.errors import require
 from pycaffe_lite.filler import fill_on_first_use
 from pycaffe_lite.layer.base import Blobs
 from pycaffe_lite.layer.builtin import SourceLayer, exactly
-from pycaffe_lite.layer.compute import ComputeLayer, Pairs, Shapes, Tensors, constant
+from pycaffe_lite.layer.compute import ComputeLayer, Pairs, Shapes, Tensors
 from pycaffe_lite.layer.registry import register_layer
+from pycaffe_lite.proto.caffe_pb2 import FillerParameter
 
 
 def _one_for_each(values: Sequence[object], what: str, tops: int) -> None:
@@ -48,7 +49,7 @@ class DummyData(SourceLayer):
         )
         for name in "shape", "data_filler", "num", "channels", "height", "width":
             _one_for_each(getattr(param, name), name, len(top))
-        fillers = param.data_filler or [constant(0)]
+        fillers = param.data_filler or [FillerParameter()]
         self.fillers = [fillers[index % len(fillers)] for index in range(len(top))]
         for index, blob in enumerate(top):
             if param.shape:

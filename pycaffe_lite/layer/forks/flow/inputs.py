@@ -12,7 +12,7 @@ from pycaffe_lite.backend.tensor import Shape, Tensor
 from pycaffe_lite.errors import require
 from pycaffe_lite.layer.base import Blobs
 from pycaffe_lite.layer.builtin import Stored, at_least
-from pycaffe_lite.layer.compute import ComputeLayer, Shapes, Tensors, constant
+from pycaffe_lite.layer.compute import ComputeLayer, Shapes, Tensors
 from pycaffe_lite.layer.pooler import image_size
 from pycaffe_lite.layer.registry import register_layer
 from pycaffe_lite.layer.resampler import ResamplingLayer, Taps
@@ -70,6 +70,9 @@ class DataAugmentation(ResamplingLayer):
     def is_differentiable(self, bottom_index: int) -> bool:
         return False
 
+    def wanted_from_file(self) -> range:
+        return range(1, len(self.blobs))
+
     def arranged(self, stored: Stored) -> Stored:
         """A mean picture of another size gives way to its channels' means."""
         if len(self.blobs) == 1:
@@ -93,7 +96,7 @@ class DataAugmentation(ResamplingLayer):
         require(len(param.mean) in (0, channels), f"give a mean for each of {channels} channels")
         self.has_memory = bool(param.recompute_mean)
         shapes = [(1, 1, 1, 1), (1, channels, *crop), (1, channels, 1, 1)]
-        self.expect_weights(*((shape, constant(0)) for shape in shapes[: 1 + 2 * self.has_memory]))
+        self.expect_weights(*((shape, 0) for shape in shapes[: 1 + 2 * self.has_memory]))
         return self.resized(bottom[0], crop)
 
     def taps(self, axis: int, old: Shape) -> Taps:
