@@ -7,7 +7,7 @@ import io
 import logging
 import os
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NoReturn, TypeVar, cast
 
 import numpy as np
@@ -31,6 +31,7 @@ from pycaffe_lite.freeze.frozen import FrozenNet
 from pycaffe_lite.graph import parameters
 from pycaffe_lite.graph.graph import Callback, Graph
 from pycaffe_lite.graph.node import Node
+from pycaffe_lite.graph.refit import refitted
 from pycaffe_lite.graph.rules import choose_state
 from pycaffe_lite.layer.base import Layer
 from pycaffe_lite.layer.feeds.memory import MemoryData
@@ -310,9 +311,17 @@ class Net:
 
     load_hdf5 = copy_from
 
-    def _load(self, stored: list[caffemodel.StoredLayer], source: str) -> None:
+    def _load(
+        self,
+        stored: list[caffemodel.StoredLayer],
+        source: str,
+        check: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`check` runs just before anything is written, when the blobs have their final shapes."""
         nodes = self._graph.nodes
-        self._given_weights.update(parameters.load(nodes, stored))
+        with refitted(nodes, parameters.first_shapes(nodes, stored)):
+            check()
+            self._given_weights.update(parameters.load(nodes, stored))
         self._follow_conversions()
         if names := [node.name for node in parameters.without_weights(nodes, self._given_weights)]:
             logger.warning("%s has no weights for %s", source, ", ".join(map(repr, names)))
