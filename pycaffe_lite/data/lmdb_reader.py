@@ -10,6 +10,7 @@ from __future__ import annotations
 import bisect
 import struct
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
@@ -48,6 +49,10 @@ class LmdbReader:
         self._unchecked: list[tuple[int, Page]] = []
         self._opened, self._last_key = self._steadily(lambda _: self._survey())
         self.count: int | None = self._opened.entries
+        if self._file_size < (self._opened.last_page + 1) * self._page_size:
+            # Pages that one transaction took and freed are counted, and never written. So only
+            # a walk through the tree tells a sound file from one that was cut short.
+            deque(self.records(None, values=False), maxlen=0)
 
     def records(self, after: bytes | None, values: bool = True) -> Iterator[tuple[bytes, bytes]]:
         most, is_over = 1, False
@@ -114,14 +119,12 @@ class LmdbReader:
         self._slot = int(odd.commit > even.commit)
         self._snapshot = (even, odd)[self._slot]
         self._order = self._snapshot.key_order()
+        self._file_size = self._file.size()  # a commit writes its pages first
         self._metas = metas
 
     def _survey(self) -> tuple[Snapshot, bytes]:
         """The snapshot, and its last key."""
         snapshot = self._snapshot
-        size = self._file.size()
-        needed = (snapshot.last_page + 1) * self._page_size
-        require(size >= needed, f"the database is truncated: {size:,} of {needed:,} bytes")
         require(snapshot.entries and snapshot.depth, "the database is empty")
         require(
             not snapshot.flags & lmdb_pages.DUPLICATE_KEYS,
@@ -135,7 +138,10 @@ class LmdbReader:
     def _start_of(self, number: int) -> int:
         if not 2 <= number <= self._snapshot.last_page:
             raise damaged(f"it refers to page {number}, which it does not have")
-        return number * self._page_size
+        start = number * self._page_size
+        if start >= self._file_size:
+            raise InvalidInputError(f"the database is truncated: it ends before page {number}")
+        return start
 
     def _page(self, number: int, depth: int) -> Page:
         content = self._read(self._start_of(number), self._page_size)
@@ -184,13 +190,13 @@ class LmdbReader:
                 key, flags, size, start = leaf.node(index)
                 if order(key) > last:
                     return found, True
-                if not values:
-                    value = b""
-                elif flags == lmdb_pages.IN_OVERFLOW:
+                if flags == lmdb_pages.IN_OVERFLOW:
                     (number,) = lmdb_pages.NUMBER.unpack_from(leaf.content, start)
-                    value = self._overflow(number, size)
+                    end = self._start_of(number) + self._layout.header.size + size
+                    require(end <= self._file_size, "the database is truncated")
+                    value = self._overflow(number, size) if values else b""
                 else:
-                    value = leaf.content[start : start + size]
+                    value = leaf.content[start : start + size] if values else b""
                 found.append((key, value))
                 room -= len(value)
                 if room <= 0 or len(found) == most:

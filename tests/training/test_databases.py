@@ -214,3 +214,20 @@ def test_a_resume_of_a_leveldb_does_not_touch_the_earlier_tables():
         file.write(bytes(100))
     net.layers[0].load_state(state)
     assert labels(net, 5) == list(range(1500, 2000))
+
+
+def test_an_lmdb_may_end_before_its_last_page_but_not_before_a_record():
+    """Pages that one transaction takes and frees again are counted, and never written."""
+    with lmdb.open("db", 2**28) as env:
+        for first in range(0, 40, 10):
+            with env.begin(write=True) as transaction:
+                for number in range(first, first + 10):
+                    transaction.put(*record(number, 400))
+                transaction.delete(record(39)[0])
+        counted = (env.info()["last_pgno"] + 1) * env.stat()["psize"]
+    assert IS_WINDOWS or os.path.getsize("db/data.mdb") < counted
+    assert labels(net_on("lmdb", 39), 1) == list(range(39))
+    end = Path("db/data.mdb").read_bytes().rindex(record(38, 400)[1])
+    os.truncate("db/data.mdb", end + 400**2 // 2)
+    with pytest.raises(caffe.CaffeError, match="truncated"):
+        net_on("lmdb", 1)
