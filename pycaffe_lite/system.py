@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import errno
-import glob
 import io
 import os
 import selectors
@@ -168,25 +167,15 @@ def require_short_name(path: Path) -> None:
 
 
 def take_lock(descriptor: int) -> bool:
-    """False if somebody else holds it. It lasts until the file is closed, or the process ends."""
+    """False if it is taken, or the file system has no locks. It lasts until the file is closed."""
     try:
         if sys.platform == "win32":
             msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
         else:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError as error:
-        taken = PermissionError if sys.platform == "win32" else BlockingIOError
-        return not isinstance(error, taken)  # else this file system has no locks
+    except OSError:
+        return False
     return True
-
-
-def names_in_use() -> set[str]:
-    """Each part of the paths that processes here have open. Windows itself protects those."""
-    names: set[str] = set()
-    for link in glob.iglob("/proc/[0-9]*/fd/*") if sys.platform == "linux" else ():
-        with suppress(OSError):
-            names.update(os.readlink(link).split(os.sep))
-    return names
 
 
 def move(source: Path, target: Path) -> None:

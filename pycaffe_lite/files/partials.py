@@ -2,15 +2,16 @@
 
 A writer of `.<hex>.partial` holds a lock on `.<hex>.partial-lock`, which the system drops however
 the process ends. The lock has a file of its own because on SMB it would bar the writing itself.
+That file names the writer's host, since not every file system shows a lock to other machines.
 """
 
 from __future__ import annotations
 
 import os
+import platform
 import re
 import secrets
 import shutil
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -19,7 +20,6 @@ from pycaffe_lite import system
 from pycaffe_lite.files.permissions import PRIVATE
 
 NAME = re.compile(r"(\.[0-9a-f]{16}\.partial)(-lock)?")
-QUIET_SECONDS = 1.0
 
 _cleared: set[Path] = set()
 
@@ -32,8 +32,9 @@ def beside(target: Path) -> Iterator[Path]:
         clear_abandoned(folder)
     partial = target.with_name(f".{secrets.token_hex(8)}.partial")
     try:
-        with open(_lock_of(partial), "xb", opener=_open_private) as lock:
+        with open(_lock_of(partial), "xb", buffering=0, opener=_open_private) as lock:
             system.take_lock(lock.fileno())
+            lock.write(_host())
             yield partial
     finally:
         _remove(partial)
@@ -46,17 +47,13 @@ def clear_abandoned(folder: Path) -> None:
         names = {found[1] for found in map(NAME.fullmatch, os.listdir(folder)) if found}
     except OSError:
         return
-    suspects = [folder / name for name in names if _is_unclaimed(folder / name)]
-    if not suspects:
-        return
-    # Version 0.1.0 takes no lock, and not every file system shows one to other machines.
-    before = [_progress(partial) for partial in suspects]
-    time.sleep(QUIET_SECONDS)
-    in_use = system.names_in_use()
-    for partial, progress in zip(suspects, before, strict=True):
-        is_idle = partial.name not in in_use and _progress(partial) == progress
-        if is_idle and _is_unclaimed(partial):
-            _remove(partial)
+    for name in names:
+        if _is_abandoned(folder / name):
+            _remove(folder / name)
+
+
+def _host() -> bytes:
+    return os.fsencode(platform.node())
 
 
 def _lock_of(partial: Path) -> Path:
@@ -67,25 +64,18 @@ def _open_private(path: str, flags: int) -> int:
     return os.open(path, flags, PRIVATE)
 
 
-def _is_unclaimed(partial: Path) -> bool:
+def _is_abandoned(partial: Path) -> bool:
     try:
         with suppress(FileNotFoundError):
             if partial.lstat().st_uid != system.user_id():
                 return False
         with suppress(FileNotFoundError), _lock_of(partial).open("rb+", buffering=0) as lock:
-            return system.take_lock(lock.fileno())
+            if not os.fstat(lock.fileno()).st_size and not partial.exists():
+                return False  # its writer may be about to take the lock
+            return system.take_lock(lock.fileno()) and lock.read() in (b"", _host())
     except OSError:
         return False
     return True
-
-
-def _progress(partial: Path) -> set[tuple[int, int]]:
-    """The sizes and times of a file, or of a database's files."""
-    try:
-        found = [path.lstat() for path in (partial, *partial.glob("*"))]
-    except OSError:
-        return set()
-    return {(status.st_size, status.st_mtime_ns) for status in found}
 
 
 def _remove(partial: Path) -> None:

@@ -12,7 +12,6 @@ import pytest
 from PIL import Image
 
 import pycaffe_lite as caffe
-from pycaffe_lite import system
 from pycaffe_lite.data.writing import new_database
 from pycaffe_lite.files import partials
 from pycaffe_lite.proto import opening
@@ -96,9 +95,7 @@ def test_a_database_in_a_folder_whose_name_is_not_utf8(latin_folder, backend):
     assert np.array_equal(net.forward()["data"][0], PIXELS)
 
 
-def test_a_database_being_written_is_spared_and_an_abandoned_one_cleared(monkeypatch):
-    monkeypatch.setattr(partials, "QUIET_SECONDS", 0)
-    monkeypatch.setattr(system, "names_in_use", set)  # so that only the lock protects it
+def test_a_database_being_written_is_spared_and_an_abandoned_one_cleared():
     abandoned = Path(".0123456789abcdef.partial")
     abandoned.mkdir()
     with new_database("db", "lmdb") as add:

@@ -26,8 +26,7 @@ with replacing("theirs") as partial:
 
 
 @pytest.fixture(autouse=True)
-def settings(monkeypatch):
-    monkeypatch.setattr(partials, "QUIET_SECONDS", 0)
+def settings():
     before = os.umask(0o022)
     yield
     os.umask(before)
@@ -109,15 +108,13 @@ def test_training_clears_a_partial_file_only_once_its_writer_is_dead(solver_file
             assert Path("theirs").read_text() == "whole"
 
 
-def test_the_lock_alone_protects_a_writer(monkeypatch):
-    """As it must where the writer is in another container, or on another machine."""
-    monkeypatch.setattr(system, "names_in_use", set)
+def test_the_lock_protects_a_writer():
     with replacing("file") as partial:
         partials.clear_abandoned(Path())
         assert partial.exists()
 
 
-def test_any_save_clears_what_the_first_release_left():
+def test_any_save_clears_abandoned_files():
     Path(OLD).write_text("half")
     Path(".fedcba9876543210.partial").mkdir()
     Path(".fedcba9876543210.partial/data.mdb").touch()
@@ -127,10 +124,16 @@ def test_any_save_clears_what_the_first_release_left():
     assert hidden() == [".notes.partial"]
 
 
-def test_a_writer_that_takes_no_lock_is_spared(monkeypatch):
-    with open(OLD, "w"):
-        partials.clear_abandoned(Path())
-    assert hidden() == [OLD]
-    monkeypatch.setattr(partials.time, "sleep", lambda _: Path(OLD).write_text("from afar"))
+def test_a_writer_whose_lock_cannot_be_seen_is_spared(monkeypatch):
+    """It runs on another machine, or on a file system without locks, or has only just begun."""
+    Path(f"{OLD}-lock").touch()
     partials.clear_abandoned(Path())
-    assert hidden() == [OLD]
+    assert hidden() == [f"{OLD}-lock"]
+    Path(OLD).touch()
+    Path(f"{OLD}-lock").write_text("another host")
+    partials.clear_abandoned(Path())
+    assert hidden() == [OLD, f"{OLD}-lock"]
+    monkeypatch.setattr(system, "take_lock", lambda _: False)
+    with replacing("file") as partial:
+        partials.clear_abandoned(Path())
+        assert partial.exists()
