@@ -23,6 +23,8 @@ from pycaffe_lite.solver import launchers
 from pycaffe_lite.solver.solver import Solver
 from pycaffe_lite.solver.team import MpiTeam, Team
 
+TERMINATED = 128 + signal.SIGTERM  # as shells report a process that this signal ended
+
 logger = logging.getLogger(__name__)
 
 
@@ -44,22 +46,21 @@ def declare(parser: ArgumentParser) -> None:
     glog.declare(parser)
 
 
-def train(options: Namespace) -> None:
+def train(options: Namespace) -> int:
     """Train a net.
 
     Under mpiexec or srun, or with several -gpu numbers, each rank takes a share of the data.
-    SIGTERM saves a snapshot and stops.
+    SIGTERM saves a snapshot, and ends the run with the status 143.
     """
     require(not (options.snapshot and options.weights), "give -snapshot or -weights, not both")
     launch = launchers.detect()
     if launch is None:
         if (ranks := len(flags.gpu_numbers(options.gpu))) > 1:
             _start_ranks(ranks, options)
-        _train(options, Team())
-        return
+        return _train(options, Team())
     team = MpiTeam(launch)
     try:
-        _train(options, team)
+        return _train(options, team)
     except BaseException as error:  # the other ranks would wait for this one for ever
         text = str(error) if isinstance(error, CaffeError) else traceback.format_exc()
         print(f"pycaffe-lite: error on rank {team.rank}: {text}", file=sys.stderr, flush=True)
@@ -106,7 +107,7 @@ def _signals_as_requests(options: Namespace, requests: set[str]) -> Iterator[Non
     effects: dict[int, list[str]] = {
         signal.SIGINT: [options.sigint_effect],
         system.HANGUP: [options.sighup_effect],
-        signal.SIGTERM: ["snapshot at the end", "stop"],
+        signal.SIGTERM: ["terminate", "stop"],
     }
     trainer = os.getpid()
 
@@ -124,7 +125,7 @@ def _signals_as_requests(options: Namespace, requests: set[str]) -> Iterator[Non
             signal.signal(number, handler or signal.SIG_DFL)
 
 
-def _train(options: Namespace, team: Team) -> None:
+def _train(options: Namespace, team: Team) -> int:
     if team.is_leader:
         glog.start(options)
     param = read_solver(options.solver)
@@ -140,7 +141,9 @@ def _train(options: Namespace, team: Team) -> None:
         solver.restore(options.snapshot)
     with _signals_as_requests(options, solver._requests):
         _solve_with_progress(solver, hidden=not (team.is_leader and os.isatty(2)))
-        team.wait_for_all()  # a rank that a signal ended would take the saving leader with it
+        # This also waits for the leader: a rank that left early would end it as it saves.
+        is_terminated = solver._is_asked("terminate")
+    return TERMINATED if is_terminated else 0
 
 
 def _solve_with_progress(solver: Solver, hidden: bool) -> None:

@@ -130,6 +130,9 @@ class Hdf5Source(Source):
             "store it in smaller files, or in chunks of fewer rows",
         )
 
+    def paths(self) -> list[str]:
+        return [os.path.join(self._folder, line.text) for line in self._lines]
+
     def shapes(self, key: int, batch_size: int) -> list[Shape]:
         return [(batch_size, *shape) for shape in self._row_shapes]
 

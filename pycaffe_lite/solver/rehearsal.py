@@ -14,7 +14,7 @@ import numpy as np
 from pycaffe_lite import files
 from pycaffe_lite.blob import Blob
 from pycaffe_lite.errors import CaffeError, FileError, located, require
-from pycaffe_lite.files import partials
+from pycaffe_lite.files import backups, partials
 from pycaffe_lite.graph import parameters
 from pycaffe_lite.graph.graph import Graph
 from pycaffe_lite.proto import hdf5, wire
@@ -68,12 +68,20 @@ def rehearse(
             paths = snapshots.file_names(prefix, iteration, as_hdf5)
             for path, size in zip(paths, sizes, strict=True):
                 files.require_replaceable(path, size, room=sum(sizes))
+                if os.path.isfile(path):
+                    _require_backup(path, backups.free_suffix(paths))
         if as_hdf5:
             _try_hdf5_names(last_paths[0], layers, param.snapshot_diff)
     except CaffeError as error:
         error.args = (f"the snapshot {error.file!r} cannot be written: {error.args[0]}",)
         error.file = None  # so that the solver's file is named
         raise
+
+
+def _require_backup(path: str, suffix: str) -> None:
+    with files.using(path) as earlier:
+        earlier.open("rb").close()
+    files.require_replaceable(path + suffix, 0, room=0)
 
 
 def _layer_bytes(layer: LayerWeights, as_hdf5: bool, with_diffs: bool) -> int:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 import logging
 import math
+import re
+from typing import BinaryIO
 
 import numpy as np
 
@@ -15,10 +17,17 @@ from pycaffe_lite.errors import CaffeError, require, require_known
 from pycaffe_lite.files import replacing, using
 from pycaffe_lite.graph.node import Node
 from pycaffe_lite.layer.feeds.files import FileFeed
+from pycaffe_lite.layer.feeds.writer import BACKUPS_BY_LAYER, require_earlier_output
 from pycaffe_lite.net import Net
 from pycaffe_lite.permissions import Writes, file_writes
 
-FORMATS = "VOC", "COCO", "ILSVRC"
+# How a file of each format starts.
+FORMATS = {
+    "VOC": re.compile(rb".+ \S+( -?\d+){4}\r?\n"),
+    "COCO": re.compile(rb'\[\s*(\]|\{\s*"image_id"[^}]*"score")'),
+    "ILSVRC": re.compile(rb".+ \d+ \S+( -?\d+){4}\r?\n"),
+}
+HEAD_BYTES = 2**12
 
 logger = logging.getLogger(__name__)
 
@@ -97,6 +106,9 @@ class ResultFiles:
     def _name(self, label: int) -> str:
         return self._names.get(label, str(label))
 
+    def _holds_results(self, file: BinaryIO) -> bool:
+        return bool(FORMATS[self._param.output_format].match(file.read(HEAD_BYTES)))
+
     def write(self) -> None:
         try:
             require(
@@ -104,9 +116,17 @@ class ResultFiles:
             )
             with using(names.as_path(self._param.output_directory)) as folder:
                 folder.mkdir(parents=True, exist_ok=True)
-            for ending, text in self._texts().items():
-                with replacing(folder / f"{self._param.output_name_prefix}{ending}") as partial:
-                    partial.write_text(text, "utf-8", "surrogateescape")
+            prefix = self._param.output_name_prefix
+            texts = {
+                names.as_path(str(folder / f"{prefix}{ending}")): text
+                for ending, text in self._texts().items()
+            }
+            for path in texts:
+                require_earlier_output(path, self._holds_results)
+            with BACKUPS_BY_LAYER[self._node.name].around(*texts):
+                for path, text in texts.items():
+                    with replacing(path) as partial:
+                        partial.write_text(text, "utf-8", "surrogateescape")
         except CaffeError as error:
             logger.warning("Layer %r does not save its detections: %s", self._node.name, error)
 

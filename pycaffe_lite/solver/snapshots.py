@@ -12,7 +12,7 @@ import numpy as np
 
 from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.errors import InvalidInputError, require
-from pycaffe_lite.files import FilePath, using
+from pycaffe_lite.files import FilePath, backups, using
 from pycaffe_lite.graph import parameters
 from pycaffe_lite.graph.refit import refitted
 from pycaffe_lite.names import as_path
@@ -86,6 +86,8 @@ def read(path: FilePath, expected_values: int = 0) -> tuple[State, list[arrays.S
         resume.setdefault("plateau", [header.minimum_loss, header.iter_last_event])  # SSD's
         named = as_path(header.learned_net)
         require("\0" not in named, "the name of its weights is damaged")
+        if named and ".solverstate." in source.name:
+            named += backups.suffix_of(source.name)  # the plain name is a later run's by now
         beside = source.parent / os.path.basename(named)
         weights_file = str(beside) if beside.is_file() else named
     return State(header.iter, header.current_step, weights_file, resume), history

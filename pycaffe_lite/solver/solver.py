@@ -28,7 +28,9 @@ from pycaffe_lite.errors import (
     require_known,
 )
 from pycaffe_lite.files import FilePath
+from pycaffe_lite.files.backups import Backups
 from pycaffe_lite.layer.builtin import BuiltinLayer
+from pycaffe_lite.layer.feeds.writer import protect_inputs
 from pycaffe_lite.net import Net
 from pycaffe_lite.proto.arrays import StoredBlob
 from pycaffe_lite.proto.caffe_pb2 import SolverParameter
@@ -77,8 +79,9 @@ class Solver:
         self.iter = self._steps = 0
         self._plateau = schedule.Plateau()
         self._rate, self._has_stopped = param.base_lr, False
-        self._requests: set[str] = set()  # by signals: "stop", "snapshot", "snapshot at the end"
+        self._requests: set[str] = set()  # by signals: "stop", "snapshot", "terminate"
         self._saved_at: int | None = None
+        self._backups = Backups()
         self._has_begun = self._has_checked_objective = False
         self._last_display = 0, time.perf_counter()
         with located(self._file):
@@ -89,6 +92,7 @@ class Solver:
             self.test_nets = nets.build_test_nets(param, self.net.dtype) if team.is_leader else []
         for net in self.test_nets:
             net.share_with(self.net)
+        protect_inputs([layer for net in (self.net, *self.test_nets) for layer in net.layers])
         self._load_weights([path.strip() for paths in param.weights for path in paths.split(",")])
         self._last_updater: Updater | None = None
         self._losses: deque[float] = deque(maxlen=param.average_loss)
@@ -183,7 +187,7 @@ class Solver:
             self.snapshot()
         if not self._has_stopped:
             self._report_last_iteration()
-        if self._is_asked("snapshot at the end") and self._saved_at != self.iter:
+        if self._is_asked("terminate") and self._saved_at != self.iter:
             self.snapshot()
         logger.info("Optimization stopped early." if self._has_stopped else "Optimization Done.")
 
@@ -349,20 +353,24 @@ class Solver:
         return report.score(net, batches, go_on)
 
     def snapshot(self) -> None:
-        """Write the weights and then the solver's state. Each file appears whole, or not at all."""
+        """Write the weights and then the solver's state. Each file appears whole, or not at all.
+
+        Different files of these names, unless this solver wrote them, are kept as `NAME.1`.
+        """
         if not self._team.is_leader:
             return
         self._require_finite_weights()
         as_hdf5 = self.param.snapshot_format == SolverParameter.HDF5
         weights_file, state_file = snapshots.file_names(self._prefix, self.iter, as_hdf5)
         form = "HDF5" if as_hdf5 else "binary proto"
-        logger.info("Snapshotting to %s file %s", form, weights_file)
-        (self.net.save_hdf5 if as_hdf5 else self.net.save)(weights_file, self.param.snapshot_diff)
-        logger.info("Snapshotting solver state to %s file %s", form, state_file)
+        save_weights = self.net.save_hdf5 if as_hdf5 else self.net.save
         state = snapshots.State(self.iter, self._steps, weights_file, self._resume_state())
-        snapshots.write(
-            state_file, state, [blob.const_data for blob in self._updater.history], as_hdf5
-        )
+        history = [blob.const_data for blob in self._updater.history]
+        with self._backups.around(weights_file, state_file):
+            logger.info("Snapshotting to %s file %s", form, weights_file)
+            save_weights(weights_file, self.param.snapshot_diff)
+            logger.info("Snapshotting solver state to %s file %s", form, state_file)
+            snapshots.write(state_file, state, history, as_hdf5)
         self._saved_at = self.iter
 
     def _require_finite_weights(self) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -41,9 +41,6 @@ class Team:
     def mean(self, *values: float) -> list[float]:
         return list(values)
 
-    def wait_for_all(self) -> None:
-        pass
-
 
 class MpiTeam(Team):
     def __init__(self, launch: Launch) -> None:
@@ -68,12 +65,10 @@ class MpiTeam(Team):
         if "OMP_NUM_THREADS" not in os.environ:
             machine.set_num_threads(max(cores.usable_cores() // rivals, 1))
 
-    def wait_for_all(self) -> None:
-        self.world.Barrier()
-
-    def abort(self) -> None:
+    def abort(self) -> NoReturn:
         time.sleep(LAST_WORDS_SECONDS)
         self.world.Abort(1)
+        raise SystemExit(1)  # MPI does not promise that an abort never returns
 
     def start_alike(self, graph: Graph, state: Any) -> Any:
         for each in graph.learnables:

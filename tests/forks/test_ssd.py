@@ -167,6 +167,33 @@ def test_scoring_as_the_fork_does_it(form):
     assert images == [0, 0, 1, 1, 2, 2, 3, 3]
 
 
+@pytest.mark.parametrize(
+    ("form", "name", "earlier", "other"),
+    [
+        ("VOC", "red.txt", "a 0.5 1 2 3 4\n", "000.png 000.xml\n"),
+        ("ILSVRC", ".txt", "a 1 0.5 1 2 3 4\n", "0 40 48\n"),
+        ("COCO", ".json", '[{"image_id": 9, "score": 1}]', '[{"image_id": 9, "area": 1}]'),
+    ],
+)
+def test_saved_detections_destroy_no_file(form, name, earlier, other, caplog):
+    write_database(4)
+    written("sizes.txt", "".join(f"{n} 40 48\n" for n in range(4)))
+    saving = f"""save_output_param {{ output_directory: "." output_name_prefix: "det_"
+        output_format: "{form}" label_map_file: "labels.prototxt" name_size_file: "sizes.txt" }}"""
+    testing = 'test_net: "test" test_iter: 1 test_interval: 1 eval_type: "detection"'
+    file = write_solver(f'lr_policy: "fixed" base_lr: 0.01 {testing}', saving=saving)
+    path = Path(written(f"det_{name}", other))
+    caffe.get_solver(file).step(1)
+    assert (list(Path().glob("det_*")), path.read_text()) == ([path], other)
+    assert "not an earlier output" in caplog.text
+    caplog.clear()
+    written(path.name, earlier)
+    caffe.get_solver(file).step(3)
+    assert [each.read_text() for each in Path().glob("det_*.[0-9]")] == [earlier]
+    assert path.read_text() != earlier
+    assert "does not save" not in caplog.text
+
+
 def test_the_example_learns_and_draws():
     objects = write_scenes(80)
     done = python(ROOT / "examples/ssd/train.py", "scenes", "--work=.", "--side=48", "--steps=250")

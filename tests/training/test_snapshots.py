@@ -195,3 +195,57 @@ def test_a_state_that_names_no_weights_takes_those_loaded_before():
     second.net.copy_from("s_iter_10.caffemodel.h5")
     second.restore("s_iter_10.solverstate.h5")
     assert everything(second) == everything(first)
+
+
+def contents():
+    return {path.name: path.read_bytes() for path in Path().glob("s_iter_*")}
+
+
+@pytest.mark.parametrize("has_links", [True, False])
+@pytest.mark.parametrize(("form", "ending"), [("", ""), (HDF5, ".h5")])
+def test_earlier_runs_are_kept_and_resume(form, ending, has_links, caplog, monkeypatch):
+    def refuse(*paths):
+        raise PermissionError
+
+    if not has_links:
+        monkeypatch.setattr(os, "link", refuse)
+    weights, state = (f"s_iter_10.{kind}{ending}" for kind in ("caffemodel", "solverstate"))
+    solvers, saved = [], []
+    for settings in "", f'weights: "{weights}"', f'weights: "{weights}"':
+        solvers.append(solver_of(f"{form} {settings}"))
+        solvers[-1].solve()
+        saved.append(Path(weights).read_bytes())
+    assert f"{weights} is kept as {weights}.2" in caplog.text
+    assert len(contents()) == 6
+    for suffix, solver, content in zip([".1", ".2", ""], solvers, saved, strict=True):
+        assert Path(weights + suffix).read_bytes() == content
+        resumed = solver_of(form)
+        resumed.restore(state + suffix)
+        assert everything(resumed) == everything(solver)
+    os.remove(f"{weights}.1")
+    assert_no_resume(form, f"{state}.1", f"{weights}.1: No such file")
+
+
+@pytest.mark.parametrize("form", ["", HDF5])
+def test_only_different_files_of_others_are_kept(form):
+    for _ in range(2):
+        solver = solver_of(f"{form} random_seed: 1")
+        solver.solve()
+    solver.net.params["a"][0].data[...] = 1
+    solver.snapshot()
+    assert len(contents()) == 2
+    weights = min(contents())
+    written(weights, "put there meanwhile")
+    solver.snapshot()
+    assert contents()[f"{weights}.1"] == b"put there meanwhile"
+
+
+def test_a_snapshot_that_fails_leaves_the_earlier_one_as_it_was(monkeypatch):
+    solver_of().solve()
+    before = contents()
+    monkeypatch.setattr(wire, "MAX_MESSAGE_BYTES", 10)
+    solver = solver_of()
+    solver.iter = 10
+    with pytest.raises(caffe.CaffeError, match="2 GiB"):
+        solver.snapshot()
+    assert contents() == before

@@ -121,7 +121,7 @@ def test_sigterm_saves_and_stops(solver_file, count):
     with running([*launcher, *TRAIN, file]) as training:
         wait_until(lambda: "Solving" in logged(), training)
         training.terminate()
-        assert training.wait(TIMEOUT) == 0, logged()
+        assert training.wait(TIMEOUT) == 143, logged()
     [state] = saved_states()
     solver = caffe.get_solver(file)
     solver.restore(state)
@@ -141,7 +141,8 @@ def test_sigterm_cuts_a_test_short(solver_file, settings, state):
         "class Extra(caffe.Layer):\n def forward(self, b, t): signal.raise_signal(signal.SIGTERM)",
         "include { phase: TEST }",
     )
-    assert command("train", "-solver", file).count("Snapshotting solver state") == 1
+    done = python(*TRAIN[1:], file)
+    assert (done.returncode, done.stderr.count("Snapshotting solver state")) == (143, 1)
     assert saved_states() == [state]
 
 
@@ -153,7 +154,7 @@ def test_sigterm_during_a_snapshot_makes_that_the_last(solver_file, count):
         "os.fsync = lambda file: signal.raise_signal(signal.SIGTERM)"
     )
     done = ranks(file) if count > 1 else python(*TRAIN[1:], file)
-    assert (done.returncode, saved_states()) == (0, ["run_iter_3.solverstate"]), done.stderr
+    assert (done.returncode, saved_states()) == (143, ["run_iter_3.solverstate"]), done.stderr
     assert not list(Path().glob(".*"))
 
 
@@ -177,7 +178,7 @@ def test_sigterm_to_one_rank_stops_all(solver_file):
         "  if caffe.solver_rank(): signal.raise_signal(signal.SIGTERM)"
     )
     done = ranks(file)
-    assert (done.returncode, saved_states()) == (0, ["run_iter_1.solverstate"]), done.stderr
+    assert (done.returncode, saved_states()) == (143, ["run_iter_1.solverstate"]), done.stderr
 
 
 @needs_fork

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from pycaffe_lite.backend import rng
@@ -116,6 +117,7 @@ class HDF5Data(FileFeed):
     """Each top is the dataset of its name."""
 
     blocks = ("hdf5_data_param",)
+    paths: Sequence[str] = ()
 
     def prepare(self, bottom: Blobs, top: Blobs) -> None:
         require(len(self.layer_param.top) == len(top), "each top needs a name, to find its dataset")
@@ -125,4 +127,6 @@ class HDF5Data(FileFeed):
         require(
             not self.layer_param.HasField("transform_param"), "HDF5Data takes no transform_param"
         )
-        return Hdf5Source(self.layer_param.hdf5_data_param, list(self.layer_param.top))
+        source = Hdf5Source(self.layer_param.hdf5_data_param, list(self.layer_param.top))
+        self.paths = source.paths()
+        return source

@@ -3,20 +3,54 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Sequence
+import os
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import BinaryIO
 
 from pycaffe_lite.backend.memory import Array
-from pycaffe_lite.errors import WriteForbiddenError, located
-from pycaffe_lite.layer.base import Blobs
+from pycaffe_lite.errors import FileError, WriteForbiddenError, located
+from pycaffe_lite.files import using
+from pycaffe_lite.files.backups import Backups
+from pycaffe_lite.layer.base import Blobs, Layer
 from pycaffe_lite.layer.builtin import BuiltinLayer, exactly
+from pycaffe_lite.layer.feeds.files import HDF5Data
 from pycaffe_lite.permissions import Writes, file_writes
 
 logger = logging.getLogger(__name__)
+
+BACKUPS_BY_LAYER: defaultdict[str, Backups] = defaultdict(Backups)
+"""By its name, for formats with no room to say who wrote them. A script may build a net often."""
+
+
+def require_earlier_output(path: str, is_output: Callable[[BinaryIO], bool]) -> None:
+    """Refuse a path that holds data, unless `is_output` recognises them."""
+    with using(path) as target:
+        if not target.is_file() or not target.stat().st_size:
+            return
+        with target.open("rb") as file:
+            if not is_output(file):
+                raise FileError(
+                    "this file is not an earlier output of the layer, and so is not replaced: "
+                    "move it away, or name another in the prototxt"
+                )
+
+
+def protect_inputs(layers: Sequence[Layer]) -> None:
+    """Tell the writers among these layers what the others read.
+
+    HDF5 is the only format that one layer writes and another reads.
+    """
+    inputs = [path for layer in layers if isinstance(layer, HDF5Data) for path in layer.paths]
+    for layer in layers:
+        if isinstance(layer, FileWriter):
+            layer.inputs = inputs
 
 
 class FileWriter(BuiltinLayer):
     tops = exactly(0)
     path: str
+    inputs: Sequence[str] = ()
 
     def is_differentiable(self, bottom_index: int) -> bool:
         return False
@@ -26,7 +60,7 @@ class FileWriter(BuiltinLayer):
 
     def prepare(self, bottom: Blobs, top: Blobs) -> None:
         self.writes_at_setup = file_writes()
-        self.has_warned = False
+        self.has_warned = self.has_written = False
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         writes = max(self.writes_at_setup, file_writes())
@@ -41,7 +75,14 @@ class FileWriter(BuiltinLayer):
                     f"it would write {self.path!r}, and file writes are switched off "
                     "(as they also are when Python layers are)"
                 )
+            if not self.has_written and self._is_an_input():
+                raise FileError(f"it would write {self.path!r}, which is an input of the net")
             self.write(*(blob.const_data for blob in bottom))
+        self.has_written = True
+
+    def _is_an_input(self) -> bool:
+        present = filter(os.path.exists, self.inputs)
+        return os.path.exists(self.path) and any(os.path.samefile(self.path, p) for p in present)
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         pass

@@ -10,8 +10,10 @@ from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.errors import require
 from pycaffe_lite.files import replacing, using
 from pycaffe_lite.layer.base import Blobs
-from pycaffe_lite.layer.feeds.writer import FileWriter
+from pycaffe_lite.layer.feeds.writer import BACKUPS_BY_LAYER, FileWriter, require_earlier_output
 from pycaffe_lite.layer.registry import register_layer
+
+SIGNATURE = b"PIEH"
 
 
 @register_layer("FLOWriter")
@@ -40,7 +42,8 @@ class FLOWriter(FileWriter):
                 path = os.path.join(
                     path, names.as_path(f"{param.prefix}{number}{param.suffix}.flo")
                 )
-            header = struct.pack("<4s2i", b"PIEH", flow.shape[2], flow.shape[1])
-            with replacing(path) as partial:
+            header = struct.pack("<4s2i", SIGNATURE, flow.shape[2], flow.shape[1])
+            require_earlier_output(path, lambda file: file.read(len(SIGNATURE)) == SIGNATURE)
+            with BACKUPS_BY_LAYER[self.name].around(path), replacing(path) as partial:
                 partial.write_bytes(header + flow.transpose(1, 2, 0).astype("<f4").tobytes())
         self.passes += 1
