@@ -13,8 +13,6 @@ import numpy as np
 from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.errors import InvalidInputError, require
 from pycaffe_lite.files import FilePath, backups, using
-from pycaffe_lite.graph import parameters
-from pycaffe_lite.graph.refit import refitted
 from pycaffe_lite.names import as_path
 from pycaffe_lite.net import Net
 from pycaffe_lite.proto import arrays, hdf5, reading, states, weights, wire
@@ -101,7 +99,7 @@ def load_weights(net: Net, path: str, check: Callable[[], None]) -> None:
     owners = [node for node in net._graph.nodes if len(node.layer.blobs) > len(node.borrowed)]
     if not path:
         require(
-            net._given_weights.issuperset(owners),
+            all(node.has_weights for node in owners),
             "it names no weights: load them first, with solver.net.copy_from",
         )
         check()
@@ -116,11 +114,4 @@ def load_weights(net: Net, path: str, check: Callable[[], None]) -> None:
             f"it has no weights for {', '.join(map(repr, missing))}, and a resume needs all: "
             "it is cut short, or another net's. To start from a part, give it as weights",
         )
-    nodes = net._graph.nodes
-    for conversion in parameters.conversions(nodes, stored).values():
-        conversion.commit()
-    net._follow_conversions()
-    with refitted(nodes, parameters.first_shapes(nodes, stored)):
-        check()
-        with using(path):
-            net._load(stored, path)
+        net._load(stored, path, check)

@@ -181,7 +181,7 @@ def test_saved_detections_destroy_no_file(form, name, earlier, other, caplog):
     saving = f"""save_output_param {{ output_directory: "." output_name_prefix: "det_"
         output_format: "{form}" label_map_file: "labels.prototxt" name_size_file: "sizes.txt" }}"""
     testing = 'test_net: "test" test_iter: 1 test_interval: 1 eval_type: "detection"'
-    file = write_solver(f'lr_policy: "fixed" base_lr: 0.01 {testing}', saving=saving)
+    file = write_solver(f'lr_policy: "fixed" {testing}', saving=saving)
     path = Path(written(f"det_{name}", other))
     caffe.get_solver(file).step(1)
     assert (list(Path().glob("det_*")), path.read_text()) == ([path], other)
