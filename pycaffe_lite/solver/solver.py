@@ -387,11 +387,12 @@ class Solver:
 
         def require_fitting_history() -> None:
             shapes = self._updater.history_shapes()
-            require(
-                len(stored) == len(shapes) and all(map(StoredBlob.fits, stored, shapes)),
-                f"its {len(stored)} history blobs do not fit the {len(shapes)} "
-                "of this net and solver type",
-            )
+            with located(os.fsdecode(state_file)):
+                require(
+                    len(stored) == len(shapes) and all(map(StoredBlob.fits, stored, shapes)),
+                    f"its {len(stored)} history blobs do not fit the {len(shapes)} "
+                    "of this net and solver type",
+                )
 
         with located(os.fsdecode(state_file)):
             values = [blob.values() for blob in stored]
