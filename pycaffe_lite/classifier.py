@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,7 +13,7 @@ from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.errors import located, require
 from pycaffe_lite.files import FilePath
 from pycaffe_lite.net import Net
-from pycaffe_lite.proto.caffe_pb2 import TEST
+from pycaffe_lite.proto.caffe_pb2 import TEST, TRAIN
 
 __all__ = ["Classifier"]
 
@@ -58,7 +59,7 @@ class Classifier(PictureNet):
         self,
         model_file: FilePath,
         pretrained_file: FilePath,
-        image_dims: Sequence[int] | None = None,
+        image_dims: Sequence[int] | int | None = None,
         mean: ArrayLike | None = None,
         input_scale: float | None = None,
         raw_scale: float | None = None,
@@ -66,12 +67,14 @@ class Classifier(PictureNet):
     ) -> None:
         super().__init__(model_file, pretrained_file, mean, input_scale, raw_scale, channel_swap)
         self.crop_dims = np.array(self.blobs[self.inputs[0]].shape[2:])
-        self.image_dims = (
-            self.crop_dims if image_dims is None or not len(image_dims) else image_dims
-        )
+        # Scripts also put the phase here, as they would for a Net.
+        is_phase = isinstance(image_dims, int) and image_dims in (TRAIN, TEST)
+        is_absent = image_dims is None or is_phase or not np.size(image_dims)
+        self.image_dims: Any = self.crop_dims if is_absent else image_dims
 
     def predict(self, inputs: Iterable[ArrayLike], oversample: bool = True) -> Array:
         """A row for each picture: the mean over ten crops, or without `oversample` the centre's."""
+        require(np.ndim(self.image_dims), f"image_dims is (height, width), not {self.image_dims!r}")
         crops = io.oversample((io.resize_image(x, self.image_dims) for x in inputs), self.crop_dims)
         if not oversample:
             return self._predict(crops[4::10])

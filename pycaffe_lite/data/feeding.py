@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -37,19 +38,19 @@ def layout_hint(given: Shape, wanted: Shape) -> str:
 
 
 def fitted(name: str, given: ArrayLike, shape: Shape) -> Array:
-    """As in pycaffe, the batch must match and the other axes may broadcast."""
+    """As in pycaffe, the batch must match, and NumPy's rules of assignment do the rest."""
     array = as_numbers(name, given)
-    if array.shape != shape and array.shape[:1] == shape[:1]:
+    if array.shape == shape or (array.size == 1 and not shape):
+        return array
+    if array.shape[:1] == shape[:1]:
         if [size for size in array.shape if size != 1] == [size for size in shape if size != 1]:
             return array.reshape(shape)
-        if array.ndim == len(shape) and all(
-            n in (1, m) for n, m in zip(array.shape, shape, strict=True)
-        ):
-            return np.broadcast_to(array, shape)
-    if array.shape != shape and (array.size != 1 or shape):
-        hint = layout_hint(array.shape, shape) or f": call net.blobs[{name!r}].reshape first"
-        raise InvalidInputError(f"{name!r} has the shape {array.shape}, not {shape}{hint}")
-    return array
+        spread = np.empty(shape, array.dtype)
+        with suppress(ValueError):
+            spread[...] = array
+            return spread
+    hint = layout_hint(array.shape, shape) or f": call net.blobs[{name!r}].reshape first"
+    raise InvalidInputError(f"{name!r} has the shape {array.shape}, not {shape}{hint}")
 
 
 def sample_count(arrays: Mapping[str, Array]) -> int:

@@ -46,6 +46,42 @@ def test_the_solver_tells_its_rate(policy, rates):
         solver.step(1)
 
 
+@pytest.mark.parametrize("phase", [caffe.TRAIN, caffe.TEST])
+def test_a_classifier_given_a_phase(phase):
+    block = "inner_product_param { num_output: 1 weight_filler { value: 1 } }"
+    net_of(inputs(x=(1, 3, 2, 2)) + layer("InnerProduct", "y", "x", block)).save("w")
+    net = caffe.Classifier("net.prototxt", "w", phase)
+    assert net.forward(x=np.ones((1, 3, 2, 2)))["y"] == 12
+    assert net.predict([np.ones((5, 5, 3))]) == pytest.approx(12)
+    with pytest.raises(caffe.CaffeError, match="height, width"):
+        caffe.Classifier("net.prototxt", "w", 256).predict([np.ones((5, 5, 3))])
+
+
+@pytest.mark.parametrize(
+    ("shape", "given"),
+    [
+        ((1, 3, 4, 5), (1, 4, 5)),
+        ((1, 3, 4, 5), (1, 5)),
+        ((1, 3, 4, 5), (1,)),
+        ((1, 3, 4, 5), (1, 1, 3, 1, 5)),
+        ((2, 3, 4, 5), (2, 1, 4, 1)),
+        ((3, 3, 4, 5), (3, 4, 5)),
+    ],
+)
+def test_an_input_is_broadcast_as_numpy_assigns_it(shape, given):
+    net = net_of("force_backward: true " + inputs(x=shape) + layer("Power", "y", "x"))
+    x = np.arange(np.prod(given)).reshape(given)
+    expected = np.zeros(shape) + x
+    assert np.array_equal(net.forward(x=x)["y"], expected.reshape(shape))
+    assert np.array_equal(net.backward(y=x)["x"], expected.reshape(shape))
+
+
+@pytest.mark.parametrize("given", [(1, 3, 4, 5), (3, 4, 5), (2, 4, 5), (2, 4, 5, 3), ()])
+def test_what_pycaffe_refuses_is_not_broadcast(given):
+    with pytest.raises(caffe.CaffeError, match="has the shape"):
+        net_of(inputs(x=(2, 3, 4, 5))).forward(x=np.ones(given))
+
+
 def test_a_picture_from_an_open_file():
     upload = io.BytesIO()
     Image.fromarray(np.full((4, 5, 3), 51, np.uint8)).save(upload, "PNG")
