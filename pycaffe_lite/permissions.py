@@ -16,15 +16,16 @@ class Writes(IntEnum):
     SKIPPED = 2
 
 
-_python_layers_allowed = True
+_python_layers_allowed: bool | None = None  # None until the user says
 _file_writes_allowed = True
 _is_skipping_writes = ContextVar("is_skipping_writes", default=False)
+_imports_by_default = ContextVar("imports_by_default", default=True)
 
 
 def allow_python_layers(allowed: bool) -> None:
-    """With False, a net that names a Python layer is refused, and its module is not imported.
+    """Whether to import the modules that Python layers name. By default `Net` does, `dnn` not.
 
-    File writes are then forbidden too, as by `allow_file_writes`.
+    With False, every net that names one is refused, and file writes are forbidden too.
     """
     global _python_layers_allowed
     _python_layers_allowed = bool(allowed)
@@ -46,11 +47,22 @@ def without_file_writes() -> Iterator[None]:
         _is_skipping_writes.reset(token)
 
 
+@contextmanager
+def without_imports_by_default() -> Iterator[None]:
+    """Python layers that are made in this block, on this thread, need the user's permission."""
+    token = _imports_by_default.set(False)
+    try:
+        yield
+    finally:
+        _imports_by_default.reset(token)
+
+
 def python_layers_allowed() -> bool:
-    return _python_layers_allowed
+    return _imports_by_default.get() if _python_layers_allowed is None else _python_layers_allowed
 
 
 def file_writes() -> Writes:
     if _is_skipping_writes.get():
         return Writes.SKIPPED
-    return Writes.DONE if _file_writes_allowed and _python_layers_allowed else Writes.REFUSED
+    is_allowed = _file_writes_allowed and _python_layers_allowed is not False
+    return Writes.DONE if is_allowed else Writes.REFUSED

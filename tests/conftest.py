@@ -4,6 +4,7 @@ import tests.environment  # noqa: F401 (first: the library reads variables as it
 import pytest
 
 import pycaffe_lite as caffe
+from pycaffe_lite import permissions
 from pycaffe_lite.layer import registry
 from pycaffe_lite.testing.harness import harness_fixture
 from tests.systems import CAN_EMULATE, is_installed
@@ -44,3 +45,9 @@ def driver():
         pytest.skip("this looks inside the emulator")
     DRIVER.counts.clear()
     return DRIVER
+
+
+@pytest.fixture(autouse=True)
+def permissions_are_the_defaults(monkeypatch):
+    monkeypatch.setattr(permissions, "_python_layers_allowed", None)
+    monkeypatch.setattr(permissions, "_file_writes_allowed", True)

@@ -25,7 +25,7 @@ from pycaffe_lite.errors import CaffeError
 from pycaffe_lite.legacy.setup import Setup
 from pycaffe_lite.names import printable
 
-LOADS_A_NET = (flags.add_no_python_layers, flags.add_python2, flags.add_fork)
+LOADS_A_NET = (flags.add_python_layers, flags.add_python2, flags.add_fork)
 RUNS_A_NET = (*LOADS_A_NET, flags.add_exact)
 LETS_LAYERS_WRITE = (*RUNS_A_NET, flags.add_no_file_writes)
 

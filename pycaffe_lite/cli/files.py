@@ -8,11 +8,12 @@ from google.protobuf import text_format
 
 from pycaffe_lite import names
 from pycaffe_lite.cli import flags
+from pycaffe_lite.cli.outputs import Product, require_replaceable
 from pycaffe_lite.errors import InvalidInputError, require
 from pycaffe_lite.export import export_onnx
 from pycaffe_lite.files import replacing, using
 from pycaffe_lite.net import Net
-from pycaffe_lite.permissions import without_file_writes
+from pycaffe_lite.permissions import without_file_writes, without_imports_by_default
 from pycaffe_lite.proto import reading, recognise, strings, text
 from pycaffe_lite.proto.caffe_pb2 import TEST, NetParameter, Phase
 from pycaffe_lite.proto.recognise import Kind
@@ -42,7 +43,9 @@ def draw(options: Namespace) -> None:
     from pycaffe_lite.draw import draw_net_to_file
 
     phase = options.phase and Phase.Value(options.phase)
-    draw_net_to_file(options.model, _output(options), options.rankdir, phase, options.display_lrm)
+    target = _output(options)
+    require_replaceable(target, Product.PICTURE)
+    draw_net_to_file(options.model, target, options.rankdir, phase, options.display_lrm)
 
 
 def declare_export(parser: ArgumentParser) -> None:
@@ -62,13 +65,15 @@ def declare_export(parser: ArgumentParser) -> None:
 
 
 @without_file_writes()
+@without_imports_by_default()
 def export(options: Namespace) -> None:
     """Write a net as ONNX, once ONNX Runtime has given the same results for it."""
     if not options.output and str(options.weights).endswith(".onnx"):
         options.weights, options.output = None, options.weights
     target = _output(options)
+    require_replaceable(target, Product.ONNX)
     net = Net(options.model, TEST, options.level, options.stage, options.weights)
-    flags.require_weights(net, options.weights)
+    net._require_weights(options.outputs)
     export_onnx(net, target, dynamic_size=options.dynamic_size, outputs=options.outputs)
     print(f"Wrote {target}")
 
@@ -82,12 +87,13 @@ def upgrade(options: Namespace) -> None:
     """Rewrite an old net, solver or caffemodel in the current format."""
     target = _output(options)
     with using(options.input):
-        content = _upgraded(options.input)
+        kind, content = _upgraded(options.input)
+    require_replaceable(target, kind)
     with replacing(target) as partial:
         partial.write_bytes(content)
 
 
-def _upgraded(path: str) -> bytes:
+def _upgraded(path: str) -> tuple[Kind, bytes]:
     require(not reading.is_hdf5(path), "this is an HDF5 file, and those have only one format")
     start = reading.content_of(path, 2**20)
     kind = recognise.kind_of(start)
@@ -97,7 +103,7 @@ def _upgraded(path: str) -> bytes:
         if not (net.input_dim or net.input_shape):  # old caffemodels kept only the inputs' names
             del net.input[:]
         upgrade_net(net)
-        return strings.serialized(net)
+        return Kind.WEIGHTS, strings.serialized(net)
     if kind is Kind.SOLVER:
         solver = reading.read_solver(path)
         nets = [solver.net_param, solver.train_net_param, *solver.test_net_param]
@@ -105,9 +111,10 @@ def _upgraded(path: str) -> bytes:
             upgrade_net(inline)
         message = text_format.MessageToString(solver, as_utf8=True)
     else:
+        kind = Kind.NET
         nets = [reading.read_net(path)]
         message = text_format.MessageToString(nets[0], as_utf8=True)
     notes = [note for net in nets for layer in net.layer for note in layer.unknown_field]
     if unknown := [note.complaint for note in notes if note.complaint]:
         raise InvalidInputError(text.listing(unknown, "So rewriting it would lose fields."))
-    return names.to_bytes(message)
+    return kind, names.to_bytes(message)

@@ -104,8 +104,14 @@ def add_precision(parser: ArgumentParser, purpose: str) -> None:
     parser.add_argument("--precision", choices=PRECISIONS, help=purpose)
 
 
-def add_no_python_layers(parser: ArgumentParser) -> None:
-    parser.add_argument(
+def add_python_layers(parser: ArgumentParser) -> None:
+    either = parser.add_mutually_exclusive_group()
+    either.add_argument(
+        "--python-layers",
+        action="store_true",
+        help="import the modules that Python layers name, also in run, export and dnn",
+    )
+    either.add_argument(
         "--no-python-layers",
         action="store_true",
         help="import no module, and write no file, that a layer names",
@@ -137,6 +143,8 @@ def add_exact(parser: ArgumentParser) -> None:
 
 
 def apply_shared(options: Namespace) -> None:
+    if getattr(options, "python_layers", False):
+        permissions.allow_python_layers(True)
     if getattr(options, "no_python_layers", False):
         permissions.allow_python_layers(False)
     if getattr(options, "no_file_writes", False):
@@ -172,9 +180,3 @@ def load_net(options: Namespace, weights: list[str], phase: int) -> Net:
     for path in weights:
         net.copy_from(path)
     return net
-
-
-def require_weights(net: Net, given: object) -> None:
-    """A prototxt may hold its own weights, or fill them, as a bilinear enlargement does."""
-    if net.params and not given:
-        logs.logger.warning("No weights are given, so the layers keep their fillers' values")

@@ -10,6 +10,7 @@ import numpy as np
 from pycaffe_lite.backend import mode
 from pycaffe_lite.cli import flags, glog, gpu_check, precision
 from pycaffe_lite.errors import require
+from pycaffe_lite.permissions import without_file_writes
 from pycaffe_lite.proto.caffe_pb2 import TEST, Phase
 from pycaffe_lite.solver import detection, report
 from pycaffe_lite.timer import Timer
@@ -45,6 +46,7 @@ def test(options: Namespace) -> None:
     glog.start(options)
     require(options.weights, "-weights is empty: give the file to score")
     net = flags.load_net(options, options.weights, TEST)
+    net._require_weights()
     logger.info("Running for %d iterations.", options.iterations)
 
     def log_batch(batch: int) -> bool:
@@ -76,6 +78,7 @@ def declare_time(parser: ArgumentParser) -> None:
     )
 
 
+@without_file_writes()
 def time(options: Namespace) -> None:
     """Time each layer's forward and backward pass."""
     glog.start(options)

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TextIO
 
+from pycaffe_lite.cli.outputs import Product, require_replaceable
 from pycaffe_lite.errors import import_extra, require
 from pycaffe_lite.files import replacing
 from pycaffe_lite.names import printable
@@ -65,6 +66,8 @@ def read_curves(lines: Iterable[str]) -> tuple[Curves, Curves]:
 
 def plot(options: Namespace) -> None:
     """Draw loss and accuracy from a training log."""
+    target = options.output or f"{options.log}.png"
+    require_replaceable(target, Product.PICTURE)
     with opened(options.log) as file, io.TextIOWrapper(file, errors="replace") as log:
         found = zip(["loss", "accuracy"], read_curves(_lines(log)), strict=True)
         panels = {title: curves for title, curves in found if curves}
@@ -82,7 +85,6 @@ def plot(options: Namespace) -> None:
         axes.set(xlabel="iteration", title=title)
         axes.grid(alpha=0.3)
         axes.legend()
-    target = options.output or f"{options.log}.png"
     with replacing(target) as partial:
         kind = Path(target).suffix[1:].lower()
         require(

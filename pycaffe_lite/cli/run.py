@@ -12,17 +12,20 @@ import numpy as np
 
 from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.cli import array_files, flags
+from pycaffe_lite.cli.outputs import Product, require_replaceable
 from pycaffe_lite.cli.pixels import PICTURE_SUFFIXES, Pixels
 from pycaffe_lite.errors import located, require
 from pycaffe_lite.files import replacing
 from pycaffe_lite.names import printable
 from pycaffe_lite.net import Net
-from pycaffe_lite.permissions import without_file_writes
+from pycaffe_lite.permissions import without_file_writes, without_imports_by_default
 from pycaffe_lite.proto.caffe_pb2 import TEST
 from pycaffe_lite.proto.opening import opened, read_whole
 
 MAX_LABELS_BYTES = 16 * 2**20
 INPUT_SUFFIXES = ".npy", ".npz", *PICTURE_SUFFIXES
+PRODUCTS = {".npy": Product.ARRAY, ".npz": Product.ARRAYS, ".txt": Product.CLASSES}
+PRODUCTS |= dict.fromkeys(PICTURE_SUFFIXES, Product.PICTURE)
 
 Results = list[tuple[str, dict[str, Array]]]  # each input's name, and the outputs for it
 
@@ -74,17 +77,18 @@ def declare(parser: ArgumentParser) -> None:
 
 
 @without_file_writes()
+@without_imports_by_default()
 def run(options: Namespace) -> None:
     """Run a net on pictures or arrays."""
     suffix = Path(options.output or "-.txt").suffix.lower()
-    require(
-        suffix in (".npy", ".npz", ".txt", *PICTURE_SUFFIXES),
-        "-o takes a .npy, .npz, .txt or picture",
-    )
-    has_weights = Path(options.files[0]).suffix.lower() not in INPUT_SUFFIXES
-    weights, files = options.files[:has_weights], options.files[has_weights:]
-    require(files, f"give a picture or a .npy file; {options.files[0]} is taken to be the weights")
-    net, pixels = flags.load_net(options, weights, TEST), Pixels(options)
+    require(suffix in PRODUCTS, "-o takes a .npy, .npz, .txt or picture")
+    weights, files = None, options.files
+    if Path(files[0]).suffix.lower() not in INPUT_SUFFIXES:
+        weights, *files = files
+    require(files, f"give a picture or a .npy file; {weights} is taken to be the weights")
+    if options.output:
+        _require_replaceable(Path(options.output), options)
+    net, pixels = flags.load_net(options, [weights] if weights else [], TEST), Pixels(options)
     names = options.blob or net.outputs
     with located(options.model):
         require(net.inputs, "the net has no Input layer: use its deploy file")
@@ -96,7 +100,7 @@ def run(options: Namespace) -> None:
             len(names) == 1 or suffix == ".npz",
             f"choose one of {names} with --blob, or write a .npz",
         )
-    flags.require_weights(net, weights)
+    net._require_weights(names)
 
     results = list(_forward(net, files, names, pixels, options.precision))
     if suffix == ".txt":
@@ -104,14 +108,13 @@ def run(options: Namespace) -> None:
     elif suffix in (".npy", ".npz"):
         _write_arrays(results, names, options.output)
     else:
-        images, target = (
-            [image for _, found in results for image in np.atleast_1d(found[names[0]])],
-            Path(options.output),
-        )
-        for number, image in enumerate(images):
-            path = target if len(images) == 1 else target.with_stem(f"{target.stem}-{number}")
-            pixels.write(path, image)
-            print(f"Wrote {path}")
+        images = [image for _, found in results for image in np.atleast_1d(found[names[0]])]
+        _write_pictures(images, pixels, options)
+
+
+def _require_replaceable(target: Path, options: Namespace) -> None:
+    inputs = filter(None, [*options.files, options.mean, options.labels])
+    require_replaceable(target, PRODUCTS[target.suffix.lower()], inputs)
 
 
 def _forward(
@@ -130,6 +133,19 @@ def _forward(
         else:
             found = net.forward(names)
         yield files[start], {name: found[name].copy() for name in names}
+
+
+def _write_pictures(images: list[Array], pixels: Pixels, options: Namespace) -> None:
+    """Several get numbered names."""
+    target = Path(options.output)
+    paths = [target]
+    if len(images) != 1:
+        paths = [target.with_stem(f"{target.stem}-{number}") for number in range(len(images))]
+    for path in paths:
+        _require_replaceable(path, options)
+    for path, image in zip(paths, images, strict=True):
+        pixels.write(path, image)
+        print(f"Wrote {path}")
 
 
 def _write_arrays(results: Results, names: list[str], target: str) -> None:

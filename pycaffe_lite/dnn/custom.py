@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import json
 from typing import Any
 
 import numpy as np
-from google.protobuf.message import Message
 
 from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.dnn.cv2_errors import raises_as_cv2
 from pycaffe_lite.errors import InvalidTypeError, require
 from pycaffe_lite.layer.base import Blobs, Layer
-from pycaffe_lite.proto.caffe_pb2 import LayerParameter
 
 _classes: dict[str, list[Any]] = {}
 
@@ -32,31 +29,6 @@ def unregisterLayer(type: str) -> None:
 
 def registered() -> dict[str, Any]:
     return {kind: classes[-1] for kind, classes in _classes.items() if classes}
-
-
-def _flattened(message: Message) -> dict[str, Any]:
-    params: dict[str, Any] = {}
-    for field, value in message.ListFields():
-        values: list[Any] = (
-            [value] if isinstance(value, (str, bytes, int, float, Message)) else list(value)
-        )
-        if field.message_type:
-            params |= _flattened(values[0])
-            continue
-        values = [
-            field.enum_type.values_by_number[v].name if field.enum_type else v for v in values
-        ]
-        params[field.name] = values[0] if len(values) == 1 else tuple(values)
-    return params
-
-
-def settings_of(message: LayerParameter) -> dict[str, Any]:
-    """The fields of all the layer's blocks in one dict, as OpenCV hands them over."""
-    blocks = [
-        _flattened(value) for field, value in message.ListFields() if field.name.endswith("_param")
-    ]
-    blocks += [json.loads(note.json) for note in message.unknown_field if note.block]
-    return {name: value for block in blocks for name, value in block.items()}
 
 
 class CustomLayer(Layer):

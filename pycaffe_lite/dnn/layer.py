@@ -21,10 +21,13 @@ from pycaffe_lite.graph import parameters
 from pycaffe_lite.graph.node import Node
 from pycaffe_lite.layer.base import Layer
 from pycaffe_lite.layer.registry import PYTHON, refuse_unknown
+from pycaffe_lite.permissions import without_imports_by_default
 from pycaffe_lite.proto import arrays
 from pycaffe_lite.proto.arrays import StoredBlob
 from pycaffe_lite.proto.caffe_pb2 import TEST, LayerParameter
 from pycaffe_lite.proto.weights import StoredLayer
+
+BIASED_BLOCKS = {"convolution_param", "inner_product_param", "scale_param"}
 
 
 def as_mat(array: Array) -> Array:
@@ -54,7 +57,6 @@ class DnnLayer:
         self._shared = shared
         self._stored: dict[int, StoredBlob] = {}  # what the file has
         self._assigned: dict[int, StoredBlob] | None = None
-        self._filled: dict[int, StoredBlob] = {}  # what the fillers drew, for want of either
         self._has_warned = False
         if message.blobs:
             self._assigned = dict(enumerate(map(arrays.from_message, message.blobs)))
@@ -94,6 +96,7 @@ class DnnLayer:
         """This layer alone, on these arrays. Returns new outputs, and `internals` as they came."""
         given = [as_numbers("an input", each) for each in inputs]
         node = self._alone([array.shape for array in given])
+        parameters.require_weights([node])
         for blob, array in zip(node.bottom, given, strict=True):
             blob._load(array)
         node.forward()
@@ -134,10 +137,13 @@ class DnnLayer:
             message.ClearField("param")
             return message
         leniency.use_caffe_type(message)
-        ignored = leniency.settle_unknown_fields(message)
+        ignored = leniency.settle_stray_fields(message)
         if not self._has_warned:
             leniency.warn_of_ignored(ignored)
             self._has_warned = True
+        if list(self._held) == [0] and not message.param:  # OpenCV adds no bias that it lacks
+            for block in BIASED_BLOCKS.intersection(leniency.blocks_of(message)):
+                getattr(message, block).ClearField("bias_filler")
         if message.HasField("convolution_param"):  # OpenCV ignores `engine`
             param = message.convolution_param
             param.engine = param.DEFAULT if self._shared.allows_winograd else param.CAFFE
@@ -145,8 +151,9 @@ class DnnLayer:
 
     def _instantiate(self, message: LayerParameter) -> Layer:
         if not self._custom_class:
-            return instantiate_as_opencv(message)
-        settings = custom.settings_of(self._message)
+            with without_imports_by_default():
+                return instantiate_as_opencv(message)
+        settings = leniency.all_settings(self._message)
         return custom.CustomLayer(self._custom_class, settings, list(self.blobs))
 
     def _alone(self, shapes: Sequence[Shape]) -> Node:
@@ -158,6 +165,6 @@ class DnnLayer:
         node = Node(message, self._instantiate(message), list(map(Blob, shapes)), tops)
         node.setup()
         if not self._custom_class:
-            stored = StoredLayer(node.name, self._held or self._filled)
+            stored = StoredLayer(node.name, self._held)
             parameters.load([node], [stored], as_opencv=True)
         return node

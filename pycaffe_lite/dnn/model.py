@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
@@ -23,7 +22,6 @@ from pycaffe_lite.proto.caffe_pb2 import TEST, LayerParameter, NetParameter, Net
 from pycaffe_lite.proto.fields import assign
 from pycaffe_lite.proto.weights import StoredLayer
 
-logger = logging.getLogger(__name__)
 INPUT_TYPES = "Input", "MemoryData"
 WEIGHTED = """augmentation batch_norm bias bn convolution convolution3d denseblock embed
     inner_product lstm multi_stage_meanfield norm prelu recurrent scale"""
@@ -82,7 +80,7 @@ class Model:
 
     @property
     def weight_count(self) -> int:
-        held = (layer._held or layer._filled for layer in self.layers)
+        held = (layer._held for layer in self.layers)
         return sum(blob.data.size for blobs in held for blob in blobs.values())
 
     def number_of(self, name: str) -> int:
@@ -219,18 +217,14 @@ def _param_names(layer: DnnLayer) -> dict[int, str]:
 def _load(layers: Mapping[Node, DnnLayer]) -> None:
     """The file first, and then the blobs that were assigned, which no other layer shares."""
     stored = [
-        StoredLayer(node.name, layer._stored or layer._filled)
+        StoredLayer(node.name, layer._stored)
         for node, layer in layers.items()
         if layer._assigned is None or _param_names(layer)
     ]
-    loaded = set(parameters.load(list(layers), stored, as_opencv=True))
+    parameters.load(list(layers), stored, as_opencv=True)
     for node, layer in layers.items():
         if layer._assigned is not None:
             for blob in node.layer.blobs:
                 blob._data = blob._data.copy()
             assigned = StoredLayer(node.name, layer._assigned)
-            loaded.update(parameters.load([node], [assigned], as_opencv=True))
-    for node in parameters.without_weights(list(layers), loaded):
-        logger.warning("Layer %r has no weights, so it keeps its fillers' values", node.name)
-        drawn = (StoredBlob(blob.shape, blob.const_data.ravel()) for blob in node.layer.blobs)
-        layers[node]._filled = dict(enumerate(drawn))
+            parameters.load([node], [assigned], as_opencv=True)

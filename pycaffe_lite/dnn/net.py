@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import logging
+import os
 import sys
+import threading
 import time
 from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn, overload
@@ -29,6 +31,7 @@ from pycaffe_lite.dnn.structure import Structure
 from pycaffe_lite.errors import DeviceError, UnsupportedError, located, require
 from pycaffe_lite.freeze.family import Family
 from pycaffe_lite.freeze.frozen import FrozenNet
+from pycaffe_lite.graph import parameters
 from pycaffe_lite.graph.graph import Graph
 
 logger = logging.getLogger(__name__)
@@ -55,6 +58,19 @@ class ReadyArray:
         return self._result if timeoutNs is None else (True, self._result)
 
 
+class _Lock:
+    """A copy gets a free lock of its own, and so does a forked child."""
+
+    def __init__(self) -> None:
+        self._by_process: dict[int, threading.RLock] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Lock, ()
+
+    def here(self) -> threading.RLock:
+        return self._by_process.setdefault(os.getpid(), threading.RLock())
+
+
 @methods_raise_as_cv2
 class Net(Structure):
     """What `readNetFromCaffe` returns. Call `setInput`, and then `forward`."""
@@ -62,6 +78,7 @@ class Net(Structure):
     def __init__(self) -> None:
         super().__init__()
         self._engines = Family()
+        self._lock = _Lock()  # around choosing and building a frozen net
         self._version: object = None
         self._fuses = True
         self._wants_speed = False
@@ -124,7 +141,7 @@ class Net(Structure):
             values -= per_channel(mean, values.shape[1]).reshape(-1, *[1] * (values.ndim - 2))
         if (scale := factor(scalefactor)) != 1:
             values *= scale
-        self._inputs[name] = values
+        self._inputs.set(name, values)
 
     @overload
     def forward(self, outputName: str | None = None) -> Array: ...
@@ -195,9 +212,11 @@ class Net(Structure):
         started = time.perf_counter_ns()
         is_on_cpu = self._model.shared.target == DNN_TARGET_CPU
         with mode.running_on(CPU if is_on_cpu else mode.gpu_backend()):
-            engine = self._last_engine = self._engine(tuple(name for _, name in tops))
-            found = engine.forward(**{name: self._input(name) for name in engine._needed_inputs})
-        results = tuple(_as_opencv_gives(layer, found[name], self._inputs) for layer, name in tops)
+            with self._lock.here():
+                engine = self._last_engine = self._engine(tuple(name for _, name in tops))
+            inputs = {name: self._input(name) for name in engine._needed_inputs}
+            found = engine.forward(**inputs)
+        results = tuple(_as_opencv_gives(layer, found[name], inputs) for layer, name in tops)
         self._ticks = time.perf_counter_ns() - started
         return results
 
@@ -216,7 +235,10 @@ class Net(Structure):
 
     def _graph_for(self, tops: Iterable[str]) -> Graph:
         inputs, layers = self._model.needed_for(tops)
-        return self._model.build({name: self._shape_of(name) for name in inputs}, layers)
+        graph = self._model.build({name: self._shape_of(name) for name in inputs}, layers)
+        with located(graph.file):
+            parameters.require_weights(graph.nodes)
+        return graph
 
 
 def _as_opencv_gives(layer: DnnLayer, result: Array, inputs: dict[str, Array]) -> Array:

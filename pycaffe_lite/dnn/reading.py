@@ -47,7 +47,7 @@ def readNetFromCaffe(
     bufferProto: Source = None,
     bufferModel: Source = None,
 ) -> Net:
-    """Each argument is a path, or the file's bytes. Without weights, the fillers apply."""
+    """Each argument is a path, or the file's bytes. A pass needs every layer's weights."""
     text: Any = prototxt if bufferProto is None else bufferProto
     binary: Any = caffeModel if bufferModel is None else bufferModel
     require(_is_given(text), "give the prototxt")

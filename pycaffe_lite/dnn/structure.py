@@ -13,6 +13,7 @@ from pycaffe_lite.backend.tensor import Shape
 from pycaffe_lite.blob import checked_shape
 from pycaffe_lite.dnn import dumps, measures
 from pycaffe_lite.dnn.cv2_errors import methods_raise_as_cv2
+from pycaffe_lite.dnn.inputs import Inputs
 from pycaffe_lite.dnn.layer import DnnLayer
 from pycaffe_lite.dnn.model import Model
 from pycaffe_lite.errors import located, require
@@ -28,7 +29,7 @@ ShapeLists = tuple[tuple[Array, ...], ...]
 class Structure:
     def __init__(self) -> None:
         self._model = Model(NetParameter(), [], "")
-        self._inputs: dict[str, Array] = {}
+        self._inputs = Inputs()
         self._registered: dict[str, int] = {}
 
     def empty(self) -> bool:
@@ -193,12 +194,14 @@ class Structure:
     def _shape_of(self, blob: str) -> Shape:
         """That of the array that was set, or else the declared one."""
         declared = self._model.inputs[blob]
-        return declared if declared and blob not in self._inputs else self._input(blob).shape
+        is_set = blob in self._inputs.current()
+        return declared if declared and not is_set else self._input(blob).shape
 
     def _input(self, blob: str) -> Array:
+        arrays = self._inputs.current()
         with located(self._model.file):
-            require(blob in self._inputs, f"the input {blob!r} is not set: call setInput first")
-        return self._inputs[blob]
+            require(blob in arrays, f"the input {blob!r} is not set: call setInput first")
+        return arrays[blob]
 
 
 def _as_arrays(shapes: list[Shape]) -> tuple[Array, ...]:

@@ -80,19 +80,20 @@ class Layer:
 
     @functools.cached_property
     def extra_params(self) -> dict[str, dict[str, Any]]:
-        """The `*_param` blocks that are not Caffe's, and the fields added to those that are."""
-        notes = [note for note in self.layer_param.unknown_field if note.json]
-        whole = {note.block: json.loads(note.json) for note in notes if note.block}
-        added: dict[str, Any] = {}
-        for note in (note for note in notes if note.within):
-            block = added
-            for name in note.within:
-                block = block.setdefault(name, {})
-            value = json.loads(note.json)
-            if note.name in block:
-                value = _as_list(block[note.name]) + _as_list(value)
-            block[note.name] = value
-        return added | whole
+        """The `*_param` blocks that the schema lacks, and the fields added to those that it has."""
+        params: dict[str, Any] = {}
+        for note in self.layer_param.unknown_field:
+            if note.block and note.json:
+                params[note.block] = json.loads(note.json)
+            elif note.within and note.json:
+                block = params
+                for name in note.within:
+                    block = block.setdefault(name, {})
+                value = json.loads(note.json)
+                if note.name in block:
+                    value = _as_list(block[note.name]) + _as_list(value)
+                block[note.name] = value
+        return params
 
     @_adopting_dtype
     def setup(self, bottom: Blobs, top: Blobs) -> None:

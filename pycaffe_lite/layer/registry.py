@@ -27,7 +27,7 @@ from pycaffe_lite.permissions import python_layers_allowed
 from pycaffe_lite.proto import hints
 from pycaffe_lite.proto.caffe_pb2 import LayerParameter, PythonParameter, UnknownField
 from pycaffe_lite.proto.fields import assign, field_table
-from pycaffe_lite.proto.text import MAX_LISTED, NEWER_BLOCKS, listing
+from pycaffe_lite.proto.text import MAX_LISTED, listing
 
 L = TypeVar("L", bound=type[Layer])
 PYTHON = "Python"
@@ -137,8 +137,14 @@ def refuse_unknown(messages: list[LayerParameter]) -> None:
 def _python_class(param: PythonParameter) -> type[Layer]:
     where = f"{param.module}.{param.layer}"
     if not python_layers_allowed():
-        raise LayerImportError(f"{where} is a Python layer, and those are switched off")
+        raise LayerImportError(
+            f"{where} is a Python layer, and those are switched off. If you trust its code, "
+            "call caffe.allow_python_layers(True), or give the command --python-layers"
+        )
     require(param.layer and all(param.module.split(".")), "python_param needs a module and a layer")
+    # `__main__` alone is the running script, which may define layers and is imported already.
+    if "__main__" in where.lower().split(".")[1:]:
+        raise LayerImportError(f"cannot import {where}: a package's __main__ runs it as a program")
     try:
         module = importlib.import_module(param.module)
     except (ImportError, SyntaxError) as error:
@@ -211,7 +217,8 @@ def instantiate(message: LayerParameter) -> Layer:
     parameters = list(inspect.signature(cls.__init__).parameters.values())[1:]
     takes_message = bool(parameters) and parameters[0].default is inspect.Parameter.empty
     takes_message = takes_message and parameters[0].kind is not inspect.Parameter.VAR_KEYWORD
-    cls.__init__(layer, *[layer.layer_param] * takes_message)
+    arguments = [layer.layer_param] if takes_message else []
+    cls.__init__(layer, *arguments)
     return layer
 
 
@@ -240,7 +247,6 @@ def apply_setting(message: LayerParameter, name: str, value: object) -> None:
             block
             for block, (field, _) in table.items()
             if block.endswith("_param")
-            and block not in NEWER_BLOCKS
             and field.message_type
             and field.message_type.name == f"{message.type}Parameter"
         ]
@@ -250,9 +256,8 @@ def apply_setting(message: LayerParameter, name: str, value: object) -> None:
     owners = [
         getattr(message, block) for block in (cls.blocks if cls else [*namesakes, "python_param"])
     ]
-    is_own_block = not cls and name in NEWER_BLOCKS and isinstance(value, dict)
     for owner in (*owners, message):
-        if name in field_table(owner.DESCRIPTOR) and not is_own_block:
+        if name in field_table(owner.DESCRIPTOR):
             return assign(owner, name, value)
     if cls or not (name.endswith("_param") and isinstance(value, dict)):
         known = [field for owner in (*owners, message) for field in field_table(owner.DESCRIPTOR)]

@@ -39,12 +39,6 @@ MAX_COUNTS = {
     "unknown fields": 25_000,
     "values in unknown fields": 250_000,
 }
-# To a user's own layer, a block that version 0.1.0 did not know stays a dict of any fields.
-NEWER_BLOCKS = {
-    field.name
-    for field in LayerParameter.DESCRIPTOR.fields
-    if field.number in (200, 201, 205) or 100100 <= field.number < 101000
-}
 # By the message, or by the old syntax's type: forks' names for what has another here.
 _SYNONYMS = {
     ("ConvolutionParameter", "hole"): "dilation",
@@ -141,8 +135,6 @@ class _Parser:
                 owner = message if name in field_table(message.DESCRIPTOR) else layer
             if name not in field_table(owner.DESCRIPTOR):
                 self.read_unknown(owner, name, position, layer, depth)
-            elif owner is layer and name in NEWER_BLOCKS:
-                self.read_newer_block(layer, name, position, depth)
             else:
                 self.read_known(owner, name, position, layer, depth)
 
@@ -171,27 +163,8 @@ class _Parser:
             child.SetInParent()
             outer = self.open_blocks
             self.open_blocks = [*outer, name]
-            try:
-                self.read_fields(child, _CLOSER[self.tokens.take()], layer, depth + 1)
-            finally:
-                self.open_blocks = outer
-
-    def read_newer_block(self, layer: LayerParameter, name: str, position: int, depth: int) -> None:
-        """Both with the schema and without, since only a net knows whose type the layer has."""
-        start = self.tokens.mark()
-        values = [self.any_value(depth) for _ in self.values()]
-        end = self.tokens.mark()
-        self.tokens.go_to(start)
-        if list(map(type, values)) != [dict]:
-            self.read_known(layer, name, position, layer, depth)
-            return
-        note = layer.unknown_field.add(block=name, name=name, json=json.dumps(values[0]))
-        try:
-            self.read_known(layer, name, position, layer, depth)
-            note.is_harmless = True
-        except InvalidInputError as error:
-            note.complaint = str(error)
-            self.tokens.go_to(end)
+            self.read_fields(child, _CLOSER[self.tokens.take()], layer, depth + 1)
+            self.open_blocks = outer
 
     def read_scalar(self, message: Message, field: Field, repeated: bool) -> None:
         position, word = self.tokens.start, self.tokens.current

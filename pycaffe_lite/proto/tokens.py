@@ -81,12 +81,6 @@ class Tokens:
             end = part.end()
         return self._text[start : end + 1] if self._text.startswith(quote, end) else quote
 
-    def mark(self) -> tuple[str, int, int]:
-        return self.current, self.start, self._end
-
-    def go_to(self, mark: tuple[str, int, int]) -> None:
-        self.current, self.start, self._end = mark
-
     def skip(self, *marks: str) -> bool:
         if self.current not in marks:
             return False

@@ -1,5 +1,9 @@
 """Against OpenCV 4 itself."""
 
+import copy
+import pickle
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import cv2
@@ -95,6 +99,60 @@ def test_blobs_assigned_after_loading():
         net.setInput(X)
         results.append(net.forward())
     assert_close(*results)
+
+
+def test_a_pass_needs_the_weights_of_the_layers_that_it_runs():
+    body = inputs(x=X.shape) + conv("c", "x", 2)
+    randomize(net_of(body + dense("old", "c", 2))).save("w")
+    net = dnn.readNetFromCaffe(written("n", body + dense("new", "c", 2)), "w")
+    net.setInput(X)
+    assert net.getFLOPS(X.shape) and net.forward("c").shape == (2, 2, 7, 6)
+    for call in (
+        net.forward,
+        lambda: net.getLayer("new").run([X]),
+        lambda: caffe.export_onnx(net, "o"),
+    ):
+        with pytest.raises(caffe.CaffeError, match="no weights were given for 'new'"):
+            call()
+    net.getLayer("new").blobs = [np.zeros((2, 84)), np.array([3, 4])]
+    assert net.forward().tolist() == [[3, 4], [3, 4]]
+
+
+def test_a_filler_that_is_not_random_gives_weights():
+    block = "scale_param { filler { value: 2 } }"
+    net = dnn.readNetFromCaffe((inputs(x=X.shape) + layer("Scale", "y", "x", block)).encode())
+    net.setInput(X)
+    assert np.array_equal(net.forward(), 2 * X)
+
+
+def summing_net():
+    text = inputs(x=(1, 1), k=(1, 1)) + layer("Eltwise", "sum", "x k")
+    text += layer("Power", "twice", "sum", "power_param { scale: 2 }")
+    net = dnn.readNetFromCaffe(text.encode())
+    net.setInput([[100]], "k")
+    return net
+
+
+def test_each_thread_gets_the_result_of_its_own_input():
+    net, all_set = summing_net(), threading.Barrier(4)
+
+    def request(value):
+        net.setInput([[value]], "x")
+        all_set.wait(60)
+        return net.forward("sum").item(), net.forward("twice").item()
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(request, range(12))) == [(100 + n, 200 + 2 * n) for n in range(12)]
+
+
+def test_an_input_may_be_set_by_another_thread_and_is_copied():
+    net = summing_net()
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(net.setInput, [[1]], "x").result()
+    assert net.forward().item() == 202
+    alias, *copies = copy.copy(net), copy.deepcopy(net), pickle.loads(pickle.dumps(net))
+    net.setInput([[2]], "x")
+    assert [each.forward().item() for each in (alias, *copies)] == [204, 202, 202]
 
 
 class CentreCrop:

@@ -285,6 +285,7 @@ def test_a_dnn_net_exports_under_its_layers_names():
     text += layer("Eltwise", "gate", "t s", "eltwise_param { operation: PROD }")
     text += layer("Scale", "scale", "gate s") + layer("Slice", "cut", "scale", tops="a b")
     net = dnn.readNetFromCaffe(text.encode())
+    net.getLayer("t").blobs = [normal(4, 4, 1, 1), normal(4)]
     feed = {"x": normal(1, 4, 5, 6).astype("f"), "s": normal(1, 4, 1, 1).astype("f")}
     for name, values in feed.items():
         net.setInput(values, name)
@@ -299,8 +300,10 @@ def test_a_dnn_net_exports_under_its_layers_names():
 
 
 def test_the_command_stops_at_any_blob():
-    net_of(inputs(x=(1, 3)) + dense("a", "x", 2) + dense("b", "a", 2) + layer("Im2col", "c", "b"))
-    command("export", "net.prototxt", "-o", "net.onnx", "--outputs", "a,b")
+    text = inputs(x=(1, 3)) + dense("a", "x", 2) + dense("b", "a", 2)
+    net_of(text).save("w")
+    net_of(text + dense("untrained", "b", 2) + layer("Im2col", "c", "untrained"))
+    command("export", "net.prototxt", "w", "-o", "net.onnx", "--outputs", "a,b")
     assert [output.name for output in onnx.load("net.onnx").graph.output] == ["a", "b"]
 
 

@@ -84,11 +84,8 @@ def test_what_is_not_a_layer_is_refused(text, complaint):
 
 def test_the_switch():
     caffe.allow_python_layers(False)
-    try:
-        with pytest.raises(caffe.CaffeError, match="switched off"):
-            net_with(python_layer("Gain"))
-    finally:
-        caffe.allow_python_layers(True)
+    with pytest.raises(caffe.CaffeError, match="switched off"):
+        net_with(python_layer("Gain"))
 
 
 def test_a_registered_layer_gets_unknown_blocks():

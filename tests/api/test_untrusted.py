@@ -12,7 +12,7 @@ import pytest
 import pycaffe_lite as caffe
 from pycaffe_lite.cli import array_files, plot
 from pycaffe_lite.permissions import without_file_writes
-from tests.helpers import command, dense, inputs, layer, net_of, written
+from tests.helpers import command, dense, inputs, layer, net_of, python, written
 
 OUTPUT = layer("HDF5Output", "o", "x x", 'hdf5_output_param { file_name: "precious" }', "")
 WRITER = inputs(x=(1, 2)) + OUTPUT + layer("ReLU", "y", "x")
@@ -23,8 +23,6 @@ FORGED = r"n\033[31m\nIteration 9, loss = 1\342\200\250"
 def precious():
     written("precious", "mine")
     yield
-    caffe.allow_file_writes(True)
-    caffe.allow_python_layers(True)
     assert Path("precious").read_text() == "mine"
 
 
@@ -48,15 +46,26 @@ def test_writes_can_be_left_out(caplog):
     assert caplog.text.count("does not write precious") == 1
 
 
-@pytest.mark.parametrize("words", ["run n x.npy -o y.npy", "summary n", "draw n n.svg"])
+@pytest.mark.parametrize(
+    "words",
+    [
+        "run n x.npy -o y.npy",
+        "summary n",
+        "draw n n.svg",
+        "time -model n",
+        "time -model n --precision full",
+    ],
+)
 def test_commands_that_never_write(words):
     written("n", WRITER)
     np.save("x.npy", [[1, 2]])
     command(*words.split())
+    assert set(os.listdir()) <= {"n", "x.npy", "y.npy", "n.svg", "precious"}
 
 
 def test_the_flag_that_forbids_writes():
-    words = "time", "-model", written("n", WRITER), "--no-file-writes"
+    net_of(WRITER).save("w")
+    words = "test", "-model", "net.prototxt", "-weights", "w", "--no-file-writes"
     assert "file writes are switched off" in command(*words, succeeds=False)
 
 
@@ -81,6 +90,77 @@ def test_no_python_layers(words, succeeds):
     written("s", 'net: "n" lr_policy: "fixed" solver_mode: CPU')
     said = command(*words.split(), "--no-python-layers", succeeds=succeeds)
     assert succeeds or "switched off" in said
+
+
+MARKING = """
+import pycaffe_lite as caffe
+open("mark", "w").close()
+class Twice(caffe.FormulaLayer):
+    def formula(self, x):
+        return 2 * x
+"""
+
+
+def python_net(module):
+    settings = f'python_param {{ module: "{module}" layer: "Twice" }}'
+    return written("n", inputs(x=(1, 2)) + layer("Python", "p", "x", settings))
+
+
+@pytest.fixture
+def marking(tmp_path, monkeypatch):
+    written("marking.py", MARKING)
+    monkeypatch.syspath_prepend(tmp_path)
+    yield python_net("marking")
+    sys.modules.pop("marking", None)
+
+
+@pytest.mark.parametrize("words", ["run n x.npy -o y.npy", "export n -o n.onnx"])
+def test_commands_import_only_when_asked(marking, words):
+    np.save("x.npy", [[1, 2]])
+    assert "--python-layers" in command(*words.split(), succeeds=False)
+    assert not Path("mark").exists()
+    command(*words.split(), "--python-layers")
+    assert Path("mark").exists()
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda net: net.forward(),
+        lambda net: net.getFLOPS((1, 2)),
+        lambda net: net.dump(),
+        lambda net: net.getLayer("p").run([np.ones((1, 2))]),
+        lambda net: caffe.export_onnx(net, "n.onnx"),
+    ],
+)
+def test_dnn_imports_only_when_asked(marking, call):
+    net = caffe.dnn.readNetFromCaffe(marking)
+    net.setInput(np.float32([[1, 2]]))
+    with pytest.raises(ImportError, match=r"allow_python_layers\(True\)"):
+        call(net)
+    assert not Path("mark").exists()
+    caffe.allow_python_layers(True)
+    assert net.forward().tolist() == [[2, 4]]
+
+
+def test_net_imports_as_caffe_does(marking):
+    assert caffe.Net(marking, caffe.TEST).forward(x=[[1, 2]])["p"].tolist() == [[2, 4]]
+
+
+@pytest.mark.parametrize("module", ["tool.__main__", "tool.__main__.inner", "tool.__MAIN__"])
+def test_a_packages_main_is_never_imported(marking, module):
+    os.mkdir("tool")
+    written("tool/__main__.py", MARKING)
+    caffe.allow_python_layers(True)
+    with pytest.raises(ImportError, match="runs it as a program"):
+        caffe.Net(python_net(module), caffe.TEST)
+    assert not Path("mark").exists()
+
+
+def test_a_script_may_define_its_own_layers():
+    python_net("__main__")
+    script = MARKING + "print(caffe.Net('n', caffe.TEST).forward(x=[[1, 2]])['p'].sum())"
+    assert python(written("script.py", script)).stdout == "6.0\n"
 
 
 @pytest.mark.parametrize("logger", ["", "pycaffe_lite", "pycaffe_lite.graph.debug_info"])
@@ -180,6 +260,15 @@ def test_no_stand_in_for_a_module_that_fails(rpn, file, content):
     written(f"rpn/{file}", content)
     with pytest.raises(ImportError, match=r"layer 'p'.*rpn.proposal_layer"):
         net_of(proposal())
+
+
+def test_dnn_takes_the_stand_in_without_importing(rpn):
+    written("rpn/proposal_layer.py", "raise SystemExit('imported')")
+    net = caffe.dnn.readNetFromCaffe(proposal().encode())
+    for name, shape in ("s", (1, 18, 4, 4)), ("d", (1, 36, 4, 4)):
+        net.setInput(np.zeros(shape), name)
+    net.setInput([[64, 64, 1]], "i")
+    assert net.forward().shape[1] == 5
 
 
 def test_the_stand_in_says_what_it_stands_in_for(rpn, caplog):
