@@ -145,6 +145,7 @@ cdef extern from "simd/kernels.h" nogil:
         float* slopes
         float* residual
         float* output
+        float* stored_weights
 
     ctypedef struct BandsPlan:
         int64_t stages, step
@@ -396,7 +397,7 @@ cdef class WindowCall(Call):
     cdef WindowJob job
     cdef int (*kernel)(const Pool*, const WindowJob*) noexcept nogil
 
-    def __init__(self, Variant variant, kernel, plan, *arrays):
+    def __init__(self, Variant variant, kernel, plan, *arrays, stored_weights=None):
         input, weights, bias, slopes, residual, output = arrays
         self.job.plan = plan
         self.aim(&self.job.input, input)
@@ -405,6 +406,7 @@ cdef class WindowCall(Call):
         self.aim(&self.job.bias, bias)
         self.aim(&self.job.slopes, slopes)
         self.aim(&self.job.residual, residual)
+        self.job.stored_weights = <float*>self.hold(stored_weights)
         if kernel == "planar":
             self.kernel = variant.table.convolve_planar
         elif kernel == "gradient":

@@ -13,6 +13,6 @@ math = _Math()
 def set_exact_math(enabled: bool) -> None:
     """With True, no convolution in the process uses Winograd's algorithm, from its next pass on.
 
-    Zeros then stay exact, and a NaN or a huge value reaches only the results that see it.
+    Each result is then a plain sum of products, so that small whole numbers add up without error.
     """
     math.is_exact = bool(enabled)

@@ -198,6 +198,7 @@ typedef struct {
 typedef struct {
     WindowPlan plan;
     float *input, *weights, *bias, *slopes, *residual, *output;
+    float *stored_weights; /* as the blob has them, for the sums that guard.h computes again */
 } WindowJob;
 
 enum { MOST_STAGES = 8 };

@@ -187,6 +187,40 @@ INLINE Floats first_lanes(Floats value, int64_t count) {
     return (Floats)((Ints)value & (lane_numbers() < (int32_t)count));
 }
 
+/* Magnitudes are compared by their bits, as integers, among which a NaN is the largest. */
+INLINE Ints larger_magnitude(Ints peaks, Floats values) {
+    const Ints sizes = (Ints)values & 0x7fffffff;
+#if IS_AVX512
+    return (Ints)_mm512_max_epi32((__m512i)peaks, (__m512i)sizes);
+#elif IS_AVX2
+    return (Ints)_mm256_max_epi32((__m256i)peaks, (__m256i)sizes);
+#else
+    return (Ints)choose(sizes > peaks, (Floats)sizes, (Floats)peaks);
+#endif
+}
+
+INLINE Ints with_run(Ints peaks, const float *run, int64_t count) {
+    int64_t i = 0;
+    for (; i + LANES <= count; i += LANES) peaks = larger_magnitude(peaks, load(run + i));
+    return i < count ? larger_magnitude(peaks, first_lanes(load(run + i), count - i)) : peaks;
+}
+
+INLINE int32_t largest_lane(Ints values) {
+#if IS_AVX512
+    return _mm512_reduce_max_epi32((__m512i)values);
+#else
+    int32_t largest = values[0];
+    for (int lane = 1; lane < LANES; lane++) largest = values[lane] > largest ? values[lane] : largest;
+    return largest;
+#endif
+}
+
+INLINE float magnitude_of(int32_t bits) {
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
 /* A vector of quads that lie `step` floats apart. */
 INLINE Floats load_quads(const float *from, int64_t step) {
 #if IS_AVX512

@@ -15,7 +15,7 @@ BAD_PARAM, NOT_SUPPORTED, FMA_MATH, CROSS_CORRELATION = 2000, 3000, 3, 1
 DTYPES = {0: np.dtype("f4"), 1: np.dtype("f8")}
 # Each pass's arrays in the order of its call, and those of its algorithms that use atomics.
 PASSES = {"Forward": ("xwy", ()), "BackwardData": ("wyx", (0,)), "BackwardFilter": ("xyw", (0, 3))}
-UNSUPPORTED, TOO_LARGE, PRECOMP_GEMM = 6, 5, 1
+UNSUPPORTED, TOO_LARGE, PRECOMP_GEMM = 6, 2, 1
 RELU, IDENTITY, PROPAGATE_NAN = 1, 5, 1
 WORKSPACES = {UNSUPPORTED: 0, TOO_LARGE: 2**40, 0: 0, 3: 512, 1: 6000}
 ZERO = ctypes.c_double()

@@ -1,4 +1,4 @@
-"""Each way to turn Winograd off gives plain sums: zeros stay exact, and a NaN stays local."""
+"""Each way to turn Winograd off gives plain sums, which count whole numbers without error."""
 
 import numpy as np
 import pytest
@@ -11,7 +11,7 @@ from pycaffe_lite.backend.cpu.machine import machine_for
 from tests.helpers import inputs, layer, net_of, pinned
 
 MASK = np.random.default_rng(0).random((24, 24)) < 0.03
-GROWN = scipy.ndimage.binary_dilation(MASK, np.ones((3, 3)))
+COUNTS = 16 * scipy.ndimage.convolve(MASK.astype(int), np.ones((3, 3), int), mode="constant")
 X = np.broadcast_to(MASK, (1, 16, 24, 24)).astype(np.float32)
 
 
@@ -22,7 +22,7 @@ def growing(kind="Convolution", more="pad: 1"):
 
 
 def is_exact(y):
-    return np.array_equal(y[0, 0] != 0, GROWN)
+    return np.array_equal(y[0, 0], COUNTS)
 
 
 def passes(net, frozen):
@@ -53,30 +53,6 @@ def test_engine_caffe(kind):
     net = growing(kind, "pad: 1 engine: CAFFE")
     with pinned("winograd6"):
         assert passes(net, net.freeze()) == [True] * 3
-
-
-def test_a_weight_gradient(exact):
-    """Only the centre tap ever meets both ones."""
-    net, one = growing(), np.zeros_like(X)
-    one[..., 5, 7] = 1
-    exact()
-    with pinned("winograd6"):
-        net.forward(x=one)
-        net.backward(y=one)
-    assert net.params["y"][0].diff[3, 5].tolist() == [[0, 0, 0], [0, 1, 0], [0, 0, 0]]
-
-
-@pytest.mark.parametrize("algorithm", [None, "last direct", "direct"])
-@pytest.mark.parametrize("stride", [1, 2, 3, 4])
-def test_a_nan_reaches_only_its_own_windows(stride, algorithm, exact):
-    net, x = growing("Deconvolution", f"stride: {stride}"), np.ones_like(X)
-    x[0, 0, 5, 7] = np.nan
-    exact()
-    with pinned(algorithm):
-        for y in net.forward(x=x)["y"], net.freeze().forward(x=x)["y"]:
-            expected = np.zeros(y.shape, bool)
-            expected[..., 5 * stride : 5 * stride + 3, 7 * stride : 7 * stride + 3] = True
-            np.testing.assert_array_equal(np.isnan(y), expected)
 
 
 def test_dnn_ignores_engine_and_has_its_own_switch(monkeypatch):

@@ -75,10 +75,12 @@ def test_device_query(capsys):
     assert said.count("passed") == len(gpu_check.CHECKS) or not libraries.find_cudnn()
 
 
-@pytest.mark.parametrize(("kernel", "is_taken"), [(3, True), (5, False)])
-def test_large_winograd_is_only_for_small_kernels(on_gpu, driver, monkeypatch, kernel, is_taken):
-    monkeypatch.setattr(cudnn, "WORKSPACES", {7: 64, **cudnn.WORKSPACES})
-    layer = on_gpu.layer("Convolution", num_output=5, kernel_size=kernel, **FILLED)
-    on_gpu.check_forward(layer, [on_gpu.gaussian(1, 3, 11, 7)], references.convolve)
-    assert bool(driver.counts["algorithm 7"]) == is_taken
-    mode.gpu_backend().cudnn._choices.clear()
+@pytest.mark.parametrize("algorithm", [4, 5, 6, 7])
+def test_winograd_and_ffts_are_passed_over(on_gpu, driver, monkeypatch, algorithm):
+    """In every direction, these numbers are of such algorithms."""
+    monkeypatch.setattr(cudnn, "WORKSPACES", {algorithm: 64, 1: 6000})
+    monkeypatch.setattr(cudnn, "UNSUPPORTED", None)
+    layer = on_gpu.layer("Convolution", num_output=5, kernel_size=3, **FILLED)
+    on_gpu.check_gradient(layer, [on_gpu.gaussian(1, 3, 5, algorithm)])
+    assert driver.counts["algorithm 1"]
+    assert not driver.counts[f"algorithm {algorithm}"]

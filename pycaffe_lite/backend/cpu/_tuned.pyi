@@ -95,7 +95,12 @@ class PackingCall(Call):
 
 class WindowCall(Call):
     def __init__(
-        self, variant: Variant, kernel: str, plan: Mapping[str, object], *arrays: Array | None
+        self,
+        variant: Variant,
+        kernel: str,
+        plan: Mapping[str, object],
+        *arrays: Array | None,
+        stored_weights: Array | None = None,
     ) -> None: ...
     def resize(self, input_shape: Shape, output_shape: Shape) -> None: ...
 

@@ -41,17 +41,14 @@ class Algorithm(NamedTuple):
     work: Callable[[Problem, Machine], Work | None]
     """None if it cannot do the problem."""
     bind: Callable[[ops.Convolve, Machine], list[Call]]
-    is_exact: Callable[[Problem], bool] = lambda problem: True
+    is_exact: bool = True
     rectifies: bool = True
     """Whether it can apply a ReLU as it stores."""
 
 
 def _turned(shape: TileShape | None) -> Algorithm:
-    def is_exact(problem: Problem) -> bool:
-        return shape is None and not problem.has_uneven_phases
-
     work = functools.partial(turned.work, shape=shape)
-    return Algorithm(work, functools.partial(turned.bind, shape=shape), is_exact)
+    return Algorithm(work, functools.partial(turned.bind, shape=shape), is_exact=shape is None)
 
 
 ALGORITHMS = {
@@ -70,7 +67,7 @@ def options(problem: Problem, machine: Machine, is_exact: bool) -> dict[str, Wor
     """Each direction has prices of its own, so the names are such as "to_image direct"."""
     found = {}
     for name, algorithm in ALGORITHMS.items():
-        if is_exact and not algorithm.is_exact(problem):
+        if is_exact and not algorithm.is_exact:
             continue
         if work := algorithm.work(problem, machine):
             found[f"{problem.direction.name.lower()} {name}"] = work

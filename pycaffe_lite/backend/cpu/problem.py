@@ -42,10 +42,3 @@ class Problem(NamedTuple):
     @property
     def weight_floats(self) -> int:
         return self.groups * self.filters * self.channels * self.windows.taps
-
-    @property
-    def has_uneven_phases(self) -> bool:
-        """Whether it is TO_IMAGE, and some pixels get more taps than their neighbours."""
-        lengths = zip(self.windows.kernel, self.windows.stride, strict=True)
-        is_uneven = any(kernel % stride for kernel, stride in lengths)
-        return is_uneven and self.direction is Direction.TO_IMAGE

@@ -154,7 +154,7 @@ class CudaBackend(Backend):
         return self.blas.gemm(op.output.dtype, (m, n, k), a, b, c, op.accumulate)
 
     def _cudnn_for(self, op: ops.Convolve) -> Cudnn | None:
-        is_exact = op.is_exact or math.is_exact  # cuDNN may choose Winograd or FFT
+        is_exact = op.is_exact or math.is_exact
         return self.cudnn if not is_exact and 1 <= len(op.windows.image) <= 3 else None
 
     def _convolve(self, op: ops.Convolve) -> list[Call]:

@@ -19,11 +19,15 @@ from pycaffe_lite.errors import OutOfMemoryError
 
 # The heuristics' own flag is not trusted alone: these add with atomics.
 NOT_REPRODUCIBLE = {Direction.TO_OUTPUT: (), Direction.TO_IMAGE: (0,), Direction.TO_WEIGHTS: (0, 3)}
-# On a kernel over 3 by 3 its tiles are so large that its error is far over Caffe's.
-LARGE_WINOGRAD = [
-    CONSTANTS[f"CUDNN_CONVOLUTION_{name}_ALGO_WINOGRAD_NONFUSED"]
-    for name in ("FWD", "BWD_DATA", "BWD_FILTER")
-]
+# The others are Winograd's and FFTs, whose error follows a tile's largest value, not a window's.
+PLAIN_SUMS = {
+    direction: [CONSTANTS[f"CUDNN_CONVOLUTION_{prefix}_ALGO_{name}"] for name in names.split()]
+    for direction, prefix, names in [
+        (Direction.TO_OUTPUT, "FWD", "IMPLICIT_GEMM IMPLICIT_PRECOMP_GEMM GEMM DIRECT"),
+        (Direction.TO_IMAGE, "BWD_DATA", "0 1"),
+        (Direction.TO_WEIGHTS, "BWD_FILTER", "0 1 3"),
+    ]
+}
 # The only algorithm that adds a bias without rectifying.
 PLAIN_PRODUCT = CONSTANTS["CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM"]
 MOST_CANDIDATES = 16
@@ -123,8 +127,8 @@ class Cudnn:
         for candidate in candidates[: count.value]:
             repeats = candidate.determinism == CONSTANTS["CUDNN_DETERMINISTIC"]
             repeats = repeats and candidate.algo not in NOT_REPRODUCIBLE[op.direction]
-            is_rough = candidate.algo == LARGE_WINOGRAD[op.direction] and max(op.windows.kernel) > 3
-            if not (candidate.status or (self._deterministic and not repeats) or is_rough):
+            is_plain = candidate.algo in PLAIN_SUMS[op.direction]
+            if is_plain and not candidate.status and (repeats or not self._deterministic):
                 yield candidate.algo
 
     def _choose(

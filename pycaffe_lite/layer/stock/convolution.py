@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from math import prod
 from typing import ClassVar
 
@@ -13,7 +14,7 @@ from pycaffe_lite.backend.program import Program
 from pycaffe_lite.backend.tensor import Shape, Tensor
 from pycaffe_lite.backend.windows import Windows, convolution_windows
 from pycaffe_lite.errors import InvalidInputError, require
-from pycaffe_lite.layer.builtin import at_least, canonical_axis
+from pycaffe_lite.layer.builtin import BuiltinLayer, at_least, canonical_axis
 from pycaffe_lite.layer.compute import ComputeLayer, Pairs, Shapes, Tensors
 from pycaffe_lite.layer.registry import register_layer
 from pycaffe_lite.proto import caffe_pb2
@@ -57,6 +58,11 @@ class Convolution(ComputeLayer):
     blocks: ClassVar[tuple[str, ...]] = ("convolution_param",)
     bottoms = tops = at_least(1)
     is_transposed: ClassVar[bool] = False
+    keeps_ties = False
+    """Whether equal windows must give equal results. A net sets this: see graph/ties.py."""
+
+    def continue_from(self, original: BuiltinLayer) -> None:
+        self.keeps_ties = isinstance(original, Convolution) and original.keeps_ties
 
     def settings(self) -> caffe_pb2.ConvolutionParameter:
         return self.layer_param.convolution_param
@@ -109,7 +115,7 @@ class Convolution(ComputeLayer):
             pad=self.windows.pad,
             stride=self.windows.stride,
             dilation=self.windows.dilation,
-            is_exact=param.engine == param.CAFFE,
+            is_exact=self.keeps_ties or param.engine == param.CAFFE,
             force_nd=param.force_nd_im2col,
         )
 
@@ -119,7 +125,8 @@ class Convolution(ComputeLayer):
             program.add(form.op(form.forwards, x, form.weights, y, form.bias))
 
     def describe_backward(self, program: Program, top: Pairs, bottom: Pairs) -> None:
-        form = self.convolution()
+        param = self.settings()
+        form = dataclasses.replace(self.convolution(), is_exact=param.engine == param.CAFFE)
         weights, *biases = self.weights
         direction = Direction.TO_OUTPUT if self.is_transposed else Direction.TO_IMAGE
         for x, y in zip(bottom, top, strict=True):

@@ -105,12 +105,11 @@ INLINE void provide_rows(const WindowJob *job, Share share, int64_t k, float *sc
 }
 
 /* Finishes sums of [row][pitch], and writes each to its phase's pixel, unless that is cropped. */
-static void spread_sums(const WindowJob *job, Share share, const PanelPlace *panel,
+static void spread_sums(const WindowJob *job, Place place, int64_t rows, const PanelPlace *panel,
                         const float *sums, int64_t pitch) {
     const WindowPlan *plan = &job->plan;
     const Finish finish = finish_from(job, panel->channel);
-    Place place = place_of(share.row, plan->grid);
-    for (int64_t row = 0; row < share.rows; row++) {
+    for (int64_t row = 0; row < rows; row++) {
         int64_t at[3];
         int is_kept = 1;
         UNROLLED_FOR (int axis = 0; axis < 3; axis++) {
@@ -143,6 +142,30 @@ INLINE void narrow_rows(const WindowPlan *plan, Panel *panel, float *to) {
     scheme_of(plan)->narrow(panel->a, panel->a_pitch, panel->rows, panel->depth, to, pitch);
     panel->a = to;
     panel->a_pitch = pitch;
+}
+
+INLINE int lacks_taps(const WindowPlan *plan, const PanelPlace *place) {
+    return has_missing_tap(plan, 0, place->phase[0]) || has_missing_tap(plan, 1, place->phase[1]) ||
+           has_missing_tap(plan, 2, place->phase[2]);
+}
+
+/* From depth `k` on. The zeros that stand for missing taps are skipped: they would spread a NaN. */
+static void multiply_present_taps(const WindowPlan *plan, const PanelPlace *place, int64_t k,
+                                  const Panel *whole) {
+    const int64_t run = plan->kernel[2] * plan->channels;
+    const int64_t skipped = has_missing_tap(plan, 2, place->phase[2]) ? plan->channels : 0;
+    Panel panel = *whole;
+    panel.depth = run - skipped;
+    for (int64_t done = 0; panel.depth && done + run <= whole->depth; done += run) {
+        const int64_t line = (k + done) / run;
+        if (line < plan->kernel[1] && has_missing_tap(plan, 0, place->phase[0])) continue;
+        if (line % plan->kernel[1] == 0 && has_missing_tap(plan, 1, place->phase[1])) continue;
+        panel.a = whole->a + done + skipped;
+        panel.b = whole->b + (done + skipped) * place->width;
+        multiply_panel(&panel);
+        panel.resumes = 1;
+    }
+    if (!panel.resumes) fill_run(panel.c, panel.rows * panel.c_pitch, (Floats){0});
 }
 
 static void convolve_directly(const WindowJob *job, Share share, float *scratch) {
@@ -182,8 +205,13 @@ static void convolve_directly(const WindowJob *job, Share share, float *scratch)
                 panel.columns = place.columns;
                 panel.finish = is_last_block ? &finish : NULL;
             }
-            multiply_as_planned(plan, &panel);
-            if (waiting && is_last_block) spread_sums(job, share, &place, panel.c, place.width);
+            if (waiting && lacks_taps(plan, &place))
+                multiply_present_taps(plan, &place, k, &panel);
+            else
+                multiply_as_planned(plan, &panel);
+            if (waiting && is_last_block)
+                spread_sums(job, place_of(share.row, plan->grid), share.rows, &place, panel.c,
+                            place.width);
         }
     }
     if (plan->scheme) scheme_of(plan)->end();
@@ -214,7 +242,7 @@ static void convolve_by_dots(const WindowJob *job, Share share, float *scratch) 
             dot_strip(&strip, share.rows);
         }
     }
-    spread_sums(job, share, &place, sums, pitch);
+    spread_sums(job, place_of(share.row, plan->grid), share.rows, &place, sums, pitch);
 }
 
 INLINE int64_t direct_scratch(const WindowPlan *plan) {

@@ -35,6 +35,11 @@ INLINE int64_t pixel_at(int64_t image, const int64_t at[3], const int64_t size[3
 
 INLINE int64_t count_windows(const WindowPlan *plan) { return plan->images * volume(plan->grid); }
 
+/* Where a transposed kernel is no multiple of its stride, the later phases lack their first tap. */
+INLINE int has_missing_tap(const WindowPlan *plan, int axis, int64_t phase) {
+    return phase + (plan->kernel[axis] - 1) * plan->phases[axis] >= plan->stored_kernel[axis];
+}
+
 INLINE const Scheme *scheme_of(const WindowPlan *plan) { return (const Scheme *)plan->scheme; }
 
 /* That a filter takes in a panel for this many products. */

@@ -20,6 +20,7 @@ static int convolve_planar(const Pool *pool, const WindowJob *given) {
     const int is_winograd = plan->kind == KIND_WINOGRAD;
     const Packing packing = {plan, given->weights, NULL, factors_of(plan)};
     plan->images = plan->image_block;
+    job.stored_weights = given->weights;
 
     const Winograd widest = is_winograd ? lay_out_winograd(&job) : (Winograd){0};
     const int64_t weight_floats = plan->packs_late ? 0 : packed_columns(plan) * packed_depth(plan);

@@ -1,7 +1,8 @@
 /* Winograd's transforms along one axis, between pixels or taps and the values at his points.
 
    The points are 0, 1, -1 and infinity; or 0, +-NEAR, +-FAR and infinity, which round far less than
-   the usual +-1 and +-2. `size` is the outputs of a tile: the points, less the taps, plus one. */
+   the usual +-1 and +-2. `size` is the outputs of a tile: the points, less the taps, plus one.
+   With a single point nothing is transformed, and the sums are plain. */
 #ifndef PYCAFFE_LITE_POINTS_H
 #define PYCAFFE_LITE_POINTS_H
 
@@ -14,6 +15,10 @@ enum { MOST_POINTS = 6, MOST_SLICE_TAPS = 5 };
 
 INLINE void to_points(const Floats *pixels, Floats *out, const int points) {
     const Floats *d = pixels;
+    if (points == 1) {
+        out[0] = d[0];
+        return;
+    }
     if (points == 4) {
         out[0] = d[2] - d[0];
         out[1] = d[1] + d[2];
@@ -54,6 +59,10 @@ INLINE void from_points(const Floats *sums, Floats *out, const int points, const
 INLINE void spread_to_points(const Floats *gradients, Floats *out, const int points,
                              const int size) {
     const Floats *d = gradients;
+    if (points == 1) {
+        out[0] = d[0];
+        return;
+    }
     const float near_point = points == 4 ? 1 : NEAR;
     Floats near[2] = {d[0], d[1] * near_point}; /* the even powers, and the odd */
     Floats far[2] = {d[0], d[1] * FAR};
@@ -100,7 +109,7 @@ typedef struct {
 static Factors factors_of(const WindowPlan *plan) {
     const int64_t points = side_points(plan);
     Factors factors = {0};
-    for (int64_t point = 0; point < points && points > 1; point++)
+    for (int64_t point = 0; point < points; point++)
         for (int64_t tap = 0; tap < plan->slice_taps; tap++)
             factors.at[point][tap] = tap_at_point(points, point, tap, plan->slice_taps);
     return factors;

@@ -100,17 +100,22 @@ INLINE Patch input_patch(const Tiling *tiling, const Place *tile, const Place *s
     return clip_patch(tiling, tile->image, first, step, plan->points, plan->input);
 }
 
-/* The pixels lie at base + offsets[y][x], in bytes. */
-INLINE void transform_pixels(uintptr_t base, const uintptr_t *offsets, int64_t channels, float *to,
-                             int64_t point_pitch, const int points, const int lines) {
+/* The pixels lie at base + offsets[y][x], in bytes. Returns the sums of their squares. */
+INLINE Floats transform_pixels(uintptr_t base, const uintptr_t *offsets, int64_t channels,
+                               float *to, int64_t point_pitch, const int points, const int lines) {
+    Floats total = {0};
     for (int64_t c = 0; c < channels; c += LANES) {
         Floats half[MOST_POINTS][MOST_POINTS], line[MOST_POINTS], result[MOST_POINTS];
+        Floats squares[3] = {0};
         float *point = to + c;
         UNROLLED_FOR (int y = 0; y < lines; y++) {
-            UNROLLED_FOR (int x = 0; x < points; x++)
+            UNROLLED_FOR (int x = 0; x < points; x++) {
                 line[x] = load((const float *)(base + offsets[y * points + x]));
+                squares[x % 3] += line[x] * line[x];
+            }
             to_points(line, half[y], points);
         }
+        total += first_lanes(squares[0] + squares[1] + squares[2], channels - c);
         UNROLLED_FOR (int x = 0; x < points; x++) {
             UNROLLED_FOR (int y = 0; y < lines; y++) result[y] = line[y] = half[y][x];
             if (lines > 1) to_points(line, result, points);
@@ -122,10 +127,11 @@ INLINE void transform_pixels(uintptr_t base, const uintptr_t *offsets, int64_t c
         }
         base += VECTOR_BYTES;
     }
+    return total;
 }
 
 INLINE void transform_tiles(const Tiling *tiling, Share share, float *to, const float *zeros,
-                            const int points, const int lines) {
+                            float *squares, const int points, const int lines) {
     const WindowPlan *plan = &tiling->job->plan;
     const int64_t pixel_bytes = plan->input_pitch * sizeof(float);
     const uintptr_t input = (uintptr_t)(tiling->job->input + share.group * plan->channels);
@@ -137,6 +143,7 @@ INLINE void transform_tiles(const Tiling *tiling, Share share, float *to, const 
             regular[y * points + x] = (y * any.down_step + x * any.across_step) * pixel_bytes;
     for (int64_t row = 0; row < share.rows; row++) {
         float *out = to + row * tiling->tile_pitch;
+        Floats total = {0};
         for (Place slice = {0}; !slice.image; step_place(&slice, plan->slices)) {
             const Patch patch = input_patch(tiling, &tile, &slice);
             const uintptr_t base = input + patch.corner * pixel_bytes;
@@ -149,22 +156,25 @@ INLINE void transform_tiles(const Tiling *tiling, Share share, float *to, const 
                         if (holds(patch.across, x))
                             clipped[y * points + x] = regular[y * points + x];
             }
-            transform_pixels(base, offsets, plan->channels, out, tiling->point_pitch, points,
-                             lines);
+            total += transform_pixels(base, offsets, plan->channels, out, tiling->point_pitch,
+                                      points, lines);
             out += plan->channels;
         }
+        if (squares) store(squares + row * LANES, total);
         step_place(&tile, tiling->grid);
     }
 }
 
-/* `zeros` is scratch for one pixel. */
-static void transform_input(const Tiling *tiling, Share share, float *to, float *zeros) {
+/* `zeros` is scratch for one pixel. `squares`, unless NULL, gets a vector for each tile. */
+static void transform_input(const Tiling *tiling, Share share, float *to, float *zeros,
+                            float *squares) {
     const WindowPlan *plan = &tiling->job->plan;
     fill_run(zeros, plan->channels, (Floats){0});
     switch (volume(plan->points)) {
-        case 6: transform_tiles(tiling, share, to, zeros, 6, 1); break;
-        case 16: transform_tiles(tiling, share, to, zeros, 4, 4); break;
-        default: transform_tiles(tiling, share, to, zeros, 6, 6);
+        case 1: transform_tiles(tiling, share, to, zeros, NULL, 1, 1); break;
+        case 6: transform_tiles(tiling, share, to, zeros, squares, 6, 1); break;
+        case 16: transform_tiles(tiling, share, to, zeros, squares, 4, 4); break;
+        default: transform_tiles(tiling, share, to, zeros, squares, 6, 6);
     }
 }
 

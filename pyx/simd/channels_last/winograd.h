@@ -7,14 +7,13 @@
 #ifndef PYCAFFE_LITE_WINOGRAD_H
 #define PYCAFFE_LITE_WINOGRAD_H
 
-#include "packing.h"
-#include "tiles.h"
+#include "guard.h"
 
 typedef struct {
     Tiling tiling;
     const Packing *packing; /* if not NULL, a task packs each panel just before it uses it */
     int64_t sums_pitch;
-    float *shared; /* the transformed input of all groups, or NULL */
+    float *shared; /* the transformed input of all groups and then their verdicts, or NULL */
     /* Of the transformed input as it is multiplied. With a scheme, the tiling's own are those of
        the few tiles that wait to be narrowed. */
     int64_t tile_pitch, point_pitch, waiting_tiles;
@@ -30,6 +29,7 @@ static Winograd lay_out_winograd(const WindowJob *job) {
     };
     w.tile_pitch = w.tiling.tile_pitch;
     w.point_pitch = w.tiling.point_pitch;
+    w.waiting_tiles = plan->row_block;
     if (!plan->scheme) return w;
     const int64_t held = plan->shares_transform ? w.tiling.tiles : plan->row_block;
     w.tile_pitch = padded_pitch(floats_of(plan, w.tiling.depth));
@@ -46,26 +46,38 @@ INLINE int64_t provided_floats(const Winograd *w) {
     return volume(plan->points) * w->point_pitch + spare;
 }
 
-/* A pixel of zeros, and the waiting tiles. */
+/* A pixel of zeros, the tiles' squares, and the waiting tiles. */
 INLINE int64_t providing_scratch(const Winograd *w) {
     const WindowPlan *plan = &w->tiling.job->plan;
-    return padded_pitch(plan->channels) + (plan->scheme ? transformed_floats(&w->tiling) : 0);
+    const int64_t waiting = plan->scheme ? transformed_floats(&w->tiling) : 0;
+    return padded_pitch(plan->channels) + padded_pitch(w->waiting_tiles * LANES) + waiting;
 }
 
-static void provide_tiles(const Winograd *w, Share share, float *to, float *scratch) {
+INLINE int64_t verdict_floats(int64_t tiles) {
+    return padded_pitch(tiles * sizeof(Verdict) / sizeof(float));
+}
+
+INLINE Verdict *shared_verdicts(const Winograd *w, Share share) {
+    Verdict *all = (Verdict *)(w->shared + w->tiling.job->plan.groups * provided_floats(w));
+    return all + share.group * w->tiling.tiles + share.row;
+}
+
+static void provide_tiles(const Winograd *w, Share share, float *to, Verdict *verdicts,
+                          float *scratch) {
     const Tiling *tiling = &w->tiling;
     const WindowPlan *plan = &tiling->job->plan;
-    if (!plan->scheme) {
-        transform_input(tiling, share, to, scratch);
-        return;
-    }
-    float *waiting = scratch + padded_pitch(plan->channels);
+    float *squares = scratch + padded_pitch(plan->channels);
+    float *waiting = squares + padded_pitch(w->waiting_tiles * LANES);
     for (const int64_t end = share.row + share.rows; share.row < end; share.row += share.rows) {
         share.rows = min64(w->waiting_tiles, end - share.row);
-        transform_input(tiling, share, waiting, scratch);
-        for (int64_t tile = 0; tile < share.rows; tile++, to += w->tile_pitch)
+        transform_input(tiling, share, plan->scheme ? waiting : to, scratch, squares);
+        judge_tiles(tiling, share, squares, verdicts);
+        for (int64_t tile = 0; plan->scheme && tile < share.rows; tile++)
             scheme_of(plan)->narrow(waiting + tile * tiling->tile_pitch, tiling->point_pitch,
-                                    volume(plan->points), tiling->depth, to, w->point_pitch);
+                                    volume(plan->points), tiling->depth, to + tile * w->tile_pitch,
+                                    w->point_pitch);
+        to += share.rows * w->tile_pitch;
+        verdicts += share.rows;
     }
 }
 
@@ -161,14 +173,14 @@ static void pack_and_multiply(const Winograd *w, const PanelPlace *place, Panel 
     }
 }
 
-/* The sums; what provide_tiles needs; the task's own transformed input; and its own packed weights.
- */
+/* The sums; what provide_tiles needs; the verdicts; the task's own transformed input; and its own
+   packed weights, or what a repair needs. */
 INLINE int64_t winograd_scratch(const Winograd *w) {
     const WindowPlan *plan = &w->tiling.job->plan;
     int64_t floats = volume(plan->points) * w->sums_pitch + providing_scratch(w);
-    if (!plan->shares_transform) floats += provided_floats(w);
-    if (w->packing) floats += late_floats(plan) + packing_scratch(plan);
-    return floats;
+    if (!plan->shares_transform) floats += verdict_floats(plan->row_block) + provided_floats(w);
+    const int64_t packing = w->packing ? late_floats(plan) + packing_scratch(plan) : 0;
+    return floats + max64(packing, repair_scratch(plan));
 }
 
 static void convolve_tiles(const Winograd *w, Share share, float *sums) {
@@ -176,17 +188,21 @@ static void convolve_tiles(const Winograd *w, Share share, float *sums) {
     const WindowPlan *plan = &tiling->job->plan;
     float *passing = sums + volume(plan->points) * w->sums_pitch;
     float *spare = passing + providing_scratch(w);
-    Panel panel = {.a = spare,
-                   .a_pitch = w->tile_pitch,
-                   .c = sums,
-                   .rows = share.rows,
-                   .depth = tiling->depth};
+    Verdict *verdicts;
+    Panel panel = {.a_pitch = w->tile_pitch, .c = sums, .rows = share.rows, .depth = tiling->depth};
     if (w->shared) {
         panel.a = w->shared + share.group * provided_floats(w) + share.row * w->tile_pitch;
+        verdicts = shared_verdicts(w, share);
     } else {
-        provide_tiles(w, share, spare, passing);
+        verdicts = (Verdict *)spare;
+        spare += verdict_floats(plan->row_block);
+        panel.a = spare;
+        provide_tiles(w, share, spare, verdicts, passing);
         spare += provided_floats(w);
     }
+    uint32_t repairs = 0;
+    for (int64_t row = 0; row < share.rows; row++)
+        repairs |= verdicts[row].zero | verdicts[row].inexact;
     if (plan->scheme) scheme_of(plan)->begin();
     for (int64_t p = share.panel; p < share.last_panel; p++) {
         const PanelPlace place = locate_panel(plan, share.group, p);
@@ -199,6 +215,7 @@ static void convolve_tiles(const Winograd *w, Share share, float *sums) {
             multiply_points(w, panel, weights, floats_of(plan, tiling->depth) * place.width);
         }
         transform_output(w, share, &place, sums);
+        if (repairs) repair_tiles(tiling, share, &place, verdicts, spare);
     }
     if (plan->scheme) scheme_of(plan)->end();
 }
@@ -208,7 +225,7 @@ static void shared_transform_task(const void *untyped, int64_t task, void *scrat
     const Tiling *tiling = &w->tiling;
     const Share share = {.group = task / tiling->tiles, .row = task % tiling->tiles, .rows = 1};
     float *to = w->shared + share.group * provided_floats(w) + share.row * w->tile_pitch;
-    provide_tiles(w, share, to, scratch);
+    provide_tiles(w, share, to, shared_verdicts(w, share), scratch);
 }
 
 static void winograd_task(const void *untyped, int64_t task, void *scratch) {
@@ -218,7 +235,8 @@ static void winograd_task(const void *untyped, int64_t task, void *scratch) {
 
 INLINE int64_t shared_floats(const Winograd *w) {
     const WindowPlan *plan = &w->tiling.job->plan;
-    return plan->shares_transform ? plan->groups * provided_floats(w) : 0;
+    if (!plan->shares_transform) return 0;
+    return plan->groups * provided_floats(w) + verdict_floats(plan->groups * w->tiling.tiles);
 }
 
 /* `workspace` has room for shared_floats. */

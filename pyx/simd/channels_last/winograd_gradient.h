@@ -1,6 +1,6 @@
 /* Adds a convolution's weight gradient to job->weights, by Winograd's algorithm transposed: the
    input and the output's gradient both go to the points, where their products are summed over
-   tiles.
+   tiles. Where gradient_guard.h objects, a block of images takes the same loops with one point.
 
    Layout: images are planar, and are turned a block at a time. In a task's scratch the sums are
    [point][panel][slice][channel][PANEL], and the gradients [point][panel][tile][PANEL].
@@ -10,7 +10,7 @@
 #define PYCAFFE_LITE_WINOGRAD_GRADIENT_H
 
 #include "../transpose.h"
-#include "tiles.h"
+#include "gradient_guard.h"
 
 typedef struct {
     WindowJob job;
@@ -63,7 +63,10 @@ INLINE void spread_tiles(const Tiling *tiling, Share share, float *to, int64_t p
 }
 
 static void transform_gradient(const Tiling *tiling, Share share, float *to, int64_t point_pitch) {
-    WITH_TILE_SHAPE(tiling, spread_tiles, tiling, share, to, point_pitch)
+    if (tiling->job->plan.kind == KIND_DIRECT)
+        spread_tiles(tiling, share, to, point_pitch, 1, 1, 0);
+    else
+        WITH_TILE_SHAPE(tiling, spread_tiles, tiling, share, to, point_pitch)
 }
 
 /* sums[depth, columns] (+)= a[tiles, depth].T @ b[tiles, columns], in whole register tiles. */
@@ -160,7 +163,10 @@ static void add_taps(const WinogradGradient *gradient, const Tiling *tiling, con
     float *taps = scratch + listed_floats(plan);
     float *turned = taps + run * PANEL;
     list_stored_taps(plan, (int64_t[3]){0}, listed);
-    WITH_TILE_SHAPE(tiling, gather_panel, gradient, tiling, sums, columns, listed, taps)
+    if (plan->kind == KIND_DIRECT)
+        gather_panel(gradient, tiling, sums, columns, listed, taps, 1, 1, 0);
+    else
+        WITH_TILE_SHAPE(tiling, gather_panel, gradient, tiling, sums, columns, listed, taps)
     transpose_block(taps, PANEL, run, columns, turned, run, 0);
     for (int64_t filter = 0; filter < columns; filter++) {
         float *to = weights + filter * plan->channels * volume(plan->kernel);
@@ -194,7 +200,7 @@ static void winograd_gradient_task(const void *untyped, int64_t task, void *scra
     for (share.row = start; share.row < stop; share.row += share.rows) {
         outer.tiles = share.rows = min64(plan->row_block, stop - share.row);
         outer.resumes = share.row > start;
-        transform_input(&tiling, (Share){.row = share.row, .rows = share.rows}, input, zeros);
+        transform_input(&tiling, (Share){.row = share.row, .rows = share.rows}, input, zeros, NULL);
         transform_gradient(&tiling, share, gradients, gradient->gradient_pitch);
         for (int64_t point = 0; point < points; point++)
             for (int64_t p = 0; p < share.last_panel - share.panel; p++) {
@@ -227,43 +233,59 @@ INLINE int64_t gradient_scratch(const WinogradGradient *gradient) {
     return points * gradient->sums_pitch + max64(tiles, taps);
 }
 
+static WinogradGradient lay_out_gradient(const WindowJob *job, WindowPlan plan) {
+    WinogradGradient gradient = {.job = *job, .factors = factors_of(&plan)};
+    gradient.job.plan = plan;
+    gradient.weight_floats = plan.output_pitch * plan.channels * volume(plan.kernel);
+    gradient.rows = round_up(volume(plan.slices) * plan.depth_block, TILE_ROWS);
+    gradient.sums_pitch = padded_pitch(plan.panel_block * gradient.rows * PANEL);
+    gradient.gradient_pitch = padded_pitch(plan.panel_block * plan.row_block * PANEL);
+    return gradient;
+}
+
 static int winograd_gradient(const Pool *pool, const WindowJob *given) {
-    WinogradGradient gradient = {.job = *given, .factors = factors_of(&given->plan)};
-    WindowJob *job = &gradient.job;
-    WindowPlan *plan = &job->plan;
+    WindowJob job = *given;
+    WindowPlan *plan = &job.plan;
     const int64_t images = plan->images;
     const int64_t inputs = volume(plan->input);
     const int64_t outputs = volume(plan->output);
     const int64_t channels = plan->input_pitch;
     const int64_t filters = plan->output_pitch;
-    gradient.weight_floats = filters * plan->channels * volume(plan->kernel);
-    gradient.rows = round_up(volume(plan->slices) * plan->depth_block, TILE_ROWS);
-    gradient.sums_pitch = padded_pitch(plan->panel_block * gradient.rows * PANEL);
-    gradient.gradient_pitch = padded_pitch(plan->panel_block * plan->row_block * PANEL);
+    const int64_t weight_floats = filters * plan->channels * volume(plan->kernel);
 
     const int64_t input_floats = padded_pitch(plan->image_block * inputs * channels);
     const int64_t output_floats = padded_pitch(plan->image_block * outputs * filters);
-    const int64_t partial_floats = (plan->parts - 1) * gradient.weight_floats;
-    job->input = pool->workspace((input_floats + output_floats + partial_floats) * sizeof(float));
-    if (!job->input) return -1;
-    job->output = job->input + input_floats;
-    gradient.partials = job->output + output_floats;
-    memset(gradient.partials, 0, partial_floats * sizeof(float));
+    const int64_t partial_floats = (plan->parts - 1) * weight_floats;
+    const int64_t peak_floats = plan->image_block * plan->groups * (inputs + outputs);
+    const int64_t floats = input_floats + output_floats + partial_floats + peak_floats;
+    job.input = pool->workspace(floats * sizeof(float));
+    if (!job.input) return -1;
+    job.output = job.input + input_floats;
+    float *partials = job.output + output_floats;
+    memset(partials, 0, partial_floats * sizeof(float));
 
     const int64_t tasks =
         plan->parts * count_shares(plan, 1) * ceil_div(plan->channels, plan->depth_block);
-    const size_t bytes = gradient_scratch(&gradient) * sizeof(float);
     for (int64_t image = 0; image < images; image += plan->images) {
         plan->images = min64(plan->image_block, images - image);
-        if (turn(pool, plan->images, channels, inputs, given->input + image * inputs * channels,
-                 job->input))
-            return -1;
-        if (turn(pool, plan->images, filters, outputs, given->output + image * outputs * filters,
-                 job->output))
-            return -1;
+        const int64_t maps = plan->images * plan->groups;
+        float *input = given->input + image * inputs * channels;
+        float *output = given->output + image * outputs * filters;
+        const Peaks x = {input, partials + partial_floats, maps, plan->channels, inputs};
+        const Peaks dy = {output, x.peaks + maps * inputs, maps, plan->filters, outputs};
+        if (turn(pool, plan->images, channels, inputs, input, job.input)) return -1;
+        if (pool->run(peaks_task, &x, count_peak_tasks(&x), 0)) return -1;
+        if (turn(pool, plan->images, filters, outputs, output, job.output)) return -1;
+        if (pool->run(peaks_task, &dy, count_peak_tasks(&dy), 0)) return -1;
+        int is_safe = 1;
+        for (int64_t group = 0; group < plan->groups; group++)
+            is_safe &= suits_winograd(plan, group, x.peaks, dy.peaks);
+        WinogradGradient gradient = lay_out_gradient(&job, is_safe ? *plan : plain_plan(plan));
+        gradient.partials = partials;
+        const size_t bytes = gradient_scratch(&gradient) * sizeof(float);
         if (pool->run(winograd_gradient_task, &gradient, tasks, bytes)) return -1;
     }
-    add_parts(given->weights, gradient.partials, plan->parts - 1, gradient.weight_floats);
+    add_parts(given->weights, partials, plan->parts - 1, weight_floats);
     return 0;
 }
 

@@ -155,7 +155,7 @@ def _is_bulky(ordinary: Ordinary, tiling: Tiling, machine: Machine) -> bool:
 
 
 def options(ordinary: Ordinary | None, machine: Machine, is_exact: bool) -> dict[str, Work]:
-    if ordinary is None or (is_exact and ordinary.has_zero_taps):
+    if ordinary is None:
         return {}
     if ordinary.is_depthwise:
         return {DEPTHWISE: depthwise_work(ordinary, machine)}

@@ -73,12 +73,16 @@ def _bind(
     op: ops.WindowOp, image: Array | None, output: Array | None, machine: Machine, threads: int
 ) -> WindowCall:
     arrays: list[Array | None] = [None] * 4
+    stored = None
     if isinstance(op, ops.Convolve):
         filters = op.filters
         if op.algorithm == algorithms.DEPTHWISE:
             plan = _depthwise(op, threads)
         else:
             plan = _convolution(op, machine, threads)
+        if plan.kind is Kind.WINOGRAD:
+            filters.weights.memory.read(None)
+            stored = address_of(filters.weights)
         plan.low = filters.low
         plan.high = filters.high
         plan.residual_pitch = pitch_of(op.residual)
@@ -98,7 +102,9 @@ def _bind(
         plan = _across_channels(op, Kind.SOFTMAX, 1)
     plan.input_pitch = pitch_of(op.image)
     plan.output_pitch = pitch_of(op.output)
-    call = WindowCall(machine.variant, "channels last", vars(plan), image, *arrays, output)
+    call = WindowCall(
+        machine.variant, "channels last", vars(plan), image, *arrays, output, stored_weights=stored
+    )
     call.keeps_denormals = plan.kind is Kind.SOFTMAX  # a logarithm may read them
     return call
 

@@ -84,7 +84,9 @@ def with_options(
     for name, work in in_floats.items():
         tiling = algorithms.tiling_of(ordinary, name)
         found[name] = work._replace(weights=algorithms.packed_floats(ordinary, tiling, machine))
-        for scheme in machine.schemes if name == algorithms.DIRECT or "winograd" in name else ():
+        # The phases would share a row's scale, with pixels that only some of them see.
+        is_direct = name == algorithms.DIRECT and not ordinary.has_zero_taps
+        for scheme in machine.schemes if is_direct or "winograd" in name else ():
             own = _work(work, ordinary, tiling, PACES[scheme.name, machine.lanes], machine)
             found[f"{scheme.name} {name}"] = Work(*(LEAST_GAIN * amount for amount in own))
     fewest = found[algorithms.DIRECT].weights / 2

@@ -49,7 +49,7 @@ class Ordinary(NamedTuple):
 
     @property
     def has_zero_taps(self) -> bool:
-        """Zeros fill up the shorter phases, and would carry a NaN to pixels that never see it."""
+        """Whether zeros fill up the shorter phases."""
         return self.windows.taps * prod(self.phases) > prod(self.stored_kernel)
 
     @property
