@@ -39,11 +39,11 @@ def _moved_by_centre(onnx: Builder, low: Wire, sides: Wire, offsets: Wire, axis:
     return onnx("Concat", centre - reach, centre + reach, axis=axis)
 
 
-def _decoded(onnx: Builder, layer: DetectionOutput, offsets: Wire, table: Wire) -> Wire:
-    """(images * sets, priors, 4)"""
+def _decoded(
+    onnx: Builder, layer: DetectionOutput, offsets: Wire, priors: Wire, table: Wire
+) -> Wire:
+    """(images * sets, priors, 4). The variances are the table's second plane."""
     param = layer.layer_param.detection_output_param
-    table = table.cut(0, 0, 1).reshape(table.sizes(1, 2), -1, 4)
-    priors = table.cut(0, 0, 1)
     offsets = offsets.reshape(0, -1, layer.sets, 4)
     if layer.sets > 1:
         offsets = onnx("Transpose", offsets, perm=[0, 2, 1, 3])
@@ -53,12 +53,29 @@ def _decoded(onnx: Builder, layer: DetectionOutput, offsets: Wire, table: Wire) 
     low = priors.cut(2, 0, 2)
     sides = priors.cut(2, 2) - low
     if param.code_type == PriorBoxParameter.CENTER_SIZE:
-        boxes = _moved_by_centre(onnx, low, sides, offsets, axis=2)
-    elif param.code_type == PriorBoxParameter.CORNER_SIZE:
-        boxes = priors + offsets * onnx("Concat", sides, sides, axis=2)
-    else:
-        boxes = priors + offsets
-    return onnx("Clip", boxes, 0.0, 1.0) if param.clip else boxes
+        return _moved_by_centre(onnx, low, sides, offsets, axis=2)
+    if param.code_type == PriorBoxParameter.CORNER_SIZE:
+        return priors + offsets * onnx("Concat", sides, sides, axis=2)
+    return priors + offsets
+
+
+def _boxes(onnx: Builder, layer: DetectionOutput, x: Wires) -> Wire:
+    table = x[2].cut(0, 0, 1).reshape(x[2].sizes(1, 2), -1, 4)
+    priors = table.cut(0, 0, 1)
+    if layer.moves_priors:
+        priors = _decoded(onnx, layer, x[4], priors, table)
+    boxes = _decoded(onnx, layer, x[0], priors, table)
+    return onnx("Clip", boxes, 0.0, 1.0) if layer.layer_param.detection_output_param.clip else boxes
+
+
+def _scores(onnx: Builder, layer: DetectionOutput, x: Wires) -> Wire:
+    """(images, classes, priors)"""
+    param = layer.layer_param.detection_output_param
+    scores = x[1].reshape(0, -1, param.num_classes)
+    if layer.has_objectness:
+        is_background = x[3].reshape(0, -1, 2).cut(2, 1) < param.objectness_score
+        scores = onnx("Where", is_background, np.eye(1, param.num_classes), scores)
+    return onnx("Transpose", scores, perm=[0, 2, 1])
 
 
 def _filled(onnx: Builder, like: Wire, value: float) -> Wire:
@@ -117,8 +134,8 @@ def _detection_output(onnx: Builder, layer: DetectionOutput, x: Wires, shapes: S
     classes = param.num_classes
     classes_per_set = classes // layer.sets
     images = x[1].sizes(0, 1)
-    boxes = _decoded(onnx, layer, x[0], x[2])
-    scores = onnx("Transpose", x[1].reshape(0, -1, classes), perm=[0, 2, 1])
+    boxes = _boxes(onnx, layer, x)
+    scores = _scores(onnx, layer, x)
     is_background = np.arange(classes)[:, None] == param.background_label_id
     scores = onnx("Min", scores, np.where(is_background, NOTHING, -NOTHING))
     priors = scores.sizes(2)

@@ -6,7 +6,7 @@ import numpy as np
 
 from pycaffe_lite.errors import UnsupportedError
 from pycaffe_lite.export import movement, programs, recurrent, windows
-from pycaffe_lite.export.builder import END, FLOAT, INT, Builder, Wire, Wires, exports
+from pycaffe_lite.export.builder import END, EXPORTERS, FLOAT, INT, Builder, Wire, Wires, exports
 from pycaffe_lite.layer.compute import Shapes
 from pycaffe_lite.layer.forks.batch_norm import ScalingStandardizer
 from pycaffe_lite.layer.forks.dense_block import DenseBlock
@@ -16,14 +16,15 @@ from pycaffe_lite.layer.forks.flow.correlation import Correlation
 from pycaffe_lite.layer.forks.flow.inputs import Mean
 from pycaffe_lite.layer.forks.flow.small import OverChannels
 from pycaffe_lite.layer.forks.flow.warps import Grid, Warp
-from pycaffe_lite.layer.forks.normalization import FEATURE_EPS, FeatureNormalize
+from pycaffe_lite.layer.forks.normalization import FeatureNormalize
 from pycaffe_lite.layer.forks.rearranging import Mirroring, Reorg, Tiling, Transpose
 from pycaffe_lite.layer.forks.segmentation.upsampling import Unpooling
 from pycaffe_lite.layer.forks.sequences.decoding import CTCGreedyDecoder
 from pycaffe_lite.layer.forks.sequences.lstm import ContinuationIndicator, Convert, Lstm
 from pycaffe_lite.layer.forks.small import Insanity, MaskPooling
-from pycaffe_lite.layer.forks.volumes import NdConvolution
+from pycaffe_lite.layer.forks.volumes import NdConvolution, Pooling3D
 from pycaffe_lite.layer.resampler import ResamplingLayer
+from pycaffe_lite.layer.stock.pooling import Pooling
 
 BY_PROGRAM = (
     ContinuationIndicator,
@@ -101,7 +102,7 @@ def _masked(onnx: Builder, layer: MaskPooling, x: Wires, shapes: Shapes) -> Wire
 
 @exports(FeatureNormalize)
 def _normalized(onnx: Builder, layer: FeatureNormalize, x: Wires, shapes: Shapes) -> Wires:
-    norm = onnx("ReduceL1" if layer.is_l1 else "ReduceSumSquare", x[0], axes=[1]) + FEATURE_EPS
+    norm = onnx("ReduceL1" if layer.is_l1 else "ReduceSumSquare", x[0], axes=[1]) + layer.eps
     norm = norm if layer.is_l1 else onnx("Sqrt", norm)
     rank = len(shapes[0])
     results = zip([x[0] / norm, norm], layer.resolved_for(shapes)[1], strict=True)
@@ -113,6 +114,18 @@ def _nd_convolution(onnx: Builder, layer: NdConvolution, x: Wires, shapes: Shape
     (y,) = windows.convolution(onnx, layer.convolution(), x, shapes)
     ones = [axis for axis, size in enumerate(layer.whole_shape) if size == 1 and axis > 1]
     return onnx("Squeeze", y, ones) if ones else y
+
+
+@exports(Pooling3D)
+def _pooling_3d(onnx: Builder, layer: Pooling3D, x: Wires, shapes: Shapes) -> Wire | Wires:
+    results = EXPORTERS[Pooling](onnx, layer, x, shapes)
+    window = layer.window
+    if not (window and layer.keeps_last_window):
+        return results
+    assert window.kernel and not isinstance(results, Wire)
+    spare = 2 * np.array(window.pad) - window.kernel + window.stride - 1
+    missing = (x[0].sizes(2) + spare) / window.stride + 1 - results[0].sizes(2)
+    return onnx("Pad", results[0], onnx.join(*[0] * 7, missing))
 
 
 @exports(Lstm)

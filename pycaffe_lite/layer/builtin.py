@@ -52,7 +52,7 @@ class BuiltinLayer(Layer):
     is_loss: ClassVar[bool] = False
     shape_depends_on_data: ClassVar[bool] = False
     statistics: tuple[int, ...] = ()
-    """The blobs that the layer updates itself, and no solver may."""
+    """The blobs that no solver may update, whatever the prototxt says."""
 
     @property
     def blobs(self) -> BlobList:

@@ -30,12 +30,15 @@ class VolumePooler:
     """The last two axes go first, and then each earlier one. Caffe's maxima and divisors are
     products of one for each axis, so nothing changes by that."""
 
-    def __init__(self, layer: ComputeLayer, planes: int, form: forms.Pool, image: Shape) -> None:
+    def __init__(
+        self, layer: ComputeLayer, planes: int, form: forms.Pool, image: Shape, grid: Shape = ()
+    ) -> None:
+        """`grid` is the count of windows, where it is not Caffe's."""
         self._memory = layer._scratch
         self._dtype = layer.blobs.dtype
         windows = form.windows(image)
         require(all(windows.kernel) and all(windows.stride), "kernel and stride must be positive")
-        self.grid = pooling_grid(windows, form.rounds_up)
+        self.grid = grid or pooling_grid(windows, form.rounds_up)
         method = PoolingParameter.MAX if form.method == "max" else PoolingParameter.AVE
         settings = windows.kernel, windows.stride, windows.pad
         self._stages: list[_Stage] = []

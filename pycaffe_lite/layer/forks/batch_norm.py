@@ -121,7 +121,6 @@ class BN(ScalingStandardizer):
 
     blocks = ("bn_param",)
     tops = between(1, 3)
-    statistics = (2, 3)
 
     @property
     def _given_fields(self) -> set[str]:
@@ -134,6 +133,11 @@ class BN(ScalingStandardizer):
     def arranged(self, stored: Stored) -> Stored:
         return {index: blob.seen_as(self.blobs[0].shape) for index, blob in stored.items()}
 
+    def role(self, name: str) -> Pair:
+        """A frozen layer's blobs get no gradient, even under force_backward."""
+        pair = super().role(name)
+        return pair._replace(wanted=False) if self.layer_param.bn_param.frozen else pair
+
     def resolve(self, bottom: Shapes) -> Shapes:
         param, channels, given = self.layer_param.bn_param, _channels(bottom[0]), self._given_fields
         four = given - TWO_BLOB_FIELDS
@@ -144,7 +148,8 @@ class BN(ScalingStandardizer):
         if keeps_statistics:
             self.uses_batch = self.has_memory = self.phase == caffe_pb2.TRAIN and not param.frozen
             scale = param.slope_filler if "slope_filler" in given else 1
-            fillers = [scale, param.bias_filler, 0, 1]
+            fillers = [scale, param.bias_filler, 0, 1 if param.frozen else 0]
+            self.statistics = (0, 1, 2, 3) if param.frozen else (2, 3)
         else:
             self.uses_batch = param.bn_mode == param.LEARN
             scale = param.scale_filler if "scale_filler" in given else 1

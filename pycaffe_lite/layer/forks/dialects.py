@@ -14,7 +14,7 @@ from pycaffe_lite.layer.forks.detection.prior_box import priors_of_a_cell
 from pycaffe_lite.layer.forks.segmentation.alignment import align_crops
 from pycaffe_lite.proto.caffe_pb2 import LayerParameter
 
-FORKS = """faceboxes happynear hed liteflownet nvidia nvidia-0.15 r-fcn segnet sstd textboxes
+FORKS = """faceboxes happynear hed liteflownet nvidia nvidia-0.15 r-fcn rcf segnet sstd textboxes
     textboxes++ c3d tsn none""".split()
 FORKS_WITH_OTHER_PRIORS = "textboxes", "sstd", "faceboxes"
 BETWEEN_HEAD_AND_DETECTOR = "Permute", "Flatten", "Reshape", "BatchNorm", "Scale", "BN", "Bias"

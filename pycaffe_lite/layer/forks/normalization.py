@@ -13,7 +13,7 @@ from pycaffe_lite.layer.registry import namesake_of, register_layer
 from pycaffe_lite.proto import caffe_pb2
 from pycaffe_lite.proto.caffe_pb2 import LayerParameter
 
-FEATURE_EPS = 1e-6
+FEATURE_EPS = {"L1": 1e-6, "L2": 1e-12}  # as on the GPU, where the fork's models were trained
 
 
 @register_layer("Normalize")
@@ -85,9 +85,10 @@ class FeatureNormalize(ComputeLayer):
 
     def resolve(self, bottom: Shapes) -> Shapes:
         kind, shape = self.layer_param.normalize_param.normalize_type, bottom[0]
-        require_known("normalize_type", kind, ["L1", "L2"])
+        require_known("normalize_type", kind, FEATURE_EPS)
         require(2 <= len(shape) <= 4, f"the bottom needs two to four axes, and is {shape}")
         self.is_l1 = kind == "L1"
+        self.eps = FEATURE_EPS[kind]
         self.stat_shape = shape[0], 1, prod(shape[2:])
         is_in_place = self.layer_param.top[:1] == self.layer_param.bottom[:1] != []
         shape += (1,) * (4 - len(shape))
@@ -97,7 +98,7 @@ class FeatureNormalize(ComputeLayer):
         x, norm = bottom[0].grouped(1, 2), self.scratch("norm", self.stat_shape)
         program.sum(norm, magnitude if self.is_l1 else square, x)
         finish = (lambda t, eps: t + eps) if self.is_l1 else (lambda t, eps: sqrt(t + eps))
-        program.map(norm, finish, norm, FEATURE_EPS)
+        program.map(norm, finish, norm, self.eps)
         program.map(top[0].grouped(1, 2), lambda x, norm: x / norm, x, norm)
         for shown in top[1:]:
             program.copy(shown.grouped(1, 2), norm)
@@ -105,12 +106,13 @@ class FeatureNormalize(ComputeLayer):
     def describe_backward(self, program: Program, top: Pairs, bottom: Pairs) -> None:
         y = top[0].grouped(1, 2)
         norm, dnorm = (self.scratch(name, self.stat_shape) for name in ("norm", "norm diff"))
-        passes_back = top[1:] and self.layer_param.normalize_param.bp_norm
-        own = top[1].diff.grouped(1, 2) if passes_back else 0.0
+        param = self.layer_param.normalize_param
+        own = top[1].diff.grouped(1, 2) if top[1:] and param.bp_norm else 0.0
+        divisor = 1.0 if param.fix_gradient else norm
         program.sum(dnorm, product, y.data, y.diff)
-        program.map(dnorm, lambda dot, norm, own: own - dot / norm, dnorm, norm, own)
+        program.map(dnorm, lambda dot, norm, own: own - dot / norm, dnorm, divisor, own)
         program.map(
             bottom[0].diff.grouped(1, 2),
             lambda y, dy, norm, dnorm, is_l1: dy / norm + dnorm * where(is_l1, sign(y), y),
-            *(y.data, y.diff, norm, dnorm, float(self.is_l1)),
+            *(y.data, y.diff, divisor, dnorm, float(self.is_l1)),
         )

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import prod
 
 from pycaffe_lite.backend.program import Program
 from pycaffe_lite.backend.tensor import Shape
+from pycaffe_lite.backend.windows import pooling_grid
 from pycaffe_lite.errors import require
 from pycaffe_lite.layer.builtin import Stored, exactly
 from pycaffe_lite.layer.compute import Pairs, Shapes, Tensors
 from pycaffe_lite.layer.registry import register_layer
 from pycaffe_lite.layer.stock.convolution import Convolution
 from pycaffe_lite.layer.stock.pooling import Pooling
+from pycaffe_lite.layer.volume_pooler import VolumePooler
 from pycaffe_lite.proto.caffe_pb2 import ConvolutionParameter, PoolingParameter
 from pycaffe_lite.proto.fields import assign
 
@@ -117,4 +120,14 @@ class Pooling3D(Pooling):
 
     def resolve(self, bottom: Shapes) -> Shapes:
         _require_volume(bottom[0])
-        return super().resolve(bottom)
+        shapes = super().resolve(bottom)
+        param, window = self.layer_param.pooling3d_param, self.window
+        self.keeps_last_window = bool(param.kernel_depth and param.pad and param.pool == param.AVE)
+        if not (window and self.keeps_last_window):
+            return shapes
+        # C3D keeps a last window that starts in the padding, which Caffe drops.
+        leading, image = bottom[0][:2], bottom[0][2:]
+        padded = tuple(size + 2 * pad for size, pad in zip(image, window.pad, strict=True))
+        grid = pooling_grid(window.windows(padded)._replace(pad=(0, 0, 0)), rounds_up=True)
+        self.pooler = VolumePooler(self, prod(leading), window, image, grid)
+        return [leading + grid]

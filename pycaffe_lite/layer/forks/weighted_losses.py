@@ -104,11 +104,6 @@ class WeightedSoftmaxWithLoss(ClassWeightedSoftmaxWithLoss):
         return self.labels(bottom[2]) if bottom[2:] else super().describe_weights(program, bottom)
 
 
-def _balance(target: Symbol, ones: Symbol, zeros: Symbol, otherwise: Symbol | float) -> Symbol:
-    share = where(target == 1, zeros, ones) / (ones + zeros)
-    return where((target == 1) | (target == 0), share, otherwise)
-
-
 @namesake_of(SigmoidCrossEntropyLoss, lambda message: message.fork == "hed")
 class BalancedSigmoidCrossEntropyLoss(SigmoidCrossEntropyLoss):
     """HED's. In each picture, the ones weigh the zeros' share, and the zeros the ones'.
@@ -116,12 +111,19 @@ class BalancedSigmoidCrossEntropyLoss(SigmoidCrossEntropyLoss):
     Other targets add nothing to the loss, and yet get the plain gradient.
     """
 
+    gain_of_zeros = 1.0
+    gradient_gain_of_others = 1.0
+
+    def _balance(self, target: Symbol, ones: Symbol, zeros: Symbol, otherwise: float) -> Symbol:
+        share = where(target == 1, zeros, ones * self.gain_of_zeros) / (ones + zeros)
+        return where((target == 1) | (target == 0), share, otherwise)
+
     def _tallies(self, target: Tensor) -> Tensors:
         return [self.scratch(name, (target.shape[0], 1)) for name in ("ones", "zeros")]
 
     def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:
         def term(x: Symbol, target: Symbol, ones: Symbol, zeros: Symbol) -> Symbol:
-            return (softplus(x) - x * target) * _balance(target, ones, zeros, 0)
+            return (softplus(x) - x * target) * self._balance(target, ones, zeros, 0)
 
         x, target = (tensor.grouped(1) for tensor in bottom)
         for tally, value in zip(self._tallies(target), (1, 0), strict=True):
@@ -129,12 +131,17 @@ class BalancedSigmoidCrossEntropyLoss(SigmoidCrossEntropyLoss):
         describe_total(program, top[0], self.batch, term, x, target, *self._tallies(target))
 
     def describe_backward(self, program: Program, top: Pairs, bottom: Pairs) -> None:
+        def gradient(x: Symbol, target: Symbol, dy: Symbol, n: Symbol, *tallies: Symbol) -> Symbol:
+            ones, zeros = tallies
+            weight = self._balance(target, ones, zeros, self.gradient_gain_of_others)
+            return (sigmoid(x) - target) * weight * dy / n
+
         x, target = bottom[0].grouped(1), bottom[1].data.grouped(1)
-        program.map(
-            x.diff,
-            lambda x, t, ones, zeros, dy, n: (
-                (sigmoid(x) - t) * _balance(t, ones, zeros, 1) * dy / n
-            ),
-            *[x.data, target, *self._tallies(target), top[0].diff],
-            self.batch,
-        )
+        terms = x.data, target, top[0].diff, self.batch, *self._tallies(target)
+        program.map(x.diff, gradient, *terms)
+
+
+@namesake_of(SigmoidCrossEntropyLoss, lambda message: message.fork == "rcf")
+class RcfSigmoidCrossEntropyLoss(BalancedSigmoidCrossEntropyLoss):
+    gain_of_zeros = 1.1
+    gradient_gain_of_others = 0.0

@@ -60,14 +60,15 @@ def _sizes(param: PriorBoxParameter, fork: str, truncates: bool) -> Iterator[Pri
         len(param.max_size) in (0, len(param.min_size)),
         "give a max_size for each min_size, or none",
     )
-    taken = int if truncates and fork not in ("textboxes", "sstd") else float
-    for index, side in enumerate(map(taken, param.min_size)):
+    as_max_size = int if truncates and fork != "textboxes" else float
+    as_min_size = float if fork == "sstd" else as_max_size
+    for index, side in enumerate(map(as_min_size, param.min_size)):
         if fork == "faceboxes":
             shifts = itertools.product(FACEBOXES_SHIFTS.get(int(side), [0]), repeat=2)
             yield from (Prior((side - 1, side - 1), middle, (x, y)) for y, x in shifts)
         else:
             yield Prior((side, side), middle)
-        larger = [math.sqrt(side * taken(size)) for size in param.max_size[index : index + 1]]
+        larger = [math.sqrt(side * as_max_size(size)) for size in param.max_size[index : index + 1]]
         sizes = [(each, each) for each in larger] + _stretched(param, side, fork)
         yield from (Prior(size, middle) for size in sizes)
 

@@ -1,4 +1,4 @@
-"""SSD's DetectionOutput, and its namesake in TextBoxes++."""
+"""The DetectionOutput of SSD and RefineDet, and its namesake in TextBoxes++."""
 
 from __future__ import annotations
 
@@ -29,11 +29,15 @@ CHOOSING = "where a fork has other priors, name it with `fork`"
 
 @register_layer("DetectionOutput")
 class DetectionOutput(HostLayer):
-    """From offsets, class scores and priors. Only a solver's test obeys save_output_param."""
+    """From offsets, class scores and priors. Only a solver's test obeys save_output_param.
+
+    RefineDet adds its first stage's results: each prior's chances of background and object, and
+    then offsets that move the priors. In SSD a fourth bottom is the image, for its own display.
+    """
 
     blocks = ("detection_output_param",)
     unused_blocks = ("transform_param", "save_output_param")
-    bottoms = between(3, 4)  # a fourth is the image, for SSD's own display
+    bottoms = between(3, 5)
 
     @property
     def more_offsets(self) -> int:
@@ -64,15 +68,37 @@ class DetectionOutput(HostLayer):
         self.threshold = (
             param.confidence_threshold if param.HasField("confidence_threshold") else -inf
         )
+        self._resolve_first_stage(offsets[0], bottom[3:])
         return [(1, 1, 1, 7 + self.more_offsets)]
+
+    def _resolve_first_stage(self, images: int, shapes: Shapes) -> None:
+        param = self.layer_param.detection_output_param
+        is_image = len(shapes) == 1 and len(shapes[0]) == 4
+        is_image = is_image and not param.HasField("objectness_score")
+        self.has_objectness = bool(shapes) and not is_image
+        self.moves_priors = len(shapes) == 2
+        require(param.share_location or not self.moves_priors, "five bottoms need share_location")
+        for shape, width in zip(shapes if self.has_objectness else (), (2, 4), strict=False):
+            require(
+                shape[:1] == (images,) and prod(shape[1:]) == width * self.count,
+                f"RefineDet's first stage must give {(images, width * self.count)}, not {shape}",
+            )
 
     def compute(self, *bottom: Array) -> Sequence[Array]:
         param, images = self.layer_param.detection_output_param, len(bottom[0])
-        priors = bottom[2][0].reshape(bottom[2].shape[1], self.count, 4).astype(float)
+        table = bottom[2][0].reshape(bottom[2].shape[1], self.count, 4).astype(float)
         offsets = bottom[0].reshape(images, self.count, self.sets, 4 + self.more_offsets)
         scores = bottom[1].reshape(images, self.count, param.num_classes)
+        if self.has_objectness:
+            objectness = bottom[3].reshape(images, self.count, 2)[..., 1:]
+            is_background = objectness < param.objectness_score
+            scores = np.where(is_background, np.arange(param.num_classes) == 0, scores)
         found = []
         for image in range(images):
+            priors = table
+            if self.moves_priors:
+                priors = table.copy()
+                priors[0] = self._decoded(table, bottom[4][image].reshape(self.count, 4))
             passing = scores[image] > self.threshold
             labels = [
                 x for x in np.flatnonzero(passing.any(axis=0)) if x != param.background_label_id
@@ -93,12 +119,15 @@ class DetectionOutput(HostLayer):
             found.append(every[np.sort(best_first(every[:, 2], param.keep_top_k))])
         return top_of(found, images, 7 + self.more_offsets)
 
+    def _decoded(self, priors: Array, offsets: Array) -> Array:
+        param = self.layer_param.detection_output_param
+        scaled = offsets if param.variance_encoded_in_target else offsets * priors[1]
+        return decoded(priors[0], scaled, param.code_type, float(not param.normalized_bbox))
+
     def _suppress(self, priors: Array, offsets: Array) -> tuple[Array, Array]:
         param = self.layer_param.detection_output_param
         extra, nms = float(not param.normalized_bbox), param.nms_param
-        own = offsets[:, :4]
-        scaled = own if param.variance_encoded_in_target else own * priors[1]
-        boxes = decoded(priors[0], scaled, param.code_type, extra)
+        boxes = self._decoded(priors, offsets[:, :4])
         boxes = boxes.clip(0, 1) if param.clip else boxes
         kept = _boxes.suppress(boxes, nms.nms_threshold, extra, nms.eta, param.keep_top_k)
         if self.more_offsets:

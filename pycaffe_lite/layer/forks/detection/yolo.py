@@ -184,8 +184,8 @@ class Yolov3(HostLoss):
         target = np.r_[box[:2] * self.grid - cell, np.log(box[2:] / self.anchors[anchor])]
         error[:4] = param.coord_scale * (2 - box[2:].prod()) * (output[:4] - target)
         error[4] = (output[4] - 1) * (param.object_scale if param.use_logic_gradient else 1)
-        if error[5]:  # a second box here; the sign is the fork's
-            error[5 + label] = param.class_scale * (1 - output[5 + label])
+        if error[5]:  # a second box here, for which the fork leaves class_scale out
+            error[5 + label] = output[5 + label] - 1
         else:
             error[5:] = param.class_scale * (output[5:] - (np.arange(param.num_class) == label))
 

@@ -149,6 +149,10 @@ class GeneralTripletLoss(DistanceLoss):
         program.sum(own, _if_on_side, x, is_true, 1)
         terms = x, is_true, own, param.margin
         program.map(costs, lambda x, t, own, gap: where(t, 0, maximum(own + gap - x, 0)), *terms)
+        is_far = self._each("is far")
+        bound = param.positive_upper_bound if param.positive_first else inf
+        program.map(is_far, lambda own, bound: own > bound, own, bound)
+        program.map(costs, lambda cost, is_far: where(is_far, 0, cost), costs, is_far)
         if param.hardest_only:
             worst, first, index = self._each("worst"), self._each("first"), self.class_index
             program.max(worst, identity, costs)
@@ -163,13 +167,11 @@ class GeneralTripletLoss(DistanceLoss):
         ) -> Symbol:
             always, draw, push, dy, count = settings
             is_drawn = (worst > 0) | always | is_far
-            return where(is_true, is_drawn * draw, (cost > 0) * ~is_far * -push) * dy / count
+            return where(is_true, is_drawn * draw, (cost > 0) * -push) * dy / count
 
         param, costs = self.layer_param.general_triplet_loss_param, self.scratch("costs", self.view)
         worst, is_far = self._each("worst"), self._each("is far")
-        bound = param.positive_upper_bound if param.positive_first else inf
         program.max(worst, identity, costs)
-        program.map(is_far, lambda own, bound: own > bound, self._each("own"), bound)
         program.map(
             bottom[0].diff.reshape(*self.view),
             gradient,

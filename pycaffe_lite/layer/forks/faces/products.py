@@ -36,7 +36,7 @@ from pycaffe_lite.layer.stock.inner_product import (
 from pycaffe_lite.proto import caffe_pb2
 from pycaffe_lite.proto.caffe_pb2 import LayerParameter
 
-ROW_EPS = 1e-6
+ROW_EPS = 1e-12  # as in the fork's GPU form
 
 
 def _describe_normalizing(layer: ComputeLayer, program: Program, rows: Tensor, eps: float) -> None:
