@@ -71,11 +71,6 @@ class Blob:
         if dtype != self._data.dtype:
             self._replace_memory(dtype)
 
-    def _remake(self, shape: Shape) -> None:
-        """Take this shape, with new memory."""
-        self.reshape(shape)
-        self._replace_memory(self.dtype)
-
     def _twin(self, copies: bool = True) -> Blob:
         """A blob with a copy of the data, or with the data itself."""
         twin = Blob(self._array_shape, dtype=self.dtype)

@@ -106,12 +106,8 @@ class BlobList(list[Blob]):
         self._become(list(self) * times)
         return self
 
-    def _grow(self, blobs: Iterable[Blob]) -> None:
-        """Add blobs that the layer itself asks for, settled or not."""
-        super().extend(blobs)
-
     def _replace(self, blobs: Iterable[Blob]) -> None:
-        """As `_grow`, in place of those that it has."""
+        """Take blobs that the layer itself asks for, settled or not."""
         super().__setitem__(slice(None), list(blobs))
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -30,8 +30,6 @@ from pycaffe_lite.files import FilePath, using
 from pycaffe_lite.freeze.frozen import FrozenNet
 from pycaffe_lite.graph import parameters
 from pycaffe_lite.graph.graph import Callback, Graph
-from pycaffe_lite.graph.node import Node
-from pycaffe_lite.graph.refit import refitted
 from pycaffe_lite.graph.rules import choose_state
 from pycaffe_lite.layer.base import Layer
 from pycaffe_lite.layer.feeds.memory import MemoryData
@@ -80,7 +78,6 @@ class Net:
 
     def _adopt(self, graph: Graph) -> None:
         self._graph = graph
-        self._given_weights: set[Node] = set()
         self._layer_names = [node.name for node in graph.nodes]
         self._blob_names = list(graph.names.values())
         self._blobs = list(graph.names)
@@ -299,15 +296,17 @@ class Net:
     def copy_from(self, path: reading.Weights) -> None:
         """Load a caffemodel or HDF5 weights into layers of the same names, or change nothing.
 
-        A caffemodel may also come as its bytes, an open file or a NetParameter.
+        A caffemodel may also come as its bytes, an open file or a NetParameter. A net that needs
+        no weights also takes an empty file.
         """
+        may_be_empty = not parameters.needs_a_file(self._graph.nodes)
         if (content := reading.content_in_memory(path)) is not None:
-            self._load(caffemodel.decode(content), "The caffemodel")
+            self._load(caffemodel.decode(content, may_be_empty), "The caffemodel")
             return
         path = cast(FilePath, path)
         with using(path):
             room = sum(blob.count for node in self._graph.nodes for blob in node.layer.blobs)
-            self._load(reading.read_weights(path, room), os.fsdecode(path))
+            self._load(reading.read_weights(path, room, may_be_empty), os.fsdecode(path))
 
     load_hdf5 = copy_from
 
@@ -318,12 +317,9 @@ class Net:
         check: Callable[[], None] = lambda: None,
     ) -> None:
         """`check` runs just before anything is written, when the blobs have their final shapes."""
-        nodes = self._graph.nodes
-        with refitted(nodes, parameters.first_shapes(nodes, stored)):
-            check()
-            self._given_weights.update(parameters.load(nodes, stored))
-        self._follow_conversions()
-        if names := [node.name for node in parameters.without_weights(nodes, self._given_weights)]:
+        self._graph.load(stored, check)
+        self._update_params()
+        if names := [node.name for node in parameters.lacking_weights(self._graph.nodes)]:
             logger.warning("%s has no weights for %s", source, ", ".join(map(repr, names)))
 
     def _require_weights(self, outputs: Names = None) -> None:
@@ -332,19 +328,19 @@ class Net:
         with located(self._graph.file):
             parameters.require_weights(self._graph.nodes, blobs)
 
-    def _follow_conversions(self) -> None:
-        self._graph.follow_conversions()
-        for node in self._graph.nodes:
-            if node.added_settings and not node.layer.blobs:
-                self.params.pop(node.name, None)
+    def _update_params(self) -> None:
+        """Weights can show that a layer is a namesake which has no blobs, or one that has."""
+        held = [node.name for node in self._graph.nodes if node.layer.blobs]
+        if self.params.keys() != set(held):
+            del self.params
 
     def share_with(self, other: Net) -> None:
         """Use the other net's weights, uncopied, in the layers of the same names."""
         if not isinstance(other, Net):
             raise InvalidTypeError(f"share_with takes a Net, not {type(other).__name__}")
         with located(self._graph.file):
-            parameters.share(self._graph.nodes, other._graph.nodes)
-        self._follow_conversions()
+            self._graph.share(other._graph)
+        self._update_params()
 
     def save(self, path: FilePath, diff: bool = False) -> None:
         """Write a caffemodel. An existing file is replaced only once the new one is whole."""

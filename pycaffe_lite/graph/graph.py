@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Literal
 
 from pycaffe_lite.backend import eager
@@ -14,7 +15,7 @@ from pycaffe_lite.backend.mode import active
 from pycaffe_lite.backend.program import Program
 from pycaffe_lite.blob import Blob
 from pycaffe_lite.errors import CaffeError, located, require
-from pycaffe_lite.graph import debug_info, gradients, parameters
+from pycaffe_lite.graph import adaptation, debug_info, gradients, parameters
 from pycaffe_lite.graph.joint import JointPass
 from pycaffe_lite.graph.merged import MergedNorm, find_merged
 from pycaffe_lite.graph.node import Node
@@ -23,9 +24,12 @@ from pycaffe_lite.graph.runs import Run, Visit, runs_in
 from pycaffe_lite.graph.splits import insert_splits
 from pycaffe_lite.layer.base import Layer
 from pycaffe_lite.layer.builtin import BuiltinLayer
+from pycaffe_lite.layer.feeds.writer import protect_inputs
 from pycaffe_lite.layer.forks import dialects
+from pycaffe_lite.layer.forks.signs import Signs
 from pycaffe_lite.layer.registry import instantiate, refuse_unknown
 from pycaffe_lite.proto.caffe_pb2 import LayerParameter, NetParameter
+from pycaffe_lite.proto.weights import StoredLayer
 
 AUTOMATIC_TOP = "(automatic)"
 Callback = Callable[[int], object]
@@ -35,7 +39,10 @@ logger = logging.getLogger(__name__)
 
 
 class Graph:
-    """`net` must be the caller's own, upgraded message; `file` is named in errors."""
+    """`net` must be the caller's own, upgraded message; `file` is named in errors.
+
+    `signs` are those of the fork that lie outside `net`.
+    """
 
     _release_scratch = staticmethod(release_scratch)  # still here when the interpreter exits
 
@@ -45,6 +52,7 @@ class Graph:
         dtype: DType,
         file: str = "",
         make_layer: Callable[[LayerParameter], Layer] = instantiate,
+        signs: Signs | None = None,
     ) -> None:
         self.name, self.file, self.dtype, self.state = net.name, file, dtype, net.state
         self.nodes: list[Node] = []
@@ -55,15 +63,19 @@ class Graph:
         self._unused: set[Blob] = set()
         self._joint: JointPass | None = None
         self._clearing: tuple[list[object], Program] = [], Program(is_whole_pass=True)
+        self._signs = Signs.of_net(net) | (signs or Signs())
         with located(file):
             messages = included_layers(net)
             refuse_unknown(messages)
-            dialects.identify(messages, net.fork)
+            inferred = set(map(id, dialects.identify(messages, net.fork, self._signs)))
             for message in insert_splits(messages):
                 with located(layer=message.name):
                     if not message.HasField("phase"):
                         message.phase = net.state.phase
                     self._add(message, make_layer(message))
+                if id(message) in inferred:
+                    self.nodes[-1].is_fork_named = False
+            protect_inputs([node.layer for node in self.nodes])
             self._forces_backward = net.force_backward
             self._plan()
         for node in self.nodes:
@@ -81,14 +93,37 @@ class Graph:
         gradients.plan_backward(self.nodes, self._forces_backward)
         self._merged = find_merged(self.nodes)
         self._runs: dict[bool, dict[int, Run]] = {False: {}, True: {}}
-        self._planned = [node.added_settings for node in self.nodes]
+        self._planned = [node.message for node in self.nodes]
 
     def follow_conversions(self) -> None:
         """After weights were loaded or shared, which may have changed what a layer is."""
-        if self._planned != [node.added_settings for node in self.nodes]:
+        if self._planned != [node.message for node in self.nodes]:
             self._joint = None
             self.reshape()
             self._plan()
+
+    def load(self, stored: list[StoredLayer], check: Callable[[], None]) -> None:
+        """`check` runs just before anything is written, when the blobs have their final shapes."""
+
+        def before_writing() -> None:
+            self.follow_conversions()
+            check()
+
+        with self._following(Signs.of_weights(stored)):
+            parameters.load(self.nodes, stored, before_writing=before_writing)
+
+    def share(self, other: Graph) -> None:
+        with self._following(other._signs):
+            parameters.share(self.nodes, other.nodes)
+
+    @contextmanager
+    def _following(self, signs: Signs) -> Iterator[None]:
+        try:
+            with adaptation.following_signs(self.nodes, self._signs | signs):
+                yield
+            self._signs |= signs
+        finally:
+            self.follow_conversions()
 
     def _add(self, message: LayerParameter, layer: Layer) -> None:
         flags, names = len(message.propagate_down), list(message.bottom)

@@ -35,10 +35,13 @@ class Node:
         self.needs_backward = False
         self.propagate_down = [False] * len(bottom)
         self.borrowed: list[int] = []  # the blobs that an earlier layer owns
-        self.has_weights = bool(layer.blobs)
+        self._has_inline_blobs = bool(layer.blobs)
+        self.has_weights = self._has_inline_blobs
         """Whether its blobs were written in the prototxt, loaded, or shared from such a layer."""
+        self.is_fork_named = bool(message.fork)
+        """Whether its fork was stated, and not inferred: weights then cannot overrule it."""
         self.added_settings: LayerParameter | None = None
-        """What its stored weights have shown, beyond the prototxt."""
+        """What its stored blobs have shown, beyond the prototxt."""
         self._weighted_layouts: list[object] = []
 
     def param_spec(self, index: int) -> ParamSpec:
@@ -48,7 +51,7 @@ class Node:
         return self.message.param[index] if index < len(self.message.param) else ParamSpec()
 
     def wanted_from_file(self) -> Collection[int]:
-        if self.has_weights:
+        if self._has_inline_blobs:
             return ()
         if isinstance(self.layer, BuiltinLayer):
             return self.layer.wanted_from_file()

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import TypeVar
 
-from pycaffe_lite.backend.memory import Array
+from pycaffe_lite.backend.memory import Array, Memory
 from pycaffe_lite.backend.tensor import Shape
 from pycaffe_lite.blob import Blob
 from pycaffe_lite.containers import BlobList
 from pycaffe_lite.errors import located, require
-from pycaffe_lite.graph.namesakes import Conversion
+from pycaffe_lite.graph.adaptation import following_blobs
 from pycaffe_lite.graph.node import Node
-from pycaffe_lite.graph.refit import refitted
-from pycaffe_lite.layer.builtin import BuiltinLayer
+from pycaffe_lite.layer.builtin import BuiltinLayer, Stored
+from pycaffe_lite.layer.forks.signs import NO_FORK
 from pycaffe_lite.proto.arrays import StoredBlob
 from pycaffe_lite.proto.caffe_pb2 import LayerParameter, ParamSpec
 from pycaffe_lite.proto.weights import LayerWeights, StoredLayer
@@ -107,64 +107,55 @@ def _fits_loosely(source: StoredBlob, shape: Shape) -> bool:
     return theirs == ours or (is_flattened and prod(source.shape) == prod(shape))
 
 
-def _stored_for(
-    nodes: list[Node], stored: list[StoredLayer]
-) -> Iterator[tuple[Node, dict[int, StoredBlob]]]:
+def _stored_for(nodes: list[Node], stored: list[StoredLayer]) -> Iterator[tuple[Node, Stored]]:
     return _namesakes(nodes, ((each.name, bool(each.blobs), each.blobs) for each in stored))
 
 
-def first_shapes(nodes: list[Node], stored: list[StoredLayer]) -> dict[Node, Shape]:
-    return {node: found[0].shape for node, found in _stored_for(nodes, stored) if 0 in found}
+def _adapted(node: Node, found: Stored) -> Stored | LayerParameter:
+    return node.layer.adapt(found) if isinstance(node.layer, BuiltinLayer) else found
 
 
-def conversions(
-    nodes: list[Node], stored: list[StoredLayer], as_opencv: bool = False
-) -> dict[Node, Conversion]:
-    """OpenCV reads nothing into a layer's having no stored blobs."""
-    pairs = [(node, found) for node, found in _stored_for(nodes, stored) if found or not as_opencv]
-    return {node: made for node, found in pairs if (made := Conversion.for_stored(node, found))}
-
-
-def load(nodes: list[Node], stored: list[StoredLayer], as_opencv: bool = False) -> list[Node]:
-    """Everything is checked before anything is written. Returns the layers that got weights.
+def load(
+    nodes: list[Node],
+    stored: list[StoredLayer],
+    as_opencv: bool = False,
+    before_writing: Callable[[], None] = lambda: None,
+) -> None:
+    """Everything is checked before anything is written.
 
     OpenCV also takes shapes that only nearly fit, and fewer blobs than a layer has.
     """
+    pairs = [(node, found) for node, found in _stored_for(nodes, stored) if found or not as_opencv]
+    saved_so = {(layer.name, layer.fork) for layer in stored if layer.fork}
+    shown = {
+        node: settings
+        for node, found in pairs
+        if isinstance(settings := _adapted(node, found), LayerParameter)
+        if not (settings.fork == NO_FORK and (node.name, node.message.fork) in saved_so)
+    }
     copies: list[tuple[Blob, Array]] = []
-    loaded: dict[Node, list[Blob]] = {}
-    converted = conversions(nodes, stored, as_opencv)
-    with refitted(nodes, first_shapes(nodes, stored)):
-        for node, found in _stored_for(nodes, stored):
-            layer = converted[node].layer if node in converted else node.layer
-            added = []
-            if isinstance(layer, BuiltinLayer):
-                added = layer.optional_blobs(len(found))
-                found = layer.arranged(found)
+    with following_blobs(nodes, shown):
+        for node, found in pairs:
+            answer = _adapted(node, found)
+            arranged = found if isinstance(answer, LayerParameter) else answer
             with located(layer=node.name):
-                copies += _checked_copies(node, [*layer.blobs, *added], found, as_opencv)
-            if found:
-                loaded[node] = added
+                copies += _checked_copies(node, arranged, as_opencv)
         wanting = [node.name for node in nodes if node.layer.blobs]
         offered = [layer.name for layer in stored if layer.blobs]
         require(
-            loaded or converted or not wanting or as_opencv,
+            copies or as_opencv or not needs_a_file(nodes),
             f"these weights match no layer of the net: the file has {_some(offered)}, "
             f"and the net has {_some(wanting)}",
         )
-    for conversion in converted.values():
-        conversion.commit()
+        before_writing()
     for blob, values in copies:
         blob._load(values)
-    for node, added in loaded.items():
-        node.has_weights = True
-        if added:
-            node.layer.blobs._grow(added)
-    return list(loaded)
+    for node, found in pairs:
+        node.has_weights |= bool(found)
 
 
-def _checked_copies(
-    node: Node, blobs: list[Blob], found: dict[int, StoredBlob], as_opencv: bool
-) -> Iterator[tuple[Blob, Array]]:
+def _checked_copies(node: Node, found: Stored, as_opencv: bool) -> Iterator[tuple[Blob, Array]]:
+    blobs = node.layer.blobs
     allowed = set(range(len(blobs)))
     needed = set() if as_opencv else allowed.difference(node.borrowed)
     require(
@@ -182,28 +173,24 @@ def _checked_copies(
         yield blobs[index], source.values()
 
 
-def without_weights(nodes: list[Node], loaded: Collection[Node]) -> list[Node]:
-    """The layers that keep some of their fillers' values, after these were loaded."""
-    filled = {blob._data for node in loaded for blob in node.layer.blobs}
-    return [
-        node
-        for node in nodes
-        if node not in loaded and any(blob._data not in filled for blob in node.layer.blobs)
-    ]
-
-
-def lacking_weights(nodes: list[Node], outputs: Iterable[Blob] | None = None) -> list[Node]:
-    """The layers that would run on weights which nobody gave them, to compute these blobs.
-
-    A shared blob is given if any of its layers was loaded, or else by its owner's filler.
-    """
-    unfilled = {
+def _unfilled(nodes: list[Node]) -> set[Memory]:
+    """The weights that the prototxt does not give. Of a shared blob, the owner's filler counts."""
+    return {
         node.layer.blobs[index]._data
         for node in nodes
         for index in node.wanted_from_file()
         if index not in node.borrowed
     }
-    unfilled -= {blob._data for node in nodes if node.has_weights for blob in node.layer.blobs}
+
+
+def needs_a_file(nodes: list[Node]) -> bool:
+    return bool(_unfilled(nodes))
+
+
+def lacking_weights(nodes: list[Node], outputs: Iterable[Blob] | None = None) -> list[Node]:
+    """The layers that would run on weights which nobody gave them, to compute these blobs."""
+    loaded = {blob._data for node in nodes if node.has_weights for blob in node.layer.blobs}
+    unfilled = _unfilled(nodes) - loaded
     running = nodes if outputs is None else _needed_for(nodes, outputs)
     return [node for node in running if any(blob._data in unfilled for blob in node.layer.blobs)]
 
@@ -232,25 +219,28 @@ def _some(names: list[str]) -> str:
 
 
 def share(nodes: list[Node], sources: list[Node]) -> None:
-    for node, source in _namesakes(nodes, ((s.name, bool(s.layer.blobs), s) for s in sources)):
-        is_alike = node.message.type == source.message.type and not node.added_settings
-        if source.added_settings and is_alike:
-            Conversion(node, source.added_settings).commit()
-    pairs = list(_namesakes(nodes, ((s.name, bool(s.layer.blobs), s.layer.blobs) for s in sources)))
-    with refitted(nodes, {node: theirs[0].shape for node, theirs in pairs if theirs}):
-        for node, theirs in pairs:
-            ours = node.layer.blobs
+    def pairs() -> Iterator[tuple[Node, Node]]:
+        return _namesakes(nodes, ((each.name, bool(each.layer.blobs), each) for each in sources))
+
+    shown = {
+        node: source.added_settings
+        for node, source in pairs()
+        if source.added_settings and source.added_settings != node.added_settings
+        if node.layer.type == source.layer.type
+    }
+    with following_blobs(nodes, shown):
+        for node, source in pairs():
+            ours, theirs = node.layer.blobs, source.layer.blobs
             with located(layer=node.name):
                 require(
                     [(b.shape, b.dtype) for b in ours] == [(b.shape, b.dtype) for b in theirs],
                     f"it has the blobs {list(ours)}, and the other net has {list(theirs)}",
                 )
-    for node, theirs in pairs:
-        for blob, owner in zip(node.layer.blobs, theirs, strict=True):
-            blob.share_data(owner)
-    lacking = lacking_weights(sources)
-    for node, source in _namesakes(nodes, ((s.name, bool(s.layer.blobs), s) for s in sources)):
+    lacking = set(lacking_weights(sources))
+    for node, source in pairs():
         node.has_weights = source not in lacking
+        for blob, owner in zip(node.layer.blobs, source.layer.blobs, strict=True):
+            blob.share_data(owner)
 
 
 def for_saving(nodes: list[Node], with_diffs: bool) -> Iterator[LayerWeights]:

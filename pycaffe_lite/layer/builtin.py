@@ -8,7 +8,6 @@ from typing import Any, ClassVar
 
 from pycaffe_lite.backend.memory import DType
 from pycaffe_lite.backend.tensor import Shape
-from pycaffe_lite.blob import Blob
 from pycaffe_lite.containers import BlobList
 from pycaffe_lite.errors import InvalidInputError, InvalidTypeError, located, require
 from pycaffe_lite.layer.base import Blobs, Layer
@@ -90,28 +89,19 @@ class BuiltinLayer(Layer):
         """The blobs that a pass reads, and whose values the layer's settings do not give."""
         return range(len(self.blobs))
 
-    def optional_blobs(self, stored: int) -> list[Blob]:
-        """The blobs to add, if a file has this many for a layer whose settings leave it open."""
-        return []
+    def adapt(self, stored: Stored) -> Stored | LayerParameter:
+        """The stored blobs in this layer's order and shapes, where its forks have had others.
 
-    def settings_shown_by(self, stored: Stored) -> LayerParameter | None:
-        """What to add to the layer's message, if these blobs are those of a fork's namesake."""
-        return None
-
-    def arranged(self, stored: Stored) -> Stored:
-        """The stored blobs in this layer's order and shapes, where its fork has had others."""
+        If they are a namesake's, the settings that make this layer into it; that is then asked.
+        """
         return stored
 
     def reshaped(self, stored: Stored) -> Stored:
-        """An `arranged` for a layer whose forks agree on all but the axes."""
+        """An `adapt` for a layer whose forks agree on all but the axes."""
         shapes = dict(enumerate(blob.shape for blob in self.blobs))
         return {
             index: blob.seen_as(shapes.get(index, blob.shape)) for index, blob in stored.items()
         }
-
-    def may_take(self, stored: Shape) -> bool:
-        """Whether a first blob of this other shape is right too, for tops of other shapes."""
-        return False
 
     def save_state(self) -> Any:
         """What a resumed run needs besides the blobs, as JSON values; None if nothing."""

@@ -65,8 +65,6 @@ class ComputeLayer(BuiltinLayer):
     shares_diff = False
     has_memory = False
     """Whether a forward pass leaves something behind for the next."""
-    may_remake_weights = False
-    """Whether weights that no longer fit are made afresh, and not refused."""
 
     def __init__(self, layer_param: LayerParameter | None = None) -> None:
         super().__init__(layer_param)
@@ -113,13 +111,8 @@ class ComputeLayer(BuiltinLayer):
             self.blobs.extend(made)
         held = len(self.blobs)
         require(held == len(specs), f"the layer needs {len(specs)} weight blob(s) and has {held}")
-        for blob, (shape, filler) in zip(self.blobs, specs, strict=True):
-            if _without_ones(blob._array_shape) == _without_ones(shape):
-                continue
-            if self.may_remake_weights:
-                blob._remake(shape)
-                _fill(blob, filler)
-            else:
+        for blob, (shape, _) in zip(self.blobs, specs, strict=True):
+            if _without_ones(blob._array_shape) != _without_ones(shape):
                 raise InvalidInputError(
                     f"the input no longer fits the weights: it needs the shape {shape}, "
                     f"and they have {blob.shape}"

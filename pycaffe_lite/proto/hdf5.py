@@ -1,4 +1,7 @@
-"""Weights in HDF5: dataset /data/<layer name>/<blob position>, and the same under /diff."""
+"""Weights in HDF5: dataset /data/<layer name>/<blob position>, and the same under /diff.
+
+If a layer has a fork, /layers holds a caffemodel without blobs, which says so. Caffe ignores it.
+"""
 
 from __future__ import annotations
 
@@ -10,10 +13,12 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from pycaffe_lite import names
 from pycaffe_lite.errors import InvalidInputError, located, require
 from pycaffe_lite.files import FilePath, replacing, using
-from pycaffe_lite.proto import hdf5_vetting
+from pycaffe_lite.proto import hdf5_vetting, weights
 from pycaffe_lite.proto.hdf5_vetting import library_errors
 from pycaffe_lite.proto.hdf5_vetting import numbers as numbers
 from pycaffe_lite.proto.hdf5_vetting import stored_blob as stored_blob
@@ -23,6 +28,7 @@ from pycaffe_lite.proto.weights import LayerWeights, StoredLayer
 # More than HDF5's own records take: for one group or dataset, and for a change to a file.
 ROOM_FOR_AN_ITEM = 2048
 ROOM_FOR_A_CHANGE = 32768
+OUTLINES = "layers"
 _BLOB_PATH = re.compile(r"(.+)/([0-9]{1,9})", re.DOTALL)
 
 
@@ -101,15 +107,40 @@ def read(path: FilePath, expected_values: int = 0) -> list[StoredLayer]:
         for each in blob_paths:
             with located(layer=each[1]):
                 layers[each[1]].blobs[int(each[2])] = stored_blob(datasets[each[0]])
+        for outline in _read_outlines(root):
+            held = layers[outline.name].blobs if outline.name in layers else {}
+            layers[outline.name] = outline._replace(blobs=held)
     # A slash in a layer's name makes groups that are no layers.
     parents = {name.rpartition("/")[0] for name in layers}
+    parents -= {layer.name for layer in layers.values() if layer.type}
     return [layer for layer in layers.values() if layer.blobs or layer.name not in parents]
 
 
+def _read_outlines(root: Any) -> list[StoredLayer]:
+    if OUTLINES not in root:
+        return []
+    dataset = hdf5_vetting.contents(root).datasets.get(OUTLINES)
+    if dataset is None or dataset.dtype != np.uint8:  # another program's
+        return []
+    hdf5_vetting.require_modest([dataset], 0)
+    return weights.decode(stored_blob(dataset).data.tobytes())
+
+
+def _encoded_outlines(layers: list[LayerWeights]) -> bytes:
+    messages = [layer.message for layer in layers]
+    if not any(message.fork for message in messages):
+        return b""
+    return b"".join(weights.encode("", (LayerWeights(message, []) for message in messages)))
+
+
 def write(path: FilePath, layers: Iterable[LayerWeights]) -> None:
+    layers = list(layers)
+    outlines = _encoded_outlines(layers)
     layers = [layer for layer in layers if layer.blobs]
-    with writing(path, sum(map(_room_for, layers))) as file:
+    with writing(path, sum(map(_room_for, layers)) + len(outlines) + ROOM_FOR_AN_ITEM) as file:
         file.create_group("data")
+        if outlines:
+            file[OUTLINES] = np.frombuffer(outlines, np.uint8)
         for layer in layers:
             with located(layer=layer.message.name):
                 try:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import logging
 
 TYPES = "forward_type backward_type forward_math backward_math"
+NVIDIA_LAYER_FIELDS = [*TYPES.split(), "cudnn_math_override"]
 NEUTRAL = {
     "NetParameter": f"""
         {" ".join(f"default_{name}" for name in TYPES.split())} global_grad_scale
         global_grad_scale_adaptive default_conv_algos_override default_cudnn_math_override
         reduce_buckets mem_param""".split(),
-    "LayerParameter": f"{TYPES} debug cudnn_math_override split_param reshape_every_iter".split(),
+    "LayerParameter": [*NVIDIA_LAYER_FIELDS, "debug", "split_param", "reshape_every_iter"],
     "ConvolutionParameter": ["cudnn_convolution_algo_seeker", "conv_algos_override"],
     "DataParameter": ["threads", "parser_threads", "cache"],
     "VideoDataParameter": ["show_data"],

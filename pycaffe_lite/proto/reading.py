@@ -94,12 +94,13 @@ def read_solver(source: FilePath | SolverParameter) -> SolverParameter:
     return solver
 
 
-def binary_content(path: FilePath, wanted: Kind) -> bytes:
+def binary_content(path: FilePath, wanted: Kind, may_be_empty: bool = False) -> bytes:
     """A file of another kind, or too large, is refused before it is read."""
     with opened(path) as file:
         _refuse_hdf5(file, wanted)
         head = file.read(HEAD_BYTES)
-        recognise.require_binary(head, wanted)
+        if not (may_be_empty and weights.is_blank(head)):
+            recognise.require_binary(head, wanted)
         return read_whole(file, MAX_BINARY_BYTES, wanted.value, head)
 
 
@@ -130,17 +131,19 @@ def content_in_memory(source: Weights) -> bytes | None:
     if isinstance(source, (io.RawIOBase, io.BufferedIOBase)):
         return source.read()
     if isinstance(source, bytes):
-        is_content = min(source[:HEAD_BYTES], default=32) < 32 and not os.path.exists(source)
+        is_content = min(source[:HEAD_BYTES], default=0) < 32 and not os.path.exists(source)
         return source if is_content else None
     return bytes(source) if isinstance(source, (bytearray, memoryview)) else None
 
 
-def read_weights(path: FilePath, expected_values: int = 0) -> list[weights.StoredLayer]:
+def read_weights(
+    path: FilePath, expected_values: int = 0, may_be_empty: bool = False
+) -> list[weights.StoredLayer]:
     """`expected_values` is how many the net has room for: HDF5 may expand to that much more."""
     if is_hdf5(path):
         return hdf5.read(path, expected_values)
     with using(path):
-        return weights.decode(binary_content(path, Kind.WEIGHTS))
+        return weights.decode(binary_content(path, Kind.WEIGHTS, may_be_empty), may_be_empty)
 
 
 def read_blob(path: FilePath) -> arrays.StoredBlob:

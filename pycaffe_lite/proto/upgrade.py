@@ -168,6 +168,8 @@ def _copy_v1(old: V1LayerParameter, layer: LayerParameter) -> None:
                 setattr(spec, spec_fields[field.name], item)
         else:
             assign(layer, field.name, value if isinstance(value, (str, Message)) else list(value))
+    if layer.type == "AutoCrop":  # DeconvNet's CROP, which is no sign of RCF
+        layer.fork = layer.fork or "none"
 
 
 def _move_transform_fields(layer: LayerParameter, is_old: bool) -> None:

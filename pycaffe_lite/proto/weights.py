@@ -1,4 +1,4 @@
-"""Caffemodels. Forks reuse field numbers, so only the layers' names and blobs are read."""
+"""Caffemodels. Forks reuse field numbers, so only layers' names, types and blobs are read."""
 
 from __future__ import annotations
 
@@ -7,19 +7,25 @@ from typing import NamedTuple
 
 from pycaffe_lite import names
 from pycaffe_lite.backend.memory import Array
-from pycaffe_lite.errors import located, require
+from pycaffe_lite.errors import InvalidInputError, located, require
 from pycaffe_lite.files import FilePath, replacing
 from pycaffe_lite.proto import arrays, recognise, strings, wire
 from pycaffe_lite.proto.arrays import StoredBlob
 from pycaffe_lite.proto.caffe_pb2 import LayerParameter, NetParameter
 
 LAYER, V1_LAYER, V0_LAYER = 100, 2, 1
+NET_NAME = 1
 NAME_AND_BLOBS = {LAYER: (1, 7), V1_LAYER: (4, 6), V0_LAYER: (1, 50)}
+TYPE, FORK = (LayerParameter.DESCRIPTOR.fields_by_name[name].number for name in ("type", "fork"))
 
 
 class StoredLayer(NamedTuple):
     name: str
     blobs: dict[int, StoredBlob]  # by position; HDF5 leaves out the blobs that a layer borrows
+    type: str = ""  # empty in the old syntax, whose forks number their types differently
+    fork: str = ""  # only in files that this library wrote
+    encoded: bytes | memoryview = b""
+    is_old: bool = False  # whether `encoded` is a V1LayerParameter
 
 
 class LayerWeights(NamedTuple):
@@ -30,38 +36,59 @@ class LayerWeights(NamedTuple):
     borrowed: Sequence[int] = ()
 
 
-def _name_and_blobs(encoded: memoryview, version: int) -> tuple[str, list[memoryview]]:
+def _outline(encoded: memoryview, version: int) -> tuple[StoredLayer, list[memoryview]]:
+    """The layer without its blobs, and those still encoded."""
     name_field, blobs_field = NAME_AND_BLOBS[version]
-    name, blobs = "", []
+    texts: dict[int, str] = {}
+    blobs: list[memoryview] = []
     for number, kind, payload in wire.fields(encoded):
         if kind != wire.DELIMITED:
             continue
         if version == V1_LAYER and number == V0_LAYER:
-            return _name_and_blobs(payload, V0_LAYER)
-        if number == name_field:
-            name = names.from_bytes(payload)
-        elif number == blobs_field:
+            inner, blobs = _outline(payload, V0_LAYER)
+            return inner._replace(encoded=encoded), blobs
+        if number == blobs_field:
             blobs.append(payload)
-    return name, blobs
+        elif number == name_field or (version == LAYER and number in (TYPE, FORK)):
+            texts[number] = names.from_bytes(payload)
+    layer = StoredLayer(
+        name=texts.get(name_field, ""),
+        blobs={},
+        type=texts.get(TYPE, ""),
+        fork=texts.get(FORK, ""),
+        encoded=encoded,
+        is_old=version != LAYER,
+    )
+    return layer, blobs
 
 
-def decode(content: bytes) -> list[StoredLayer]:
+def decode(content: bytes, may_be_empty: bool = False) -> list[StoredLayer]:
+    """With `may_be_empty`, a placeholder that holds no layers is no error."""
+    if may_be_empty and is_blank(content):
+        return []
     recognise.require_binary(content, recognise.Kind.WEIGHTS)
     require(len(content) <= wire.MAX_MESSAGE_BYTES, "a caffemodel may hold 2 GiB")
     found, blob_count = [], 0
     for number, kind, payload in wire.fields(memoryview(content)):
         if kind == wire.DELIMITED and number in (LAYER, V1_LAYER):
-            found.append(_name_and_blobs(payload, number))
+            found.append(_outline(payload, number))
             blob_count += len(found[-1][1])
             require(
                 blob_count <= wire.MAX_FIELDS, f"a caffemodel may hold {wire.MAX_FIELDS:,} blobs"
             )
     require(found, "this is not a caffemodel: it holds no layers")
-    layers = []
-    for name, blobs in found:
-        with located(layer=name):
-            layers.append(StoredLayer(name, dict(enumerate(map(arrays.decode, blobs)))))
-    return layers
+    for layer, blobs in found:
+        with located(layer=layer.name):
+            layer.blobs.update(enumerate(map(arrays.decode, blobs)))
+    return [layer for layer, _ in found]
+
+
+def is_blank(content: bytes) -> bool:
+    """Whether this is an empty file, or a NetParameter with at most a name."""
+    try:
+        return all(number == NET_NAME for number, _, _ in wire.fields(memoryview(content)))
+    except InvalidInputError:
+        return content.isspace()
 
 
 def encode(name: str, layers: Iterable[LayerWeights]) -> wire.Chunks:

@@ -10,14 +10,18 @@ from pycaffe_lite.backend import forms, ops
 from pycaffe_lite.backend.formula import Symbol, identity, product, trace, where
 from pycaffe_lite.backend.program import Program
 from pycaffe_lite.backend.tensor import Shape, Tensor
-from pycaffe_lite.blob import Blob
 from pycaffe_lite.errors import require
 from pycaffe_lite.layer.builtin import Stored, between
 from pycaffe_lite.layer.compute import Pair, Pairs, Shapes, Tensors, WeightSpec
 from pycaffe_lite.layer.counting import CountingLayer
 from pycaffe_lite.layer.forks.normalization import product_of_three
 from pycaffe_lite.layer.registry import namesake_of, register_layer
-from pycaffe_lite.layer.stock.normalization import BatchNorm, Standardizer, gain_of
+from pycaffe_lite.layer.stock.normalization import (
+    BatchNorm,
+    Standardizer,
+    gain_of,
+    settings_for_five_blobs,
+)
 from pycaffe_lite.proto import caffe_pb2
 from pycaffe_lite.proto.arrays import StoredBlob
 from pycaffe_lite.proto.caffe_pb2 import LayerParameter
@@ -53,9 +57,6 @@ class ScalingStandardizer(Standardizer):
 
     def describe_updates(self, program: Program) -> None:
         """Add the batch's moments to the running ones."""
-
-    def arranged(self, stored: Stored) -> Stored:
-        return self.reshaped(stored)
 
     def role(self, name: str) -> Pair:
         return self.weights[self.roles.index(name)].reshape(*self.stat_shape)
@@ -126,11 +127,9 @@ class BN(ScalingStandardizer):
     def _given_fields(self) -> set[str]:
         return {field.name for field, _ in self.layer_param.bn_param.ListFields()} - {"engine"}
 
-    def optional_blobs(self, stored: int) -> list[Blob]:
-        is_open = stored == 4 and len(self.blobs) == 2 and not self._given_fields
-        return [Blob(blob.shape, dtype=blob.dtype) for blob in self.blobs] * is_open
-
-    def arranged(self, stored: Stored) -> Stored:
+    def adapt(self, stored: Stored) -> Stored | LayerParameter:
+        if len(stored) == 4 and len(self.blobs) == 2 and not self._given_fields:
+            return LayerParameter(bn_param=caffe_pb2.BNParameter(frozen=False))
         return {index: blob.seen_as(self.blobs[0].shape) for index, blob in stored.items()}
 
     def role(self, name: str) -> Pair:
@@ -166,13 +165,13 @@ class BN(ScalingStandardizer):
             program.map(total, moving_average, total, self.stat(name), keep)
 
 
-def _has_five_blobs(message: LayerParameter) -> bool:
+def has_five_blobs(message: LayerParameter) -> bool:
     param = message.batch_norm_param
     has_filler = param.HasField("scale_filler") or param.HasField("bias_filler")
     return param.scale_bias or has_filler or len(message.param) > 3 or message.fork == "nvidia-0.15"
 
 
-@namesake_of(BatchNorm, lambda message: _has_five_blobs(message) or message.fork == "nvidia")
+@namesake_of(BatchNorm, lambda message: has_five_blobs(message) or message.fork == "nvidia")
 class NvidiaBatchNorm(CountingLayer, ScalingStandardizer):
     """The statistics are stored as they are, and the phase alone says whether they are used."""
 
@@ -187,12 +186,16 @@ class NvidiaBatchNorm(CountingLayer, ScalingStandardizer):
         if rates and message.fork != "nvidia-0.15":
             is_old = any(rates[:2]) or (is_old and not any(rates))
         self.roles = NEW_ORDER[:3]
-        if _has_five_blobs(message):
+        if has_five_blobs(message):
             self.roles = OLD_ORDER if is_old else NEW_ORDER
         self.statistics = tuple(map(self.roles.index, NEW_ORDER[:3]))
 
-    def arranged(self, stored: Stored) -> Stored:
+    def adapt(self, stored: Stored) -> Stored | LayerParameter:
         """Either order loads. Xilinx's files may lack the unused blob."""
+        if len(self.roles) == 3 and (settings := settings_for_five_blobs(stored)):
+            return settings
+        if len(self.roles) == 3 and 2 in stored and not np.isin(stored[2].data, (0, 1)).all():
+            return LayerParameter(fork="none")  # only Caffe's counts in that blob
         if len(stored) == 4:
             stored = stored | {4: StoredBlob((1,), np.ones(1))}
         if len(self.roles) == 5 and stored.keys() == set(range(5)):

@@ -75,7 +75,7 @@ class DenseBlock(ComputeLayer):
 
     def _runs(self, kernels: Shapes, widths: Sequence[int]) -> list[WeightSpec]:
         param = self.layer_param.denseblock_param
-        specs = [(shape, param.Filter_Filler) for shape in kernels]
+        specs: list[WeightSpec] = [(shape, param.Filter_Filler) for shape in kernels]
         for filler in param.BN_Scaler_Filler, param.BN_Bias_Filler, 0, 1:
             specs += [((1, width, 1, 1), filler) for width in widths]
         return specs

@@ -10,7 +10,6 @@ from pycaffe_lite.errors import require, require_known
 from pycaffe_lite.layer.builtin import Stored, between
 from pycaffe_lite.layer.compute import ComputeLayer, Pair, Pairs, Shapes, Tensors
 from pycaffe_lite.layer.registry import namesake_of, register_layer
-from pycaffe_lite.proto import caffe_pb2
 from pycaffe_lite.proto.caffe_pb2 import LayerParameter
 
 FEATURE_EPS = {"L1": 1e-6, "L2": 1e-12}  # as on the GPU, where the fork's models were trained
@@ -23,10 +22,10 @@ class Normalize(ComputeLayer):
     blocks = ("norm_param", "normalize_param")
     works_in_place = True
 
-    def settings_shown_by(self, stored: Stored) -> LayerParameter | None:
+    def adapt(self, stored: Stored) -> Stored | LayerParameter:
         if stored or self.layer_param.HasField("norm_param"):
-            return None
-        return LayerParameter(normalize_param=caffe_pb2.FeatureNormalizeParameter())
+            return stored
+        return LayerParameter(fork="happynear")
 
     def resolve(self, bottom: Shapes) -> Shapes:
         param, shape = self.layer_param.norm_param, bottom[0]
@@ -82,6 +81,10 @@ class FeatureNormalize(ComputeLayer):
 
     tops = between(1, 2)
     works_in_place = True
+
+    def adapt(self, stored: Stored) -> Stored | LayerParameter:
+        has_scale = bool(stored) and not self.layer_param.HasField("normalize_param")
+        return LayerParameter(fork="none") if has_scale else stored
 
     def resolve(self, bottom: Shapes) -> Shapes:
         kind, shape = self.layer_param.normalize_param.normalize_type, bottom[0]

@@ -20,12 +20,13 @@ from pycaffe_lite.backend.formula import (
 from pycaffe_lite.backend.program import Program
 from pycaffe_lite.backend.tensor import Shape, Tensor
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.builtin import exactly
+from pycaffe_lite.layer.builtin import Stored, exactly
 from pycaffe_lite.layer.compute import ComputeLayer, Pairs, Shapes, Tensors
 from pycaffe_lite.layer.elementwise import ElementwiseLayer, Rule
 from pycaffe_lite.layer.registry import register_layer
 from pycaffe_lite.layer.stock.convolution import Convolution
 from pycaffe_lite.proto import caffe_pb2
+from pycaffe_lite.proto.caffe_pb2 import LayerParameter
 
 
 @register_layer("ReLU6")
@@ -71,19 +72,17 @@ class DepthwiseConvolution(Convolution):
 
 @register_layer("ConvolutionDepthwise")
 class ConvolutionDepthwise(DepthwiseConvolution):
-    """As in its fork, each channel has one filter, whatever `num_output` says.
-
-    Version 0.1.0 obeyed num_output, so weights with that many filters bring that meaning back.
-    """
+    """As in its fork, each channel has one filter, whatever `num_output` says."""
 
     def output_count(self, channels: int) -> int:
-        declared = super().output_count(channels)
-        is_stored_so = bool(self.blobs) and self.blobs[0].shape[:1] == (declared,)
-        return declared if is_stored_so else channels
+        return channels
 
-    def may_take(self, stored: Shape) -> bool:
+    def adapt(self, stored: Stored) -> Stored | LayerParameter:
+        """Version 0.1.0 saved `num_output` filters, as DepthwiseConvolution has."""
         declared = self.layer_param.convolution_param.num_output
-        return stored[1:] == self.blobs[0].shape[1:] and stored[0] in (declared, self.groups)
+        if 0 in stored and stored[0].shape[:1] == (declared,) != self.blobs[0].shape[:1]:
+            return LayerParameter(type="DepthwiseConvolution")
+        return stored
 
 
 @register_layer("Axpy")

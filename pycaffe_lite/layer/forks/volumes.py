@@ -36,7 +36,7 @@ def _pooling_settings(method: int, *window: Sequence[int]) -> PoolingParameter:
 class Convolution3D(Convolution):
     blocks = ("convolution3d_param",)
 
-    def arranged(self, stored: Stored) -> Stored:
+    def adapt(self, stored: Stored) -> Stored:
         """The bias has five axes there."""
         return stored | self.reshaped({index: stored[index] for index in stored.keys() & {1}})
 

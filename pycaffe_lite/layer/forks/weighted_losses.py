@@ -137,8 +137,8 @@ class BalancedSigmoidCrossEntropyLoss(SigmoidCrossEntropyLoss):
             return (sigmoid(x) - target) * weight * dy / n
 
         x, target = bottom[0].grouped(1), bottom[1].data.grouped(1)
-        terms = x.data, target, top[0].diff, self.batch, *self._tallies(target)
-        program.map(x.diff, gradient, *terms)
+        tallies = self._tallies(target)
+        program.map(x.diff, gradient, x.data, target, top[0].diff, self.batch, *tallies)
 
 
 @namesake_of(SigmoidCrossEntropyLoss, lambda message: message.fork == "rcf")

@@ -31,6 +31,16 @@ def _added_moments(
     return means * decay + mean, variances * decay + variance * unbias
 
 
+def settings_for_five_blobs(stored: Stored) -> caffe_pb2.LayerParameter | None:
+    """NVIDIA's adds a scale and a shift. If they come first, the last blob is a number."""
+    if stored.keys() not in (set(range(4)), set(range(5))):
+        return None
+    if 4 not in stored or stored[4].data.size == 1:
+        return caffe_pb2.LayerParameter(fork="nvidia-0.15")
+    settings = caffe_pb2.BatchNormParameter(scale_bias=True)
+    return caffe_pb2.LayerParameter(batch_norm_param=settings)
+
+
 class Standardizer(ComputeLayer):
     """y = (x - mean) * gain, with both constant along the axes where `stat_shape` has length 1."""
 
@@ -81,14 +91,11 @@ class BatchNorm(Standardizer):
     blocks = ("batch_norm_param",)
     statistics = (0, 1, 2)
 
-    def settings_shown_by(self, stored: Stored) -> caffe_pb2.LayerParameter | None:
-        """NVIDIA's adds a scale and a shift. If they come first, the last blob is a number."""
-        if stored.keys() not in (set(range(4)), set(range(5))):
-            return None
-        if 4 not in stored or stored[4].data.size == 1:
-            return caffe_pb2.LayerParameter(fork="nvidia-0.15")
-        settings = caffe_pb2.BatchNormParameter(scale_bias=True)
-        return caffe_pb2.LayerParameter(batch_norm_param=settings)
+    def adapt(self, stored: Stored) -> Stored | caffe_pb2.LayerParameter:
+        """Caffe never stores statistics beside a count of 0, and NVIDIA's 0.16 does."""
+        if stored.keys() == {0, 1, 2} and stored[1].data.any() and not stored[2].data.any():
+            return caffe_pb2.LayerParameter(fork="nvidia")
+        return settings_for_five_blobs(stored) or stored
 
     def resolve(self, bottom: Shapes) -> Shapes:
         param, shape = self.layer_param.batch_norm_param, bottom[0]

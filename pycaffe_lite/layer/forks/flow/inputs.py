@@ -73,7 +73,7 @@ class DataAugmentation(ResamplingLayer):
     def wanted_from_file(self) -> range:
         return range(1, len(self.blobs))
 
-    def arranged(self, stored: Stored) -> Stored:
+    def adapt(self, stored: Stored) -> Stored:
         """A mean picture of another size gives way to its channels' means."""
         if len(self.blobs) == 1:
             return self.reshaped({index: stored[index] for index in stored.keys() & {0}})

@@ -28,7 +28,7 @@ class Lstm(LSTM):
     blocks = ("lstm_param",)
     bottoms, tops = between(1, 2), exactly(1)
 
-    def arranged(self, stored: Stored) -> Stored:
+    def adapt(self, stored: Stored) -> Stored:
         return self.reshaped(stored)
 
     def settings(self) -> caffe_pb2.RecurrentParameter:
