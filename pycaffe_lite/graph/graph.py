@@ -15,7 +15,7 @@ from pycaffe_lite.backend.mode import active
 from pycaffe_lite.backend.program import Program
 from pycaffe_lite.blob import Blob
 from pycaffe_lite.errors import CaffeError, located, require
-from pycaffe_lite.graph import adaptation, debug_info, gradients, parameters
+from pycaffe_lite.graph import adaptation, debug_info, gradients, parameters, ties
 from pycaffe_lite.graph.joint import JointPass
 from pycaffe_lite.graph.merged import MergedNorm, find_merged
 from pycaffe_lite.graph.node import Node
@@ -89,6 +89,7 @@ class Graph:
         self._release_scratch()
 
     def _plan(self) -> None:
+        ties.keep_ties(self.nodes)
         self.learnables = parameters.share_by_name(self.nodes)
         gradients.plan_backward(self.nodes, self._forces_backward)
         self._merged = find_merged(self.nodes)
