@@ -12,6 +12,7 @@ import numpy as np
 
 from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.cli import flags, glog
+from pycaffe_lite.cli.outputs import require_replaceable
 from pycaffe_lite.data import databases, records
 from pycaffe_lite.data.writing import new_database
 from pycaffe_lite.errors import located, require
@@ -19,6 +20,7 @@ from pycaffe_lite.files import replacing
 from pycaffe_lite.io import array_to_blobproto, array_to_datum
 from pycaffe_lite.net import Net
 from pycaffe_lite.proto.caffe_pb2 import TEST
+from pycaffe_lite.proto.recognise import Kind
 
 logger = logging.getLogger(__name__)
 
@@ -44,6 +46,8 @@ def declare_mean(parser: ArgumentParser) -> None:
 def compute_image_mean(options: Namespace) -> None:
     """Average the images of a database, for mean_file or mean_value."""
     glog.start(options)
+    if options.output:
+        require_replaceable(options.output, Kind.BLOB)
     total: Array = np.empty(0)
     count = 0
     for record in databases.Database(options.database, options.backend).records():
@@ -90,6 +94,7 @@ def extract_features(options: Namespace) -> None:
     if options.device == "GPU":
         flags.use_gpu(options.device_id)
     net, counts = Net(options.model, TEST, weights=options.weights), [0] * len(options.blobs)
+    net._require_weights(options.blobs)
     with ExitStack() as stack:
         writers = [
             stack.enter_context(new_database(path, options.backend)) for path in options.databases

@@ -12,7 +12,7 @@ import pytest
 import pycaffe_lite as caffe
 from pycaffe_lite.cli import main, plot
 from tests.conftest import HAS_REAL_GPU
-from tests.helpers import assert_close, command, layer, python, written
+from tests.helpers import assert_close, command, conv, inputs, layer, net_of, python, written
 from tests.systems import MPIEXEC, needs_fork, needs_mpi, needs_pipes, needs_signals
 from tests.training.processes import ENDLESS, TIMEOUT, TRAIN, logged, running, wait_for, wait_until
 
@@ -222,6 +222,23 @@ def test_the_length_of_a_test_changes_no_training(solver_file):
         solver.step(10)
         found.append(solver.net.params["conv"][0].data)
     assert np.array_equal(*found)
+
+
+def test_a_mean_replaces_only_a_mean(solver_file):
+    caffe.get_solver(solver_file()).net.save("weights")
+    before = Path("weights").read_bytes()
+    assert "a caffemodel" in command("compute_image_mean", "db", "weights", succeeds=False)
+    assert Path("weights").read_bytes() == before
+    for _ in range(2):
+        command("compute_image_mean", "db", "mean")
+
+
+def test_features_need_the_weights_that_make_them(solver_file):
+    solver_file()
+    net_of(inputs(data=(1, 2, 5, 5)) + conv("conv", "data", 3)).save("weights")
+    words = "extract_features weights run_net.prototxt {} out 1 lmdb".format
+    assert "'fc'" in command(*words("fc").split(), succeeds=False)
+    command(*words("conv").split())
 
 
 @needs_signals
