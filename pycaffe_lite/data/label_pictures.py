@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 from pycaffe_lite.backend.memory import Array
-from pycaffe_lite.data import lists
+from pycaffe_lite.data import labels, lists
 from pycaffe_lite.data.list_source import ListSource, random_bits
 from pycaffe_lite.data.resize_opencv import resize_by
 from pycaffe_lite.data.transform import Transform, window_in
@@ -25,6 +25,12 @@ def _planes(picture: Array) -> Array:
 def _require_same_size(picture: Array, label: Array) -> None:
     sizes = picture.shape[:2], label.shape[:2]
     require(sizes[0] == sizes[1], f"the picture is {sizes[0]}, and its label {sizes[1]}")
+
+
+def _require_same_orientation(picture: Array, label: Array) -> None:
+    """A resize would hide that EXIF has turned only one of the two."""
+    if label.shape[:2] == picture.shape[1::-1]:
+        _require_same_size(picture, label)
 
 
 def _in_pairs(lines: list[lists.Line]) -> list[lists.Line]:
@@ -55,19 +61,21 @@ class DenseImageSource(ListSource):
 
     def sample(self, line: lists.Line, random: Generator) -> Sequence[Array]:
         names = line.text.split()
-        picture = self.resized(self.read(names[0], self.param.is_color))
-        label = self.read(names[1], False)
+        picture = self.read(names[0], self.param.is_color)
+        label = labels.read_classes(self.path_of(names[1]))
         if all(self.size):
+            _require_same_orientation(picture, label)
+            picture = self.resized(picture)
             height, width = (side // self.param.label_divide_factor for side in self.size)
             label = resize_by("NEAREST", label, height, width)
         else:
             _require_same_size(picture, label)
         bits = random_bits(random)
-        image, labels = (
+        image, classes = (
             planes[window_in(planes.shape, self._crop, True, self.param.mirror, bits)]
             for planes in map(_planes, (picture, label))
         )
-        return self.transform.normalized(image), labels
+        return self.transform.normalized(image), classes
 
 
 class SegmentationSource(ListSource):
@@ -84,11 +92,15 @@ class SegmentationSource(ListSource):
             name, value = line.text.split()[0], param.ignore_label
         else:
             name, value = lists.fields_of(line, 2, "a picture's path and its label")
-        picture = self.resized(self.read(name, param.is_color))
+        original = self.read(name, param.is_color)
+        picture = self.resized(original)
         if param.label_type != param.PIXEL:
             (number,) = lists.numbers_in(line, [value])
             return picture, np.full((*picture.shape[:2], 1), number)
-        label = self.resized(self.read(value, False))
+        label = labels.read_classes(self.path_of(value))
+        if all(self.size):
+            _require_same_orientation(original, label)
+            label = resize_by("NEAREST", label, *self.size)
         _require_same_size(picture, label)
         return picture, label
 
@@ -104,23 +116,31 @@ class SegmentationSource(ListSource):
         room = np.subtract(transform.crop_shape, picture.shape[:2]).clip(0)
         pads = [(0, 0), (0, room[0]), (0, room[1])]
         image = np.pad(transform.normalized(_planes(picture)), pads)
-        labels = np.pad(_planes(label).astype("f"), pads, constant_values=self.param.ignore_label)
+        classes = np.pad(_planes(label).astype("f"), pads, constant_values=self.param.ignore_label)
         window = transform.window(image, random_bits(random))
         shown = np.minimum(size, image[window].shape[1:])
-        return image[window], labels[window], shown.reshape(1, 1, 2)
+        return image[window], classes[window], shown.reshape(1, 1, 2)
 
 
 class EdgeSource(ListSource):
-    """A label of 128 or more is 1, and any other 0."""
+    """A label of 128 or more is 1. Any other is 0 for HED, and its part of 255 for RCF."""
 
-    def __init__(self, param: caffe_pb2.ImageDataParameter, transform: Transform) -> None:
+    def __init__(
+        self, param: caffe_pb2.ImageDataParameter, transform: Transform, is_rcf: bool
+    ) -> None:
         super().__init__(param, transform, lists.read_lines(param.source))
+        self._is_rcf = is_rcf
         transform.warn_of_unused("")
 
     def sample(self, line: lists.Line, random: Generator) -> Sequence[Array]:
         names = lists.fields_of(line, 2, TWO_PATHS)
-        picture = self.resized(self.read(names[0], self.param.is_color))
-        label = self.resized(self.read(names[1], False))
+        picture = self.read(names[0], self.param.is_color)
+        label = labels.read_edges(self.path_of(names[1]))
+        _require_same_orientation(picture, label)
+        picture, label = self.resized(picture), self.resized(label)
         _require_same_size(picture, label)
         window = self.transform.window(_planes(picture), random_bits(random))
-        return self.transform.normalized(_planes(picture), window), _planes(label)[window] >= 128
+        edges = _planes(label)[window]
+        faint = edges / np.float32(255) if self._is_rcf else np.float32(0)
+        targets = np.where(edges >= 128, np.float32(1), faint)
+        return self.transform.normalized(_planes(picture), window), targets

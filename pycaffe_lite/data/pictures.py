@@ -6,7 +6,7 @@ import io
 import os
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -21,6 +21,7 @@ GREY_MODES = "1", "L", "LA", "La"
 JPEG_FORMATS = "JPEG", "MPO"
 MOST_BYTES_UNSEEN = 2**26  # a larger file must look like a picture before it is read
 ORIENTATION_TAG = 274
+UPRIGHT = 1
 EXTRA_SAMPLES_TAG = 338
 UNASSOCIATED_ALPHA = (2,)  # by which libtiff multiplies the colours
 # OpenCV widens five or six bits with zeros, where Pillow scales them.
@@ -28,6 +29,7 @@ BMP_COLOUR_BITS = {"BGR;15": (0xF8, 0xF8, 0xF8), "BGR;16": (0xF8, 0xFC, 0xF8)}
 SRGB_GAMMA = 0.45455
 # EXIF's orientations: whether to transpose, and then the steps down and across.
 TURNS = {
+    UPRIGHT: (False, 1, 1),
     2: (False, 1, -1),
     3: (False, -1, -1),
     4: (False, -1, 1),
@@ -39,7 +41,7 @@ TURNS = {
 
 
 @contextmanager
-def _opened(source: IO[bytes]) -> Iterator[Any]:
+def opened(source: IO[bytes]) -> Iterator[Any]:
     """Pillow reads only the header here, and refuses a picture of over 179 million pixels."""
     from PIL import Image, UnidentifiedImageError
 
@@ -74,7 +76,7 @@ def _values(picture: Any, alpha: bool = False) -> Array:
 
 def decode(source: IO[bytes]) -> Array:
     """As stored, without alpha."""
-    with _opened(source) as picture:
+    with opened(source) as picture:
         return _values(picture)
 
 
@@ -86,30 +88,40 @@ def read(path: FilePath) -> Array:
 def read_encoded(path: Path) -> bytes:
     with bounded.reading(path) as file:
         if file.seek(0, os.SEEK_END) > MOST_BYTES_UNSEEN:
-            with _opened(file):
+            with opened(file):
                 pass
         file.seek(0)
         return file.read()
 
 
-def _orientation(exif: bytes) -> int:
-    """Pillow's own would also look in XMP, which OpenCV ignores, and warn of untidy tags."""
-    tiff = exif.removeprefix(b"Exif\0\0")
-    order = "<" if tiff.startswith(b"II") else ">"
-    try:
-        (directory,) = struct.unpack_from(order + "I", tiff, 4)
-        (count,) = struct.unpack_from(order + "H", tiff, directory)
-        for entry in range(count):
-            tag, value = struct.unpack_from(order + "H6xH", tiff, directory + 2 + 12 * entry)
-            if tag == ORIENTATION_TAG:
-                return int(value)
-    except struct.error:
-        pass
-    return 1
+def _exif_orientation(picture: Any) -> int:
+    """`picture.getexif()` would also look in XMP, which OpenCV ignores."""
+    from PIL import Image
+
+    if not picture.info.get("exif"):
+        return UPRIGHT
+    tags = Image.Exif()
+    with suppress(SyntaxError, struct.error):  # the pixels may be sound all the same
+        tags.load(picture.info["exif"])
+    found = tags.get(ORIENTATION_TAG)
+    return int(found) if found in TURNS else UPRIGHT
 
 
-def _upright(pixels: Array, exif: bytes) -> Array:
-    transposes, down, across = TURNS.get(_orientation(exif), (False, 1, 1))
+def orientation_of(content: bytes) -> int:
+    """The key of TURNS by which `decode_as_opencv` turns this picture."""
+    if netpbm.SIGNATURE.match(content):
+        return UPRIGHT
+    with opened(io.BytesIO(content)) as picture:
+        if picture.format == "TIFF":
+            found = picture.tag_v2.get(ORIENTATION_TAG)
+            return int(found) if found in TURNS else UPRIGHT
+        if picture.format == "PNG":
+            picture.load()  # its EXIF may follow the pixels
+        return _exif_orientation(picture)
+
+
+def upright(pixels: Array, picture: Any) -> Array:
+    transposes, down, across = TURNS[_exif_orientation(picture)]
     return (pixels.swapaxes(0, 1) if transposes else pixels)[::down, ::across]
 
 
@@ -154,14 +166,14 @@ def _decoded(content: bytes, color: bool | None, name: str) -> Array:
         pixels = netpbm.decode(content)
         needs_greying = color is False and pixels.shape[2] > 1
         return grey.weighted(pixels, grey.CODEC_WEIGHTS) if needs_greying else pixels
-    with _opened(io.BytesIO(content)) as picture:
+    with opened(io.BytesIO(content)) as picture:
         if picture.format in JPEG_FORMATS:
             pixels = jpeg.decode(picture, content, color is False, name)
         else:
             pixels = _as_bytes(picture, keeps_alpha=color is None)
         if color is False and pixels.shape[2] > 1:
             pixels = _greyed(pixels, picture)
-        return pixels if color is None else _upright(pixels, picture.info.get("exif") or b"")
+        return pixels if color is None else upright(pixels, picture)
 
 
 def decode_as_opencv(content: bytes, color: bool | None, name: str = "") -> Array:

@@ -75,7 +75,7 @@ def _taps(method: str, old: int, new: int, shrinks: bool) -> tuple[Array, Array]
 
 
 def resize_by(method: str, picture: Array, height: int, width: int) -> Array:
-    """Of bytes: LINEAR, NEAREST, AREA, CUBIC or LANCZOS4. The last three may differ by 1."""
+    """NEAREST, or of bytes LINEAR, AREA, CUBIC or LANCZOS4. The last three may differ by 1."""
     sizes = list(zip(picture.shape[:2], (height, width), strict=True))
     if method == "LINEAR" or picture.shape[:2] == (height, width):
         return resize(picture, height, width)

@@ -85,6 +85,8 @@ def samples():
         "JPEG with a tail": jpeg + b"more",
         "JPEG XMP": with_segment(jpeg, b"http://ns.adobe.com/xap/1.0/\0" + XMP),
         "JPEG EXIF after XMP": with_segment(saved("JPEG", exif=exif(3)), b"http://x\0" + XMP),
+        "JPEG EXIF of noise": with_segment(jpeg, b"Exif\0\0" + bytes(range(40))),
+        "JPEG EXIF of two bytes": with_segment(jpeg, b"Exif\0\0II"),
         "JPEG cut: no end": jpeg[:-2],
         "JPEG cut: short": jpeg[:-500],
         "JPEG cut: progressive": progressive[:-20],

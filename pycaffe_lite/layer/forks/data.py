@@ -53,13 +53,14 @@ class ImageSegData(FileFeed):
 
 @register_layer("ImageLabelmapData")
 class ImageLabelmapData(FileFeed):
-    """HED's pictures, and maps of their edges."""
+    """HED's and RCF's pictures, and maps of their edges."""
 
     blocks = ("image_data_param",)
     tops = exactly(2)
 
     def open_source(self) -> Source:
-        return EdgeSource(self.layer_param.image_data_param, self.transform())
+        message = self.layer_param
+        return EdgeSource(message.image_data_param, self.transform(), message.fork == "rcf")
 
 
 @register_layer("VideoData")
