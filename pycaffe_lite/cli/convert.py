@@ -14,9 +14,9 @@ from google.protobuf.message import Message
 from pycaffe_lite.backend.tensor import Shape
 from pycaffe_lite.cli import glog
 from pycaffe_lite.cli.datasets import add_backend, clean_up_when_terminated
-from pycaffe_lite.data import annotation_files, databases, lists, pictures, resize_opencv
+from pycaffe_lite.data import annotation_files, boxes, databases, lists, pictures, resize_opencv
 from pycaffe_lite.data.writing import new_database
-from pycaffe_lite.errors import CaffeError, require
+from pycaffe_lite.errors import CaffeError, MissingFileError, require
 from pycaffe_lite.files import using
 from pycaffe_lite.io import array_to_datum
 from pycaffe_lite.proto.caffe_pb2 import AnnotatedDatum, Datum
@@ -76,7 +76,19 @@ def declare_annoset(parser: ArgumentParser) -> None:
     parser.add_argument("--label_type", choices=list(annotation_files.READERS), default="xml")
     parser.add_argument("--label_map_file", default="", help="a prototxt of a LabelMap")
     parser.add_argument(
-        "--check_label", action="store_true", help="refuse a name given twice in it"
+        "--check_label",
+        action="store_true",
+        help="refuse a repeated name even if its label is the same",
+    )
+    parser.add_argument(
+        "--allow_missing_annotations",
+        action="store_true",
+        help="give no boxes to a picture whose annotation does not exist",
+    )
+    parser.add_argument(
+        "--box_frame",
+        choices=boxes.FRAMES,
+        help="how the labelling tool showed photos that have an EXIF orientation",
     )
     parser.add_argument("--min_dim", type=int, default=0, help="enlarge a shorter side to this")
     parser.add_argument("--max_dim", type=int, default=0, help="then shrink a longer side to this")
@@ -91,10 +103,14 @@ def _new_size(size: Shape, options: Namespace) -> Shape:
     return tuple(max(round(side * zoom), 1) for side in size)
 
 
-def _datum(path: str, options: Namespace) -> tuple[Datum, Shape, Shape]:
+def _read(path: str) -> bytes:
+    with using(path) as source:
+        return pictures.read_encoded(source)
+
+
+def _datum(path: str, content: bytes, options: Namespace) -> tuple[Datum, Shape, Shape]:
     """Also the picture's shape as it was, and as it is stored."""
     with using(path) as source:
-        content = pictures.read_encoded(source)
         original = pictures.decode_as_opencv(content, not options.gray, path)
         height, width = _new_size(original.shape[:2], options)
         picture = resize_opencv.resize(original, height, width)
@@ -112,7 +128,8 @@ def _datum(path: str, options: Namespace) -> tuple[Datum, Shape, Shape]:
 def _labelled(entry: lists.Labelled, root: str, options: Namespace) -> tuple[Datum, Shape]:
     label = entry.label
     require(label.is_integer() and abs(label) < 2**31, f"a Datum's label is an int32, not {label}")
-    datum, _, shape = _datum(root + entry.path, options)
+    path = root + entry.path
+    datum, _, shape = _datum(path, _read(path), options)
     datum.label = int(label)
     return datum, shape
 
@@ -192,18 +209,22 @@ def convert_annoset(options: Namespace) -> None:
     labels = {}
     if options.label_map_file:
         labels = annotation_files.labels_by_name(options.label_map_file, options.check_label)
+    annotator = boxes.Annotator(options.label_type, labels, options.box_frame)
 
     def with_boxes(entry: _Annotated) -> Made:
-        datum, (height, width, _), shape = _datum(root + entry.path, options)
+        content = _read(root + entry.path)
+        datum, (height, width, _), shape = _datum(root + entry.path, content, options)
         datum.label = -1
         record = _annotated(datum, shape)
         record.type = record.BBOX
         path = root + entry.annotation
         if os.path.lexists(path):
-            annotation_files.annotate(record, path, options.label_type, (width, height), labels)
-        else:
-            logger.warning(
-                "%s: there is no %s, so the picture has no boxes", entry.line.place, path
+            size = annotation_files.Size(width, height)
+            annotator.annotate(record, path, size, pictures.orientation_of(content))
+        elif not options.allow_missing_annotations:
+            raise MissingFileError(
+                f"there is no annotation {path}. If such pictures are meant to have no boxes, "
+                "give --allow_missing_annotations"
             )
         return record, shape
 
