@@ -8,10 +8,10 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
-from xml.etree import ElementTree
 
 import detector
 import numpy as np
+from lxml import etree
 from PIL import Image, ImageDraw
 
 from pycaffe_lite import dnn
@@ -39,7 +39,9 @@ def pairs_in(folder: Path) -> list[tuple[Path, Path]]:
 
 
 def write_labels(annotations: list[Path]) -> list[str]:
-    found = (tag for path in annotations for tag in ElementTree.parse(path).findall("object/name"))
+    parser = etree.XMLParser(recover=True, resolve_entities=False)
+    roots = (etree.fromstring(path.read_bytes(), parser) for path in annotations)
+    found = (tag for root in roots for tag in root.findall("object/name"))
     names = ["background", *sorted({tag.text.strip() for tag in found})]
     items = (f'item {{ name: "{name}" label: {label} }}\n' for label, name in enumerate(names))
     Path("labels.prototxt").write_text("".join(items), "utf-8")

@@ -16,9 +16,8 @@ LISTED = 'hdf5_data_param { source: "list" batch_size: 2 }'
 READER = layer("HDF5Data", "in", "", LISTED, "data label")
 
 
-def hdf5_output(name="o", settings=""):
-    param = f'hdf5_output_param {{ file_name: "out" }} {settings}'
-    return layer("HDF5Output", name, "data label", param, "")
+def hdf5_output(name="o"):
+    return layer("HDF5Output", name, "data label", 'hdf5_output_param { file_name: "out" }', "")
 
 
 def flow_writer(settings='file: "out"'):
@@ -69,6 +68,12 @@ def test_hdf5_output_replaces_its_own():
     with h5py.File("out") as file:
         assert file["data"][()].ravel().tolist() == [2] * 6
     assert sorted(os.listdir()) == ["net.prototxt", "out"]
+
+
+def test_its_own_output_is_spared_once_the_net_reads_it():
+    net_of(PAIR + hdf5_output()).forward()
+    written("list", "./out")
+    assert_spared(net_of(READER + hdf5_output()).forward, "an input of the net")
 
 
 def test_a_test_net_spares_the_input_of_training():
