@@ -299,16 +299,23 @@ class Net:
         A caffemodel may also come as its bytes, an open file or a NetParameter. A net that needs
         no weights also takes an empty file.
         """
-        may_be_empty = not parameters.needs_a_file(self._graph.nodes)
-        if (content := reading.content_in_memory(path)) is not None:
-            self._load(caffemodel.decode(content, may_be_empty), "The caffemodel")
+        content = reading.content_in_memory(path)
+        if content is None:
+            self._copy_from_file(cast(FilePath, path))
             return
-        path = cast(FilePath, path)
-        with using(path):
-            room = sum(blob.count for node in self._graph.nodes for blob in node.layer.blobs)
-            self._load(reading.read_weights(path, room, may_be_empty), os.fsdecode(path))
+        may_be_empty = not parameters.needs_a_file(self._graph.nodes)
+        self._load(caffemodel.decode(content, may_be_empty), "The caffemodel")
 
     load_hdf5 = copy_from
+
+    def _copy_from_file(self, path: FilePath) -> list[caffemodel.StoredLayer]:
+        """Returns what the file holds."""
+        nodes = self._graph.nodes
+        room = sum(blob.count for node in nodes for blob in node.layer.blobs)
+        with using(path):
+            stored = reading.read_weights(path, room, not parameters.needs_a_file(nodes))
+            self._load(stored, os.fsdecode(path))
+        return stored
 
     def _load(
         self,

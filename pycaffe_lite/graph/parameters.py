@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from math import prod
 from typing import TypeVar
 
+import numpy as np
+
 from pycaffe_lite.backend.memory import Array, Memory
 from pycaffe_lite.backend.tensor import Shape
 from pycaffe_lite.blob import Blob
@@ -123,7 +125,7 @@ def load(
 ) -> None:
     """Everything is checked before anything is written.
 
-    OpenCV also takes shapes that only nearly fit, and fewer blobs than a layer has.
+    OpenCV also takes shapes that only nearly fit, and reads a missing bias as 0.
     """
     pairs = [(node, found) for node, found in _stored_for(nodes, stored) if found or not as_opencv]
     saved_so = {(layer.name, layer.fork) for layer in stored if layer.fork}
@@ -157,7 +159,9 @@ def load(
 def _checked_copies(node: Node, found: Stored, as_opencv: bool) -> Iterator[tuple[Blob, Array]]:
     blobs = node.layer.blobs
     allowed = set(range(len(blobs)))
-    needed = set() if as_opencv else allowed.difference(node.borrowed)
+    needed = allowed.difference(node.borrowed)
+    if as_opencv and found.keys() == {0} and needed - {0} == {1}:
+        found = found | {1: StoredBlob(blobs[1].shape, np.zeros(blobs[1].count))}
     require(
         needed <= found.keys() <= allowed,
         f"the file has {len(found)} blob(s) for it, and the net has {len(blobs)}",

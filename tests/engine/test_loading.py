@@ -38,6 +38,14 @@ def test_shared_weights_reach_every_layer(save, caplog):
     assert_close(reader.forward(), inner)
 
 
+def test_dnn_reads_a_missing_bias_as_zero():
+    source = net_of(inputs(x=(1, 1, 3, 3)) + conv("y", "x", 2, 3, "bias_term: false"))
+    source.save("w")
+    reader = dnn.readNetFromCaffe(written("net", inputs(x=(1, 1, 3, 3)) + conv("y", "x", 2)), "w")
+    reader.setInput(np.ones((1, 1, 3, 3)))
+    assert_close(reader.forward().ravel(), source.params["y"][0].data.sum((1, 2, 3)))
+
+
 def depthwise(kind, outputs):
     text = inputs(x=(1, 4, 5, 5)) + conv("d", "x", outputs, 3, kind=kind)
     return text + layer("Scale", "s", "d", tops="d") + dense("y", "d", 2)

@@ -7,7 +7,7 @@ import pytest
 from scipy.special import expit
 
 import pycaffe_lite as caffe
-from tests.helpers import inputs, layer, net_of, written
+from tests.helpers import assert_close, inputs, layer, net_of, written
 from tests.references import suppress
 
 
@@ -91,6 +91,45 @@ def test_detection_output(typed, code, sets):
     )
     assert typed.set_up(subject, arrays)[1][0].shape == (1, 1, 1, 7)
     typed.check_forward(subject, arrays, [[[expected]]])
+
+
+@pytest.mark.parametrize("code", ["CENTER_SIZE", "CORNER", "CORNER_SIZE"])
+@pytest.mark.parametrize("count", [4, 5])
+def test_refinedets_first_stage(code, count):
+    random = np.random.default_rng(0)
+    low = random.uniform(0, 0.5, (30, 2))
+    priors = np.hstack([low, low + 0.4])
+    offsets, moves = random.normal(size=(2, 2, 30, 4)) / 2
+    scores, objectness = random.uniform(size=(2, 30, 3)), random.uniform(size=(2, 30, 2))
+    expected = []
+    for image, label in itertools.product(range(2), [1, 2]):
+        rows = []
+        for index, prior in enumerate(priors):
+            moved = decoded(prior, moves[image, index] / 8, code) if count == 5 else prior
+            box = decoded(moved, offsets[image, index] / 8, code)
+            if objectness[image, index, 1] >= 0.4 and scores[image, index, label] > 0.25:
+                rows.append([image, label, scores[image, index, label], *box])
+        expected += suppress(sorted(rows, reverse=True), 0.5)
+    table = np.reshape([priors, np.full((30, 4), 1 / 8)], (1, 2, 120))
+    arrays = [each.reshape(2, -1) for each in (offsets, scores, objectness, moves)]
+    arrays.insert(2, table)
+    feed = {name: np.float32(array) for name, array in zip("abcde"[:count], arrays, strict=False)}
+    settings = f"""detection_output_param {{ num_classes: 3 code_type: {code} objectness_score: 0.4
+        confidence_threshold: 0.25 nms_param {{ nms_threshold: 0.5 }} }}"""
+    text = inputs(**{name: array.shape for name, array in feed.items()})
+    net = net_of(text + layer("DetectionOutput", "y", " ".join(feed), settings))
+    for runner in net, net.freeze():
+        assert_close(runner.forward(**feed)["y"], [[expected]])
+    onnxruntime = pytest.importorskip("onnxruntime")
+    caffe.export_onnx(net, "net.onnx")
+    assert_close(onnxruntime.InferenceSession("net.onnx").run(None, feed)[0], [[expected]])
+
+
+def test_ssds_fourth_bottom_is_only_shown(typed):
+    arrays = ssd_inputs(typed)
+    plain, shown = (typed.layer("DetectionOutput", num_classes=3) for _ in range(2))
+    (expected,) = typed.forward(plain, arrays)
+    typed.check_forward(shown, [*arrays, np.zeros((2, 3, 4, 5))], [expected])
 
 
 def test_no_detection_gives_a_row_for_each_image(typed):

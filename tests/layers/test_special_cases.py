@@ -5,7 +5,7 @@ import pytest
 
 import pycaffe_lite as caffe
 from pycaffe_lite.testing import GradientChecker, Harness
-from tests.helpers import inputs, layer, net_of
+from tests.helpers import inputs, layer, net_of, written
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,20 @@ def test_bn_keeps_running_statistics(typed):
     bn, x = typed.layer("BN", momentum=0.75), typed.gaussian(6, 2)
     typed.forward(bn, [x])
     typed.assert_close(bn.blobs[2].data.ravel(), x.astype(float).mean(0) / 4)
-    typed.assert_close(bn.blobs[3].data.ravel(), 0.75 + x.astype(float).var(0) / 4)
+    typed.assert_close(bn.blobs[3].data.ravel(), x.astype(float).var(0) / 4)
+
+
+def test_a_frozen_bn_neither_learns_nor_decays():
+    settings = "param { lr_mult: 1 } bn_param { frozen: true bias_filler { value: 0.5 } }"
+    text = inputs(x=(1, 2)) + layer("Bias", "a", "x") + layer("BN", "bn", "a", settings)
+    written("net", text + layer("Reduction", "loss", "bn", "loss_weight: 1"))
+    solver = caffe.SGDSolver(
+        written("solver", 'net: "net" base_lr: 1 lr_policy: "fixed" weight_decay: 0.1')
+    )
+    solver.step(1)
+    assert solver.net.params["a"][0].data.tolist() == pytest.approx([-1, -1], 1e-4)
+    values = [blob.data.ravel().tolist() for blob in solver.net.params["bn"]]
+    assert values == [[1, 1], [0.5, 0.5], [0, 0], [1, 1]]
 
 
 def test_a_bare_bn_takes_its_kind_from_the_weights():

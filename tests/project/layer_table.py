@@ -52,15 +52,11 @@ FORKS = {
     "twhui/LiteFlowNet": "ExpMax Grid NegSquare",
     "Several": "ConvolutionDepthwise DepthwiseConvolution Mish WeightedSoftmaxWithLoss",
 }
-CHECKS = {
-    "fork": "DetectionEvaluate MultiBoxLoss SmoothL1Loss",
-    "OpenCV": "Correlation DetectionOutput FlowWarp Normalize Permute PriorBox Reorg",
-    "Caffe": "Axpy CropCenter",
-}
+RECORDED = {path.stem for path in (ROOT / "tests/recordings/forks").glob("*.npz")}
 
 
-def _key_for(kind, table):
-    return next((key for key, kinds in table.items() if kind in kinds.split()), None)
+def _fork_of(kind):
+    return next((fork for fork, kinds in FORKS.items() if kind in kinds.split()), None)
 
 
 def _forms(kind):
@@ -95,8 +91,8 @@ def tables():
             "yes" * _exports(kind, cls),
         ]
         if ".forks." in cls.__module__:
-            assert _key_for(kind, FORKS), f"say in FORKS whose {kind} this is"
-            forks.append([*cells, _key_for(kind, FORKS), _key_for(kind, CHECKS) or "formula"])
+            assert _fork_of(kind), f"say in FORKS whose {kind} this is"
+            forks.append([*cells, _fork_of(kind), "fork" if kind in RECORDED else "formula"])
         else:
             stock.append(cells)
     return ["".join(f"| {' | '.join(cells)} |\n" for cells in rows) for rows in (stock, forks)]

@@ -244,6 +244,14 @@ CASES = [
         [VOLUME],
         lambda x: pooled_volume(x, average, (3, 2, 2), (2, 1, 1), (1, 0, 0)),
     ),
+    Case(  # C3D keeps the window that lies wholly in the padding
+        "Pooling3D",
+        {"pool": "AVE", "kernel_size": 2, "stride": 2, "pad": 1, "kernel_depth": 1},
+        [(1, 2, 2, 3, 4)],
+        lambda x: (
+            np.pad(x, [(0, 0)] * 3 + [(1, 2), (1, 1)]).reshape(1, 2, 2, 3, 2, 3, 2).mean((4, 6))
+        ),
+    ),
     Case(
         "NdPooling",
         {"kernel_shape": {"dim": [2, 3, 1]}, "stride_shape": {"dim": [2, 2, 2]}},
