@@ -16,6 +16,7 @@ from pycaffe_lite.legacy.setup import Setup
 PYTHON2_NAMES = {"xrange", "unicode", "basestring", "raw_input", "long", "execfile", "reload"}
 PYTHON2_NAMES |= {"cPickle", "cStringIO", "StringIO", "ConfigParser", "Queue", "urllib2"}
 PYTHON2_NAMES |= {"iteritems", "itervalues", "iterkeys", "has_key"}
+OF_WHAT_IS_NOT_TRANSLATED = AttributeError, ImportError, NameError, OverflowError, TypeError
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -39,14 +40,21 @@ def execute(options: argparse.Namespace) -> int:
     sys.argv = options.words
     try:
         _run_module(options.words[0]) if options.is_module else _run_file(options)
-    except (SyntaxError, NameError, AttributeError, ImportError) as error:
-        is_old = isinstance(error, SyntaxError) or getattr(error, "name", None) in PYTHON2_NAMES
-        if options.python2 or not is_old:
+    except Exception as error:
+        if not (hint := _hint(error, options.python2)):
             raise
         traceback.print_exc()
-        print("pycaffe-lite: if this is Python 2, use `exec --python2`", file=sys.stderr)
+        print(f"pycaffe-lite: {hint}", file=sys.stderr)
         return 1
     return 0
+
+
+def _hint(error: Exception, python2: bool) -> str | None:
+    if python2 and isinstance(error, OF_WHAT_IS_NOT_TRANSLATED):
+        return "if Python 2 ran this, it is beyond --python2; docs/python2.md says what is covered"
+    if isinstance(error, SyntaxError) or getattr(error, "name", None) in PYTHON2_NAMES:
+        return None if python2 else "if this is Python 2, use `exec --python2`"
+    return None
 
 
 def _run_module(name: str) -> None:

@@ -19,6 +19,9 @@ from tests.helpers import (
     written,
 )
 
+RECORDED = Path(__file__).with_name("python2") / "recorded"
+"""Each .txt is what Python 2.7.18 printed for its script on Linux, with NumPy 1.16.6, SciPy 1.2.3,
+pandas 0.24.2, Pillow 6.2.2, h5py 2.10 and lmdb 1.0."""
 TRUNK = inputs(data=(1, 3, 5, 5)) + conv("conv", "data", 2)
 
 
@@ -41,13 +44,19 @@ def net():
 
 def run(*words, succeeds=True, **variables):
     environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""} | variables
-    done = python("-m", "pycaffe_lite", "exec", *words, env=environment)
+    done = python("-m", "pycaffe_lite", "exec", *words, env=environment, encoding="utf-8")
     assert (done.returncode == 0) == succeeds, done.stderr
     return done
 
 
-def test_it_prints_what_python2_prints():
-    assert run("--python2", "semantics.py").stdout == Path("semantics.txt").read_text()
+@pytest.mark.parametrize("name", sorted(path.stem for path in RECORDED.glob("*.py")))
+def test_it_prints_what_python2_printed(name):
+    if name == "tables":
+        pytest.importorskip("pandas")
+    if name == "promotion":
+        pytest.importorskip("numpy", "2", reason="NumPy 1 promotes in the old way by itself")
+    printed = run("--python2", f"recorded/{name}.py").stdout
+    assert printed.splitlines() == (RECORDED / f"{name}.txt").read_text("utf-8").splitlines()
 
 
 def test_a_classifier(net):
@@ -110,13 +119,46 @@ def test_only_the_users_python2_is_translated():
     assert run("--python2", "main.txt", **variables).stdout.split() == ["0", "0.5", "0.5", "0.5"]
 
 
-def test_lmdb_takes_text_keys():
-    source = """import lmdb
-with lmdb.open('db', map_size=10 ** 6).begin(write=True) as txn:
-    txn.put('%08d' % 1, 'value')
-    print len(txn.get('00000001'))
+def test_a_datum_holds_a_picture_under_a_name_that_is_not_ascii():
+    Image.new("RGB", (3, 2)).save("caf\xe9.png")
+    source = """import caffe, sys
+from caffe.proto import caffe_pb2
+assert sys.argv[1] == 'caf\xe9.png'
+first = caffe_pb2.Datum(data='\\xff')
+first.data += open(sys.argv[1]).read()
+second = caffe_pb2.Datum()
+second.ParseFromString(first.SerializeToString())
+open('copy.png', 'wb').write(second.data[1:])
+print caffe.io.load_image(sys.argv[1]).shape,
+print caffe.layers.Input(name='\xe9').to_proto().layer[0].name
 """
-    assert run("--python2", written("db.txt", source)).stdout == "5\n"
+    Path("datum.txt").write_text(source, "utf-8")
+    assert run("--python2", "datum.txt", "caf\xe9.png").stdout == "(2, 3, 3) \xe9\n"
+    assert Path("copy.png").read_bytes() == Path("caf\xe9.png").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        ("np.zeros(3)[1.5]", "valid indices"),
+        ("np.zeros(3)[np.zeros(3)]", "must be of integer"),
+        ("np.uint8([1]).clip(0, 256)", "wrapped the bound 256"),
+        ("np.gradient(np.uint8([2, 1]))", "use floats"),
+        ("u'\\xe9' == '\\xc3\\xa9'", "cannot tell"),
+        ("def f(x):\n  exec 'x = 2'\nf(1)", "set a function's variable: x"),
+        ("class A(list):\n  __getslice__ = None\nA()[:1]", "__getslice__"),
+        ("import sgmllib", "beyond --python2"),
+    ],
+)
+def test_what_would_give_another_result_stops(source, cause):
+    written("old.txt", f"import numpy as np\n{source}\n")
+    assert cause in run("--python2", "old.txt", succeeds=False).stderr
+
+
+def test_the_home_folder_need_not_be_writable():
+    home = os.path.abspath(written("home", "a file, in which not even root can make a folder"))
+    script = written("old.txt", "print 7 / 2")
+    assert run("--python2", script, HOME=home, XDG_CACHE_HOME=home).stdout == "3\n"
 
 
 def test_a_worker_is_python2_too():

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
 import functools
 import importlib.metadata
-import importlib.util
 import multiprocessing
 import site
 import sys
@@ -14,8 +14,11 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
+import numpy as np
+
 from pycaffe_lite import system
-from pycaffe_lite.legacy.python2 import built_ins, meaning, syntax
+from pycaffe_lite.legacy.python2 import arrays, built_ins, meaning, printing, streams, syntax
+from pycaffe_lite.legacy.python2.strings import as_string
 
 SCRIPT = "__python2_script__"
 """The name by which the script is imported, so that spawned workers translate it too."""
@@ -24,6 +27,11 @@ START = compile(f"__import__({__name__!r}, fromlist=['run']).run(globals())", "<
 
 
 def install(script: str | None, package: str | None) -> None:
+    _library_folders()  # sysconfig imports a module to find them, which must not come to the hook
+    streams.pass_bytes_through_standard_streams()
+    atexit.register(printing.end_the_last_line)
+    if arrays.IS_NUMPY2:
+        np.set_printoptions(legacy="1.21")  # scalars print bare, also in a list
     sys.meta_path.insert(sys.meta_path.index(PathFinder), _Finder(script, package))
     if system.FORKS_SAFELY and multiprocessing.get_start_method(allow_none=True) is None:
         # Python 2 forked, so its scripts seldom guard their main part.
@@ -32,8 +40,10 @@ def install(script: str | None, package: str | None) -> None:
 
 def run(namespace: dict[str, Any]) -> None:
     path = namespace["__file__"]
-    source = importlib.util.decode_source(Path(path).read_bytes())
-    if tree := syntax.parse(source, path):
+    source, encoding = syntax.read(path)
+    if tree := syntax.parse(source, path, encoding):
+        if namespace["__name__"] == "__main__":
+            sys.argv[:] = map(as_string, sys.argv)
         namespace["__builtins__"] = built_ins.NAMES
         code = syntax.compiled(meaning.rewritten(tree), path)
     else:

@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
+import base64
 import builtins
 import collections.abc
 import functools
 import importlib
 import importlib.util
 import itertools
+import math
 import os
 import pickle
 import string
 import sys
 import time
+import urllib.parse
 from collections.abc import Callable
-from types import ModuleType, SimpleNamespace
+from types import ModuleType
 from typing import Any
 
-from pycaffe_lite.legacy.python2 import streams
+import numpy as np
+
+from pycaffe_lite.legacy.python2 import arrays, operators, random_numbers, streams
+from pycaffe_lite.legacy.python2.calls import as_value
+from pycaffe_lite.legacy.python2.order import iterated
+from pycaffe_lite.legacy.python2.strings import as_bytes
 
 # Each old module, and those that have its names now.
 MOVED = {
@@ -41,34 +49,40 @@ MOVED = {
 STRING_METHODS = "find lower lstrip replace rfind rstrip split strip upper zfill"
 ABSTRACT_CLASSES = "Callable Hashable Iterable Iterator Mapping MutableMapping Sequence Set Sized"
 HIDDEN_BY_NUMPY2 = {"abs", "bool", "long", "max", "min", "pow", "round"}
+Version = collections.namedtuple("Version", "major minor micro")
 PICKLE = {
-    "load": lambda file: pickle.load(streams.binary_side(file), encoding="latin1"),
-    "loads": lambda content: pickle.loads(streams.as_bytes(content), encoding="latin1"),
-    "dump": lambda value, file, protocol=0: pickle.dump(value, streams.binary_side(file), protocol),
+    "load": streams.load_pickle,
+    "loads": lambda string, encoding=None: streams.load_pickle(streams.StringIO(string)),
+    "dump": streams.dump_pickle,
+    "dumps": lambda obj, protocol=0: pickle.dumps(obj, protocol),
 }
 
 
-def _load_yaml(stream: Any, Loader: Any = None) -> Any:
-    """Python layers read their `param_str` with this, and give no loader."""
-    yaml = sys.modules["yaml"]
-    return yaml.load(stream, Loader or yaml.FullLoader)
+def _giving_a_float(rounded: Callable[[float], int]) -> Callable[[float], float]:
+    return lambda x: math.copysign(rounded(float(x)), x) if math.isfinite(x) else float(x)
 
 
 # The names that a module has lost, or that took other arguments.
 ADDED: dict[str, dict[str, Any]] = {
-    "StringIO": {"StringIO": streams.string_io},
-    "cStringIO": {"StringIO": streams.string_io},
+    "StringIO": {"StringIO": streams.StringIO},
+    "cStringIO": {"StringIO": streams.StringIO},
     "cPickle": PICKLE,
     "pickle": PICKLE,
+    "base64": {"decodestring": base64.decodebytes, "encodestring": base64.encodebytes},
     "collections": {name: getattr(collections.abc, name) for name in ABSTRACT_CLASSES.split()},
     "itertools": {
-        "ifilter": filter,
+        "ifilter": lambda function, items: filter(function, iterated(items)),
         "ifilterfalse": itertools.filterfalse,
-        "imap": map,
-        "izip": zip,
+        "imap": lambda function, *items: map(as_value(function), *map(iterated, items)),
+        "izip": lambda *items: zip(*map(iterated, items), strict=False),
         "izip_longest": itertools.zip_longest,
     },
-    "os": {"getcwdu": os.getcwd},
+    "math": {"ceil": _giving_a_float(math.ceil), "floor": _giving_a_float(math.floor)},
+    "numpy": {"divide": arrays.divide, "__all__": sorted({*np.__all__} - HIDDEN_BY_NUMPY2)},
+    "operator": {name: operators.function_for(name) for name in operators.BY_NAME},
+    "os": {"fdopen": streams.open_file, "getcwdu": os.getcwd},
+    "pylab": {"divide": arrays.divide},
+    "random": random_numbers.NAMES,
     "string": {
         **{name: getattr(str, name) for name in STRING_METHODS.split()},
         "atof": float,
@@ -76,11 +90,17 @@ ADDED: dict[str, dict[str, Any]] = {
         "join": lambda words, sep=" ": sep.join(words),
         "letters": string.ascii_letters,
         "lowercase": string.ascii_lowercase,
+        "maketrans": lambda old, new: bytes.maketrans(as_bytes(old), as_bytes(new)),
         "uppercase": string.ascii_uppercase,
     },
-    "sys": {"maxint": sys.maxsize, "setdefaultencoding": lambda encoding: None},
+    "sys": {
+        "maxint": sys.maxsize,
+        "setdefaultencoding": lambda encoding: None,
+        "version_info": Version(2, 7, 18),
+        "version": "2.7.18",
+    },
     "time": {"clock": time.process_time},
-    "yaml": {"load": _load_yaml},
+    "urllib": {"unquote": urllib.parse.unquote_to_bytes},
 }
 
 
@@ -95,11 +115,13 @@ class OldModule(ModuleType):
         super().__setattr__("_sources", sources)
         added = ADDED.get(name, {})
         public = [each for source in sources for each in vars(source) if not each.startswith("_")]
-        vars(self).update(added, __all__=[*public, *added])
+        vars(self).update({"__all__": [*public, *added]} | added)
 
     def __getattr__(self, name: str) -> Any:
-        owner = next((each for each in self._sources if hasattr(each, name)), self._sources[0])
-        return getattr(owner, name)
+        for source in self._sources[:-1]:
+            if hasattr(source, name):
+                return getattr(source, name)
+        return getattr(self._sources[-1], name)
 
     def __setattr__(self, name: str, value: object) -> None:
         setattr(self._sources[0], name, value)
@@ -137,11 +159,9 @@ def import_module(
         if error.name != name or name not in MOVED:
             raise
         return _old_module(name)
-    if name == "numpy" and fromlist == ("*",):
-        names = set(module.__all__) - HIDDEN_BY_NUMPY2
-        return SimpleNamespace(**{each: getattr(module, each) for each in names})
-    is_library = name in sys.stdlib_module_names or name == "yaml"
-    return _old_module(name) if is_library and (name in ADDED or name in MOVED) else module
+    bound = name if fromlist else head  # `import os.path` binds os
+    is_library = bound in sys.stdlib_module_names or bound in ("numpy", "pylab")
+    return _old_module(bound) if is_library and (bound in ADDED or bound in MOVED) else module
 
 
 def reload(module: ModuleType) -> ModuleType:

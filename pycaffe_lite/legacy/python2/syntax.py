@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import ast
+import codecs
 import functools
+import tokenize
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import CodeType
 from typing import Any
 
-from fissix.pgen2 import token
+from fissix.pgen2 import driver, pgen, token
 from fissix.pgen2.parse import ParseError
 from fissix.pgen2.tokenize import TokenError
-from fissix.refactor import RefactoringTool
+
+from pycaffe_lite.legacy.python2.strings import ESCAPED, received
 
 # Only what Python 3 cannot parse. The other fixers guess at types, which meaning.py need not.
-FIXERS = "except exec metaclass ne numliterals paren print raise repr throw tuple_params unicode"
+FIXERS = "except exec metaclass ne numliterals paren print raise repr throw tuple_params"
 TAB_WIDTH = 8
 PYTHON3_NODES = (
     *(ast.JoinedStr, ast.AnnAssign, ast.Nonlocal, ast.NamedExpr, ast.YieldFrom, ast.MatMult),
@@ -26,6 +29,10 @@ PYTHON3_NODES = (
 
 @functools.cache
 def _tool() -> Any:
+    # fissix would keep its grammar in the home folder, which may be read-only.
+    driver.load_grammar = pgen.generate_grammar
+    from fissix.refactor import RefactoringTool
+
     tool = RefactoringTool([f"fissix.fixes.fix_{name}" for name in FIXERS.split()])
 
     def pass_on(*arguments: object) -> None:
@@ -43,13 +50,15 @@ def _without_warnings() -> Iterator[None]:
         yield
 
 
-def compiled(tree: ast.Module, path: str) -> CodeType:
+def compiled(tree: ast.Module | ast.Expression, path: str) -> CodeType:
     with _without_warnings():
-        return compile(tree, path, "exec", dont_inherit=True)
+        return compile(
+            tree, path, "exec" if isinstance(tree, ast.Module) else "eval", dont_inherit=True
+        )
 
 
-def parse(source: str, path: str) -> ast.Module | None:
-    """None if the source can only be Python 3."""
+def parse(source: str, path: str, encoding: str = "utf-8") -> ast.Module | None:
+    """None if the source can only be Python 3. `encoding` gives the bytes of its strings."""
     try:
         with _without_warnings():
             as_python3: ast.Module | None = ast.parse(source)
@@ -64,6 +73,9 @@ def parse(source: str, path: str) -> ast.Module | None:
         if as_python3:
             return None
         raise _syntax_error(*_cause(error, len(lines)), path, lines) from None
+    for leaf in fixed.leaves():
+        if leaf.type == token.STRING:
+            leaf.value = _literal(leaf.value, encoding, "unicode_literals" in fixed.future_features)
     origins = _expand_tabs_and_trace_lines(fixed)
     text = str(fixed)
     try:
@@ -74,6 +86,25 @@ def parse(source: str, path: str) -> ast.Module | None:
         raise _syntax_error(error.msg, line, path, lines) from None
     _renumber(tree, origins, text.split("\n"), lines)
     return tree
+
+
+def _literal(written: str, encoding: str, unicode_literals: bool) -> str:
+    quoted = written.lstrip("bBrRuU")
+    prefix = written.removesuffix(quoted).lower()
+    if quoted.isascii() and "\\" not in quoted:
+        return quoted
+    if "u" in prefix or (unicode_literals and "b" not in prefix):
+        return "r" + quoted if "r" in prefix else quoted
+    quotes = 3 if quoted.startswith(quoted[0] * 3) else 1
+    content = quoted[quotes:-quotes].encode(encoding, ESCAPED)
+    with _without_warnings():
+        return ascii(received(content if "r" in prefix else codecs.escape_decode(content)[0]))
+
+
+def read(path: str) -> tuple[str, str]:
+    """A file's text, and its encoding."""
+    with tokenize.open(path) as file:
+        return file.read(), file.encoding.removesuffix("-sig")
 
 
 def _is_python3(node: ast.AST) -> bool:
