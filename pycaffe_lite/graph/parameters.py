@@ -177,24 +177,22 @@ def _checked_copies(node: Node, found: Stored, as_opencv: bool) -> Iterator[tupl
         yield blobs[index], source.values()
 
 
-def _unfilled(nodes: list[Node]) -> set[Memory]:
+def _unfilled(nodes: list[Node]) -> Iterator[Memory]:
     """The weights that the prototxt does not give. Of a shared blob, the owner's filler counts."""
-    return {
-        node.layer.blobs[index]._data
-        for node in nodes
-        for index in node.wanted_from_file()
-        if index not in node.borrowed
-    }
+    for node in nodes:
+        for index in node.wanted_from_file():
+            if index not in node.borrowed:
+                yield node.layer.blobs[index]._data
 
 
 def needs_a_file(nodes: list[Node]) -> bool:
-    return bool(_unfilled(nodes))
+    return next(_unfilled(nodes), None) is not None
 
 
 def lacking_weights(nodes: list[Node], outputs: Iterable[Blob] | None = None) -> list[Node]:
     """The layers that would run on weights which nobody gave them, to compute these blobs."""
     loaded = {blob._data for node in nodes if node.has_weights for blob in node.layer.blobs}
-    unfilled = _unfilled(nodes) - loaded
+    unfilled = set(_unfilled(nodes)) - loaded
     running = nodes if outputs is None else _needed_for(nodes, outputs)
     return [node for node in running if any(blob._data in unfilled for blob in node.layer.blobs)]
 
