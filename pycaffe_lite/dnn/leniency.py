@@ -115,6 +115,14 @@ def use_caffe_type(message: LayerParameter) -> None:
             apply_setting(message, name, value)
 
 
+def allow_no_scale(message: LayerParameter, fork: str | None) -> None:
+    """For a layer that was saved without blobs: such a Normalize lacks nothing."""
+    if message.type == "Normalize" and not (blocks_of(message) or message.fork):
+        message.norm_param.scale_filler.value = 1
+        if fork == "happynear":
+            message.norm_param.across_spatial = False
+
+
 def all_settings(message: LayerParameter) -> dict[str, Any]:
     """The table that OpenCV hands to a custom layer."""
     settings = [pair for block in blocks_of(message).values() for pair in _known(block)]

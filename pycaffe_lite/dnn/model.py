@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from pycaffe_lite.backend.tensor import Shape
-from pycaffe_lite.dnn import custom, naming
+from pycaffe_lite.dnn import custom, leniency, naming
 from pycaffe_lite.dnn.layer import DnnLayer, Shared
 from pycaffe_lite.errors import UnknownNameError, located, require, suggestion
 from pycaffe_lite.graph import parameters
@@ -16,6 +16,7 @@ from pycaffe_lite.graph.graph import Graph
 from pycaffe_lite.graph.node import Node
 from pycaffe_lite.graph.rules import choose_state, is_included
 from pycaffe_lite.layer.base import Layer
+from pycaffe_lite.layer.forks.signs import Signs
 from pycaffe_lite.layer.registry import builtin_class, instantiate
 from pycaffe_lite.proto.arrays import StoredBlob
 from pycaffe_lite.proto.caffe_pb2 import TEST, LayerParameter, NetParameter, NetState
@@ -33,6 +34,7 @@ class Model:
         self.file = file
         self.name = net.name
         self._fork = net.fork
+        self._signs = Signs.of_net(net) | Signs.of_weights(stored)
         self.shared = Shared()
         self._has_run = False
         entries = naming.listed(_for_inference(net))
@@ -48,6 +50,11 @@ class Model:
         self._parts = {number for number, entry in enumerate(entries, 1) if entry.is_part}
         self._written = {entry.written_name: number for number, entry in enumerate(entries, 1)}
         self._hand_out(stored, entries)
+        bare = {each.name for each in stored if not each.blobs}
+        fork = self._fork or self._signs.forks_by_type().get("Normalize")
+        for entry in entries:
+            if entry.written_name in bare:
+                leniency.allow_no_scale(entry.message, fork)
 
     def _hand_out(self, stored: list[StoredLayer], entries: list[naming.Listed]) -> None:
         """Lets `blobs` answer before any shape is known."""
@@ -168,11 +175,11 @@ class Model:
             owner = owners.get(id(message))
             return owner._instantiate(message) if owner else instantiate(message)
 
-        graph = Graph(net, np.dtype(np.float32), self.file, make_layer)
+        graph = Graph(net, np.dtype(np.float32), self.file, make_layer, self._signs)
         self._has_run = True
         nodes = {n: owners[id(n.message)] for n in graph.nodes if id(n.message) in owners}
         with located(self.file):
-            _load({node: layer for node, layer in nodes.items() if not layer._custom_class})
+            _load(graph, {node: layer for node, layer in nodes.items() if not layer._custom_class})
             graph.follow_conversions()
         return graph
 
@@ -214,14 +221,14 @@ def _param_names(layer: DnnLayer) -> dict[int, str]:
     return {index: spec.name for index, spec in enumerate(layer._message.param) if spec.name}
 
 
-def _load(layers: Mapping[Node, DnnLayer]) -> None:
+def _load(graph: Graph, layers: Mapping[Node, DnnLayer]) -> None:
     """The file first, and then the blobs that were assigned, which no other layer shares."""
     stored = [
         StoredLayer(node.name, layer._stored)
         for node, layer in layers.items()
         if layer._assigned is None or _param_names(layer)
     ]
-    parameters.load(list(layers), stored, as_opencv=True)
+    parameters.load(graph.nodes, stored, as_opencv=True)
     for node, layer in layers.items():
         if layer._assigned is not None:
             for blob in node.layer.blobs:

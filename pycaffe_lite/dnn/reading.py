@@ -56,8 +56,10 @@ def readNetFromCaffe(
         message = reading.parse_text(content, NetParameter(), warn_of_ignored)
         upgrade_net(message)
     stored = []
-    if _is_given(binary):
-        stored = reading.read_weights(binary) if _is_path(binary) else weights.decode(bytes(binary))
+    if _is_given(binary) and _is_path(binary):
+        stored = reading.read_weights(binary, may_be_empty=True)
+    elif _is_given(binary):
+        stored = weights.decode(bytes(binary), may_be_empty=True)
     net = Net()
     file = os.fsdecode(text) if _is_path(text) else ""
     with located(file):

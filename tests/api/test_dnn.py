@@ -12,6 +12,7 @@ import pytest
 
 import pycaffe_lite as caffe
 from pycaffe_lite import dnn
+from tests.forks import test_signs as signs
 from tests.helpers import assert_close, conv, dense, inputs, layer, net_of, randomize, written
 
 X = np.random.default_rng(0).normal(size=(2, 3, 9, 8)).astype(np.float32)
@@ -123,6 +124,32 @@ def test_a_filler_that_is_not_random_gives_weights():
     net = dnn.readNetFromCaffe((inputs(x=X.shape) + layer("Scale", "y", "x", block)).encode())
     net.setInput(X)
     assert np.array_equal(net.forward(), 2 * X)
+
+
+def test_an_empty_file_gives_no_weights():
+    for text in layer("ReLU", "y", "x"), conv("y", "x", 1):
+        net = dnn.readNetFromCaffe(written("n", inputs(x=X.shape) + text), written("w", ""))
+        net.setInput(X)
+        if "ReLU" in text:
+            assert np.array_equal(net.forward(), np.maximum(X, 0))
+            continue
+        with pytest.raises(caffe.CaffeError, match="no weights were given for 'y'"):
+            net.forward()
+
+
+def test_heds_weights_align_its_crop():
+    weights = signs.caffemodel("ImageLabelmapData", wide=signs.MOVING_BLOBS)
+    net = dnn.readNetFromCaffe(written("n", signs.HED), weights)
+    net.setInput(signs.X)
+    assert_close(net.forward(), signs.X)
+
+
+@pytest.mark.parametrize(("kinds", "axes"), [([], (1, 2, 3)), (["LabelSpecificAdd"], 1)])
+def test_a_normalize_that_was_saved_without_a_scale(kinds, axes):
+    text = inputs(x=X.shape) + layer("Normalize", "y", "x")
+    net = dnn.readNetFromCaffe(written("n", text), signs.caffemodel(*kinds, y=[]))
+    net.setInput(X)
+    assert_close(net.forward(), X / np.sqrt(np.square(X).sum(axes, keepdims=True)))
 
 
 def summing_net():

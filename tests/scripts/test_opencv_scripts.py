@@ -27,7 +27,8 @@ needs_opencv5 = pytest.mark.skipif(
 
 
 def with_opencv5(*words):
-    environment = os.environ | {"PYTHONPATH": str(OPENCV5)}
+    paths = filter(None, [str(OPENCV5), os.environ.get("PYTHONPATH")])
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
     done = python("-m", "pycaffe_lite", "exec", *words, env=environment)
     assert done.returncode == 0, done.stderr
     return done.stdout
