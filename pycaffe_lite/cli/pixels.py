@@ -23,7 +23,7 @@ def _is_array(path: str) -> bool:
     return path.lower().endswith((".npy", ".npz"))
 
 
-def _read_mean(text: str) -> Array:
+def read_mean(text: str) -> Array:
     try:
         mean = np.array(text.split(","), float)
     except ValueError:
@@ -35,13 +35,17 @@ class Pixels:
     """input = (pixel - mean) * scale, with pixels from 0 to 255."""
 
     def __init__(self, options: Namespace) -> None:
-        require(options.scale and np.isfinite(options.scale), "--scale must be finite, and not 0")
-        self._mean, self._scale, self._size = _read_mean(options.mean), options.scale, options.size
+        self.mean = read_mean("0" if options.mean is None else options.mean)
+        self.scale = 1.0 if options.scale is None else options.scale
+        require(self.scale and np.isfinite(self.scale), "--scale must be finite, and not 0")
+        self.stored_flags = ""
+        """The flags that stand for what was taken from the caffemodel."""
+        self._size = options.size
         self._order = 1 if options.channel_order == "bgr" else -1
 
-    def _mean_for(self, shape: Shape) -> Array:
+    def mean_for(self, shape: Shape) -> Array:
         """A mean image of another size counts by its channels' averages."""
-        mean = self._mean
+        mean = self.mean
         if mean.shape == shape[1:] or mean.size == 1:
             return mean if mean.size > 1 else mean.reshape(())
         require(shape[1:2] == mean.shape[:1], f"a mean of shape {mean.shape} does not suit {shape}")
@@ -54,13 +58,18 @@ class Pixels:
             values = (
                 self._array(path, declared) if _is_array(path) else self._picture(path, declared)
             )
-            return np.asarray((values - self._mean_for(values.shape)) * self._scale)
+            return np.asarray((values - self.mean_for(values.shape)) * self.scale)
 
     def _array(self, path: str, declared: Shape) -> Array:
         values = read_npy(path)
         values = values[None] if values.ndim == len(declared) - 1 else values
         hint = feeding.layout_hint(values.shape, declared)
         require(not hint, f"the array has the shape {values.shape}{hint}")
+        require(
+            not (self.stored_flags and values.dtype.kind == "f"),
+            f"an array of floats may be preprocessed already: give {self.stored_flags} as in "
+            "training, or --mean 0 --scale 1 to feed it as it is",
+        )
         return values
 
     def _picture(self, path: str, declared: Shape) -> Array:
@@ -81,9 +90,9 @@ class Pixels:
                 f"an output of {values.shape} is no picture: write a .npy",
             )
             if len(values) in (1, 3):
-                has_mean = len(self._mean) in (1, len(values))
-                values = values / self._scale + (
-                    self._mean_for((1, *values.shape)) if has_mean else 0
+                has_mean = len(self.mean) in (1, len(values))
+                values = values / self.scale + (
+                    self.mean_for((1, *values.shape)) if has_mean else 0
                 )
             else:
                 values = values.argmax(axis=0)[None] * (255 / (len(values) - 1))

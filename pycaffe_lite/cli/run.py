@@ -14,6 +14,7 @@ from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.cli import array_files, flags
 from pycaffe_lite.cli.outputs import Product, require_replaceable
 from pycaffe_lite.cli.pixels import PICTURE_SUFFIXES, Pixels
+from pycaffe_lite.cli.preprocessing import pixels_for
 from pycaffe_lite.errors import located, require
 from pycaffe_lite.files import replacing
 from pycaffe_lite.names import printable
@@ -53,10 +54,13 @@ def declare(parser: ArgumentParser) -> None:
         help=".npy, .npz (every output), a picture, or .txt (top classes, by default printed)",
     )
     parser.add_argument(
-        "--mean", default="0", help="to subtract: B,G,R values, a .npy or a .binaryproto"
+        "--mean",
+        help="to subtract: B,G,R values, a .npy or a .binaryproto; default: the caffemodel's, or 0",
     )
     parser.add_argument(
-        "--scale", type=float, default=1.0, help="to multiply by then; pixels start as 0 to 255"
+        "--scale",
+        type=float,
+        help="to multiply by then, from pixels of 0 to 255; default: the caffemodel's, or 1",
     )
     parser.add_argument(
         "--channel-order", choices=["bgr", "rgb"], default="bgr", help="default: bgr"
@@ -82,13 +86,14 @@ def run(options: Namespace) -> None:
     """Run a net on pictures or arrays."""
     suffix = Path(options.output or "-.txt").suffix.lower()
     require(suffix in PRODUCTS, "-o takes a .npy, .npz, .txt or picture")
-    weights, files = None, options.files
+    weights, files = "", options.files
     if Path(files[0]).suffix.lower() not in INPUT_SUFFIXES:
         weights, *files = files
     require(files, f"give a picture or a .npy file; {weights} is taken to be the weights")
     if options.output:
         _require_replaceable(Path(options.output), options)
-    net, pixels = flags.load_net(options, [weights] if weights else [], TEST), Pixels(options)
+    net = flags.load_net(options, [], TEST)
+    stored = net._copy_from_file(weights) if weights else []
     names = options.blob or net.outputs
     with located(options.model):
         require(net.inputs, "the net has no Input layer: use its deploy file")
@@ -101,6 +106,8 @@ def run(options: Namespace) -> None:
             f"choose one of {names} with --blob, or write a .npz",
         )
     net._require_weights(names)
+    pixels = {name: pixels_for(name, net, stored, weights, options) for name in net.inputs}
+    del stored  # it holds the whole file
 
     results = list(_forward(net, files, names, pixels, options.precision))
     if suffix == ".txt":
@@ -109,7 +116,7 @@ def run(options: Namespace) -> None:
         _write_arrays(results, names, options.output)
     else:
         images = [image for _, found in results for image in np.atleast_1d(found[names[0]])]
-        _write_pictures(images, pixels, options)
+        _write_pictures(images, pixels[net.inputs[0]], options)
 
 
 def _require_replaceable(target: Path, options: Namespace) -> None:
@@ -118,13 +125,13 @@ def _require_replaceable(target: Path, options: Namespace) -> None:
 
 
 def _forward(
-    net: Net, files: list[str], names: list[str], pixels: Pixels, precision: str | None
+    net: Net, files: list[str], names: list[str], pixels: dict[str, Pixels], precision: str | None
 ) -> Iterator[tuple[str, dict[str, Array]]]:
     declared = {name: net.blobs[name].shape for name in net.inputs}
     frozen = None
     for start in range(0, len(files), len(declared)):
         for (name, shape), path in zip(declared.items(), files[start:], strict=False):
-            values = pixels.read(path, shape)
+            values = pixels[name].read(path, shape)
             net.blobs[name].reshape(values.shape)
             net.blobs[name].data[...] = values
         if precision:

@@ -50,7 +50,7 @@ def test_run_writes_arrays_and_classes(classifier):
     ]
 
 
-def test_run_exact_keeps_a_nan_to_its_own_windows():
+def test_run_keeps_a_nan_to_its_own_windows():
     net = randomize(net_of(inputs(x=(1, 64, 40, 40)) + conv("y", "x", 64, 3)))
     net.save("w.caffemodel")
     x = np.ones((64, 40, 40), np.float32)
@@ -60,7 +60,7 @@ def test_run_exact_keeps_a_nan_to_its_own_windows():
     for flags in [], ["--exact"]:
         command("run", "net.prototxt", "w.caffemodel", "x.npy", "-o", "y.npy", *flags)
         spoiled.append(np.isnan(np.load("y.npy")[0, 0]).sum())
-    assert spoiled[0] > spoiled[1] == 9
+    assert spoiled == [9, 9]
 
 
 def test_run_writes_a_picture(classifier):
