@@ -13,6 +13,7 @@ import numpy as np
 from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.errors import InvalidInputError, require
 from pycaffe_lite.files import FilePath, backups, using
+from pycaffe_lite.graph.node import Node
 from pycaffe_lite.names import as_path
 from pycaffe_lite.net import Net
 from pycaffe_lite.proto import arrays, hdf5, reading, states, weights, wire
@@ -91,27 +92,35 @@ def read(path: FilePath, expected_values: int = 0) -> tuple[State, list[arrays.S
     return State(header.iter, header.current_step, weights_file, resume), history
 
 
+def _owners(net: Net) -> list[Node]:
+    return [node for node in net._graph.nodes if len(node.layer.blobs) > len(node.borrowed)]
+
+
 def load_weights(net: Net, path: str, check: Callable[[], None]) -> None:
     """As `copy_from`, but a layer that is left out is an error: it would go on from its filler.
 
     `check` runs just before anything is loaded, when the weights have their final shapes.
     """
-    owners = [node for node in net._graph.nodes if len(node.layer.blobs) > len(node.borrowed)]
     if not path:
         require(
-            all(node.has_weights for node in owners),
+            all(node.has_weights for node in _owners(net)),
             "it names no weights: load them first, with solver.net.copy_from",
         )
         check()
         return
+    room = sum(blob.count for node in net._graph.nodes for blob in node.layer.blobs)
     with using(path):
-        room = sum(blob.count for node in net._graph.nodes for blob in node.layer.blobs)
         stored = reading.read_weights(path, room)
-        wanted = Counter(node.name for node in owners)
+
+    def check_all() -> None:
+        wanted = Counter(node.name for node in _owners(net))
         missing = wanted - Counter(layer.name for layer in stored if layer.blobs)
         require(
             not missing,
             f"it has no weights for {', '.join(map(repr, missing))}, and a resume needs all: "
             "it is cut short, or another net's. To start from a part, give it as weights",
         )
-        net._load(stored, path, check)
+        check()
+
+    with using(path):
+        net._load(stored, path, check_all)

@@ -90,8 +90,7 @@ class Solver:
                 rng.set_random_seed(param.random_seed)
             self.net = nets.build_train_net(param, checked_dtype(dtype))
             self.test_nets = nets.build_test_nets(param, self.net.dtype) if team.is_leader else []
-        for net in self.test_nets:
-            net.share_with(self.net)
+        self._share_with_test_nets()
         protect_inputs([layer for net in (self.net, *self.test_nets) for layer in net.layers])
         self._load_weights([path.strip() for paths in param.weights for path in paths.split(",")])
         self._last_updater: Updater | None = None
@@ -149,6 +148,12 @@ class Solver:
             for net in self.test_nets:
                 if net.params.keys() - trained and net.params.keys() & trained:
                     net.copy_from(path)
+            self._share_with_test_nets()
+
+    def _share_with_test_nets(self) -> None:
+        """Again after each load, since weights can change what a layer is."""
+        for net in self.test_nets:
+            net.share_with(self.net)
 
     def add_callback(
         self, on_start: Callable[[], object], on_gradients_ready: Callable[[], object]
@@ -406,6 +411,7 @@ class Solver:
         for blob, array, shape in zip(history, values, self._updater.history_shapes(), strict=True):
             blob.reshape(shape)
             blob._load(array)
+        self._share_with_test_nets()
         self.iter, self._steps = state.iteration, state.steps
         self._last_display = self.iter, time.perf_counter()
         logger.info("Restored iteration %d from %s", self.iter, os.fsdecode(state_file))

@@ -10,7 +10,7 @@ import pycaffe_lite as caffe
 from pycaffe_lite import system
 from pycaffe_lite.proto import wire
 from pycaffe_lite.proto.caffe_pb2 import NetParameter, SolverState
-from tests.helpers import dense, layer, written
+from tests.helpers import dense, layer, net_of, written
 from tests.systems import needs_byte_names, needs_links, needs_pipes
 
 HDF5 = "snapshot_format: HDF5"
@@ -151,7 +151,7 @@ def assert_no_resume(form, state, complaint):
     ("kind", "damage", "complaint"),
     [
         ("caffemodel", lambda model: model.layer.pop(2), "caffemodel.*no weights for 'b'"),
-        ("caffemodel", lambda model: model.layer[2].ClearField("blobs"), "no weights for 'b'"),
+        ("caffemodel", lambda model: model.layer[2].ClearField("blobs"), "'b'.*0 blob"),
         ("caffemodel", lambda model: model.layer[2].blobs.pop(), "'b'.*1 blob"),
         ("caffemodel", lambda model: model.layer[2].blobs[1].ClearField("data"), "'b'.*0 values"),
         ("solverstate", lambda state: state.history.pop(), "solverstate.*3 history"),
@@ -249,3 +249,23 @@ def test_a_snapshot_that_fails_leaves_the_earlier_one_as_it_was(monkeypatch):
     with pytest.raises(caffe.CaffeError, match="2 GiB"):
         solver.snapshot()
     assert contents() == before
+
+
+def test_weights_that_change_a_layer_reach_the_test_net_and_resume():
+    """A Normalize that is stored without a blob is NormFace's."""
+    fill = "dummy_data_param { shape { dim: [2, 3, 1, 1] } data_filler { value: 2 } }"
+    start = layer("DummyData", "x", "", fill) + dense("a", "x", 4)
+    end = layer("Reduction", "loss", "unit", "loss_weight: 1")
+    net_of(start + layer("Normalize", "unit", "a", "normalize_param { }") + end).save("first")
+    stored = NetParameter.FromString(Path("first").read_bytes())
+    stored.layer[2].ClearField("normalize_param")
+    Path("first").write_bytes(stored.SerializeToString())
+    net = start + layer("Normalize", "unit", "a") + end
+    usual = f'net_param {{ {net} }} lr_policy: "fixed" test_iter: 1 test_interval: 9'
+    first = caffe.get_solver(written("s", f'{usual} weights: "first"'))
+    first.snapshot()
+    second = caffe.get_solver(written("s", usual))
+    assert list(second.test_nets[0].params) == ["a", "unit"]
+    second.restore("s_iter_0.solverstate")
+    for solver in first, second:
+        assert list(solver.net.params) == list(solver.test_nets[0].params) == ["a"]
