@@ -1,5 +1,6 @@
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -84,10 +85,10 @@ def test_net_surgery(net):
 
 def test_training_with_a_python_data_layer(monkeypatch):
     assert run("--python2", "train.py").stdout == "batch 16 rate 0.25 learned True\n"
-    monkeypatch.setenv("PYTHONPATH", "lib")
+    monkeypatch.setenv("PYTHONPATH", "lib", prepend=os.pathsep)
     assert "Optimization Done" in command("train", "--python2", "-solver", "solver.prototxt")
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
-    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(["lib", "lib/feeds"]))
+    monkeypatch.setenv("PYTHONPATH", "lib/feeds", prepend=os.pathsep)
     assert "--python2" in command("train", "-solver", "solver.prototxt", succeeds=False)
 
 
@@ -159,6 +160,19 @@ def test_the_home_folder_need_not_be_writable():
     home = os.path.abspath(written("home", "a file, in which not even root can make a folder"))
     script = written("old.txt", "print 7 / 2")
     assert run("--python2", script, HOME=home, XDG_CACHE_HOME=home).stdout == "3\n"
+
+
+@pytest.mark.parametrize("sign", ["a, *b = 1, 2", "{**{}}", "lambda: super()", "class A(x=1): 0"])
+def test_a_file_that_can_only_be_python3_divides_truly(sign):
+    script = written("new.txt", f"if False:\n    {sign}\nprint(1 / 2)\n")
+    assert run("--python2", script).stdout == "0.5\n"
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 12), reason="it has no imp")
+def test_a_file_loaded_by_its_path_is_python2_too():
+    written("settings.txt", "half = 1 / 2\n")
+    script = written("old.txt", "import imp\nprint imp.load_source('a', 'settings.txt').half\n")
+    assert run("--python2", script).stdout == "0\n"
 
 
 def test_a_worker_is_python2_too():

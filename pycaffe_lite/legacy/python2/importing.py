@@ -5,19 +5,28 @@ from __future__ import annotations
 import atexit
 import functools
 import importlib.metadata
+import importlib.util
 import multiprocessing
 import site
 import sys
 import sysconfig
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
-from types import CodeType
+from types import CodeType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from pycaffe_lite import system
-from pycaffe_lite.legacy.python2 import arrays, built_ins, meaning, printing, streams, syntax
+from pycaffe_lite.legacy.python2 import (
+    arrays,
+    built_ins,
+    meaning,
+    modules,
+    printing,
+    streams,
+    syntax,
+)
 from pycaffe_lite.legacy.python2.strings import as_string
 
 SCRIPT = "__python2_script__"
@@ -29,6 +38,7 @@ START = compile(f"__import__({__name__!r}, fromlist=['run']).run(globals())", "<
 def install(script: str | None, package: str | None) -> None:
     _library_folders()  # sysconfig imports a module to find them, which must not come to the hook
     streams.pass_bytes_through_standard_streams()
+    modules.ADDED["imp"] = {"load_source": _load_source}
     atexit.register(printing.end_the_last_line)
     if arrays.IS_NUMPY2:
         np.set_printoptions(legacy="1.21")  # scalars print bare, also in a list
@@ -54,6 +64,16 @@ def run(namespace: dict[str, Any]) -> None:
 class _Loader(SourceFileLoader):
     def get_code(self, fullname: str) -> CodeType:
         return START
+
+
+def _load_source(name: str, pathname: str, file: object = None) -> ModuleType:
+    """`imp`'s own would run the file as Python 3."""
+    loader = _Loader(name, pathname)
+    spec = ModuleSpec(name, loader, origin=pathname)
+    spec.has_location = True
+    sys.modules[name] = module = importlib.util.module_from_spec(spec)
+    loader.exec_module(module)
+    return module
 
 
 class _Finder:

@@ -108,9 +108,18 @@ def read(path: str) -> tuple[str, str]:
 
 
 def _is_python3(node: ast.AST) -> bool:
-    if isinstance(node, ast.arguments):
-        return bool(node.kwonlyargs or node.posonlyargs or any(a.annotation for a in node.args))
-    return isinstance(node, PYTHON3_NODES) or bool(getattr(node, "returns", None))
+    match node:
+        case ast.arguments():
+            return bool(node.kwonlyargs or node.posonlyargs or any(a.annotation for a in node.args))
+        case ast.List() | ast.Tuple() | ast.Set():
+            return any(isinstance(each, ast.Starred) for each in node.elts)
+        case ast.Dict():
+            return None in node.keys
+        case ast.Call(func=ast.Name(id="super"), args=[]):
+            return True
+    has_new_parts = any(getattr(node, part, None) for part in ("returns", "cause"))
+    has_metaclass = isinstance(node, ast.ClassDef) and bool(node.keywords)
+    return isinstance(node, PYTHON3_NODES) or has_new_parts or has_metaclass
 
 
 def _cause(error: Any, last_line: int) -> tuple[str, int]:
