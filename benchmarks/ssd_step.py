@@ -17,7 +17,7 @@ from pictures import photo
 
 import pycaffe_lite as caffe
 from pycaffe_lite import layers as L
-from pycaffe_lite.data.pictures import encode
+from pycaffe_lite.data.images.pictures import encode
 from pycaffe_lite.model_libs import ConvBNLayer, CreateAnnotatedDataLayer, CreateMultiBoxHead
 from pycaffe_lite.proto import caffe_pb2
 

@@ -14,8 +14,11 @@ from google.protobuf.message import Message
 from pycaffe_lite.backend.tensor import Shape
 from pycaffe_lite.cli import glog
 from pycaffe_lite.cli.datasets import add_backend, clean_up_when_terminated
-from pycaffe_lite.data import annotation_files, boxes, databases, lists, pictures, resize_opencv
-from pycaffe_lite.data.writing import new_database
+from pycaffe_lite.data import lists
+from pycaffe_lite.data.annotations import boxes, formats
+from pycaffe_lite.data.db import databases
+from pycaffe_lite.data.db.writing import new_database
+from pycaffe_lite.data.images import pictures, resize_opencv
 from pycaffe_lite.errors import CaffeError, MissingFileError, require
 from pycaffe_lite.files import using
 from pycaffe_lite.io import array_to_datum
@@ -73,7 +76,7 @@ def declare_annoset(parser: ArgumentParser) -> None:
         default="classification",
         help="for detection, each line has an annotation's path in place of a label",
     )
-    parser.add_argument("--label_type", choices=list(annotation_files.READERS), default="xml")
+    parser.add_argument("--label_type", choices=list(formats.READERS), default="xml")
     parser.add_argument("--label_map_file", default="", help="a prototxt of a LabelMap")
     parser.add_argument(
         "--check_label",
@@ -208,7 +211,7 @@ def convert_annoset(options: Namespace) -> None:
     require(options.label_map_file or options.label_type == "txt", "give a --label_map_file")
     labels = {}
     if options.label_map_file:
-        labels = annotation_files.labels_by_name(options.label_map_file, options.check_label)
+        labels = formats.labels_by_name(options.label_map_file, options.check_label)
     annotator = boxes.Annotator(options.label_type, labels, options.box_frame)
 
     def with_boxes(entry: _Annotated) -> Made:
@@ -219,7 +222,7 @@ def convert_annoset(options: Namespace) -> None:
         record.type = record.BBOX
         path = root + entry.annotation
         if os.path.lexists(path):
-            size = annotation_files.Size(width, height)
+            size = formats.Size(width, height)
             annotator.annotate(record, path, size, pictures.orientation_of(content))
         elif not options.allow_missing_annotations:
             raise MissingFileError(

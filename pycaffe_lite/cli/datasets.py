@@ -13,8 +13,8 @@ import numpy as np
 from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.cli import flags, glog
 from pycaffe_lite.cli.outputs import require_replaceable
-from pycaffe_lite.data import databases, records
-from pycaffe_lite.data.writing import new_database
+from pycaffe_lite.data.db import databases, records
+from pycaffe_lite.data.db.writing import new_database
 from pycaffe_lite.errors import located, require
 from pycaffe_lite.files import replacing
 from pycaffe_lite.io import array_to_blobproto, array_to_datum

@@ -11,7 +11,8 @@ import numpy as np
 from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.backend.tensor import Shape
 from pycaffe_lite.cli.array_files import read_npy
-from pycaffe_lite.data import feeding, pictures, resize_opencv
+from pycaffe_lite.data import feeding
+from pycaffe_lite.data.images import pictures, resize_opencv
 from pycaffe_lite.errors import require
 from pycaffe_lite.files import replacing, using
 from pycaffe_lite.proto.reading import read_blob

@@ -11,7 +11,7 @@ from typing import BinaryIO
 import numpy as np
 
 from pycaffe_lite import names
-from pycaffe_lite.data.annotation_files import read_label_map, read_names_and_sizes
+from pycaffe_lite.data.annotations.formats import read_label_map, read_names_and_sizes
 from pycaffe_lite.data.augment.fitting import in_pixels
 from pycaffe_lite.errors import CaffeError, require, require_known
 from pycaffe_lite.files import replacing, using

@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 import pycaffe_lite as caffe
-from pycaffe_lite.data.writing import new_database
+from pycaffe_lite.data.db.writing import new_database
 from pycaffe_lite.files import partials
 from pycaffe_lite.proto import opening
 from tests.helpers import inputs, layer, net_of, written

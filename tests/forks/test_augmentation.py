@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from pycaffe_lite.data.augment import colour, noise
-from pycaffe_lite.data.resize_opencv import resize_by
+from pycaffe_lite.data.images.resize_opencv import resize_by
 from pycaffe_lite.proto.caffe_pb2 import DistortionParameter, NoiseParameter
 
 cv2 = pytest.importorskip("cv2")

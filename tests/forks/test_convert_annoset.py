@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 import pycaffe_lite as caffe
-from pycaffe_lite.data import annotation_files
+from pycaffe_lite.data.annotations import formats
 from pycaffe_lite.proto.caffe_pb2 import AnnotatedDatum
 from tests.forks.scenes import FLAGS, as_xml, write_scenes
 from tests.helpers import command, written
@@ -184,7 +184,7 @@ def declared(encoding):
 
 def objects_in(content, form="xml"):
     Path("annotation").write_bytes(content)
-    return [each[:2] for each in annotation_files.read("annotation", form)[1]]
+    return [each[:2] for each in formats.read("annotation", form)[1]]
 
 
 @pytest.mark.parametrize(
@@ -248,6 +248,6 @@ def test_a_category_may_be_written_as_a_float():
 
 def test_a_name_cannot_have_two_labels():
     item = 'item {{ name: "cat" label: {} }}'.format
-    assert annotation_files.labels_by_name(written("map", item(1) * 2), False) == {"cat": 1}
+    assert formats.labels_by_name(written("map", item(1) * 2), False) == {"cat": 1}
     with pytest.raises(caffe.CaffeError, match="map: the name 'cat' is given twice"):
-        annotation_files.labels_by_name(written("map", item(1) + item(2)), False)
+        formats.labels_by_name(written("map", item(1) + item(2)), False)

@@ -13,7 +13,7 @@ import pytest
 
 import pycaffe_lite as caffe
 from pycaffe_lite import system
-from pycaffe_lite.data.databases import Cursor, Database
+from pycaffe_lite.data.db.databases import Cursor, Database
 from tests.systems import IS_WINDOWS
 from tests.training.test_data import feed
 
@@ -99,7 +99,7 @@ def outcome(backend):
 
 @pytest.mark.parametrize("backend", ["lmdb", "leveldb"])
 def test_damage_raises_unless_every_record_is_whole(backend, monkeypatch):
-    monkeypatch.setattr("pycaffe_lite.data.leveldb_reader.SECONDS_FOR_A_WRITER_TO_SHOW", 0)
+    monkeypatch.setattr("pycaffe_lite.data.db.leveldb.SECONDS_FOR_A_WRITER_TO_SHOW", 0)
     records = [record(n) for n in range(300)]
     write(backend, records)
     refusals = 0

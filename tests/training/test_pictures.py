@@ -9,7 +9,8 @@ from scipy import ndimage
 
 import pycaffe_lite as caffe
 from pycaffe_lite import dnn
-from pycaffe_lite.data import resize_opencv, rows
+from pycaffe_lite.data import rows
+from pycaffe_lite.data.images import resize_opencv
 from pycaffe_lite.proto.caffe_pb2 import Datum
 from tests.helpers import written
 from tests.training.picture_samples import RGBA, chunk, samples

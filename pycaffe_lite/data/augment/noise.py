@@ -10,8 +10,8 @@ import numpy as np
 from numpy.random import Generator
 
 from pycaffe_lite.backend.memory import Array
-from pycaffe_lite.data import grey, pictures
 from pycaffe_lite.data.augment.colour import as_bytes, as_hsv
+from pycaffe_lite.data.images import grey, pictures
 from pycaffe_lite.errors import require
 from pycaffe_lite.proto import caffe_pb2
 

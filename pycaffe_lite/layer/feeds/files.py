@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from pycaffe_lite.backend import rng
-from pycaffe_lite.data.databases import Bookmark
-from pycaffe_lite.data.hdf5_source import Hdf5Source
+from pycaffe_lite.data.db.databases import Bookmark
 from pycaffe_lite.data.prefetch import MOST_PREFETCHED, Prefetcher
 from pycaffe_lite.data.shards import solver_count, solver_rank
-from pycaffe_lite.data.sources import DatabaseSource, ImageListSource, Source
+from pycaffe_lite.data.sources.base import DatabaseSource, ImageListSource, Source
+from pycaffe_lite.data.sources.hdf5 import Hdf5Source
+from pycaffe_lite.data.sources.windows import WindowSource
 from pycaffe_lite.data.transform import Transform
-from pycaffe_lite.data.window_source import WindowSource
 from pycaffe_lite.errors import CaffeError, located, require
 from pycaffe_lite.layer.base import Blobs
 from pycaffe_lite.layer.builtin import SourceLayer, between, exactly

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from pycaffe_lite.data.annotated_source import AnnotatedSource
-from pycaffe_lite.data.label_pictures import DenseImageSource, EdgeSource, SegmentationSource
-from pycaffe_lite.data.sources import Source
-from pycaffe_lite.data.video_sources import ClipSource, SegmentSource
+from pycaffe_lite.data.sources.annotated import AnnotatedSource
+from pycaffe_lite.data.sources.base import Source
+from pycaffe_lite.data.sources.segmentation import DenseImageSource, EdgeSource, SegmentationSource
+from pycaffe_lite.data.sources.video import ClipSource, SegmentSource
 from pycaffe_lite.errors import require
 from pycaffe_lite.layer.builtin import between, exactly
 from pycaffe_lite.layer.feeds.files import Data, FileFeed

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pycaffe_lite.backend.memory import Array
-from pycaffe_lite.data.annotation_files import read_names_and_sizes
+from pycaffe_lite.data.annotations.formats import read_names_and_sizes
 from pycaffe_lite.data.augment.fitting import in_pixels
 from pycaffe_lite.data.geometry import overlaps
 from pycaffe_lite.errors import require

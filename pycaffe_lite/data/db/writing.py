@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 
 from pycaffe_lite import system
-from pycaffe_lite.data.databases import Record
+from pycaffe_lite.data.db.databases import Record
 from pycaffe_lite.errors import FileError, import_extra, require
 from pycaffe_lite.files import FilePath, partials, using
 

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from pycaffe_lite.backend.memory import Array
-from pycaffe_lite.data import annotation_files, pictures
-from pycaffe_lite.data.annotation_files import Object, Size
+from pycaffe_lite.data.annotations import formats
+from pycaffe_lite.data.annotations.formats import Object, Size
+from pycaffe_lite.data.images import pictures
 from pycaffe_lite.errors import InvalidInputError, require, suggestion
 from pycaffe_lite.files import using
 from pycaffe_lite.proto import caffe_pb2
@@ -77,7 +78,7 @@ class Annotator:
         """`size` is the upright picture's. Groups are in the order of their first objects."""
         groups: dict[int, caffe_pb2.AnnotationGroup] = {}
         with using(path):
-            stated, objects = annotation_files.read(path, self._form)
+            stated, objects = formats.read(path, self._form)
             if not objects:
                 return
             frame, measure = self._measure(path, size, orientation, stated, objects)

@@ -10,8 +10,9 @@ from numpy.random import Generator
 
 from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.backend.tensor import Shape
-from pycaffe_lite.data import lists, resize_opencv
-from pycaffe_lite.data.list_source import ListSource, random_bits
+from pycaffe_lite.data import lists
+from pycaffe_lite.data.images import resize_opencv
+from pycaffe_lite.data.sources.listed import ListSource, random_bits
 from pycaffe_lite.data.transform import Transform
 from pycaffe_lite.errors import InvalidInputError, import_extra, require
 from pycaffe_lite.files import using

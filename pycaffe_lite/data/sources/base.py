@@ -13,8 +13,10 @@ import numpy as np
 from pycaffe_lite.backend import rng
 from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.backend.tensor import Shape
-from pycaffe_lite.data import lists, pictures, records, resize_opencv
-from pycaffe_lite.data.databases import Bookmark, Cursor, Database, Record
+from pycaffe_lite.data import lists
+from pycaffe_lite.data.db import records
+from pycaffe_lite.data.db.databases import Bookmark, Cursor, Database, Record
+from pycaffe_lite.data.images import pictures, resize_opencv
 from pycaffe_lite.data.prefetch import MOST_PREFETCHED, Numbers
 from pycaffe_lite.data.transform import PICTURE_FIELDS, Transform
 from pycaffe_lite.errors import located, require

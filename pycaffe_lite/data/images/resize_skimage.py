@@ -6,7 +6,7 @@ import numpy as np
 
 from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.data import _pictures
-from pycaffe_lite.data.resize_opencv import for_kernels
+from pycaffe_lite.data.images.resize_opencv import for_kernels
 
 GAUSSIAN_SIGMAS = 4  # where SciPy cuts the bell off
 

@@ -12,13 +12,14 @@ from pycaffe_lite.backend import rng
 from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.backend.tensor import Shape
 from pycaffe_lite.blob import checked_shape
-from pycaffe_lite.data import records, rows
+from pycaffe_lite.data import rows
 from pycaffe_lite.data.augment import colour, fitting
 from pycaffe_lite.data.augment.sampling import Samplers
-from pycaffe_lite.data.databases import Record
+from pycaffe_lite.data.db import records
+from pycaffe_lite.data.db.databases import Record
 from pycaffe_lite.data.geometry import areas, ratio, seen_from
 from pycaffe_lite.data.prefetch import Numbers
-from pycaffe_lite.data.sources import DatabaseSource, Source
+from pycaffe_lite.data.sources.base import DatabaseSource, Source
 from pycaffe_lite.data.transform import PICTURE_FIELDS, Transform
 from pycaffe_lite.errors import located, require
 from pycaffe_lite.proto import caffe_pb2

@@ -13,9 +13,10 @@ import numpy as np
 from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.backend.tensor import Shape
 from pycaffe_lite.blob import checked_shape
-from pycaffe_lite.data import hdf5_file, lists
+from pycaffe_lite.data import lists
+from pycaffe_lite.data.db import hdf5_file
 from pycaffe_lite.data.prefetch import Numbers
-from pycaffe_lite.data.sources import Source, shuffler
+from pycaffe_lite.data.sources.base import Source, shuffler
 from pycaffe_lite.errors import require
 from pycaffe_lite.proto.caffe_pb2 import HDF5DataParameter
 

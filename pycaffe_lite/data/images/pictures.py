@@ -13,7 +13,8 @@ from typing import IO, Any
 import numpy as np
 
 from pycaffe_lite.backend.memory import Array
-from pycaffe_lite.data import bounded, grey, jpeg, jpeg2000, netpbm
+from pycaffe_lite.data import bounded
+from pycaffe_lite.data.images import grey, jpeg, jpeg2000, netpbm
 from pycaffe_lite.errors import CaffeError, InvalidInputError, require
 from pycaffe_lite.files import FilePath, using
 

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from pycaffe_lite.data.leveldb_reader import LevelDbReader
-from pycaffe_lite.data.lmdb_reader import LmdbReader
+from pycaffe_lite.data.db.leveldb import LevelDbReader
+from pycaffe_lite.data.db.lmdb import LmdbReader
 from pycaffe_lite.errors import require
 from pycaffe_lite.files import FilePath, using
 

@@ -10,9 +10,10 @@ import numpy as np
 from numpy.random import Generator
 
 from pycaffe_lite.backend.memory import Array
-from pycaffe_lite.data import lists, pictures, resize_opencv, rows
+from pycaffe_lite.data import lists, rows
+from pycaffe_lite.data.images import pictures, resize_opencv
 from pycaffe_lite.data.prefetch import Numbers
-from pycaffe_lite.data.sources import ListOrder, Source, new_size
+from pycaffe_lite.data.sources.base import ListOrder, Source, new_size
 from pycaffe_lite.data.transform import Transform
 
 

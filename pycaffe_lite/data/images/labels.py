@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pycaffe_lite.backend.memory import Array
-from pycaffe_lite.data import netpbm, pictures
+from pycaffe_lite.data.images import netpbm, pictures
 from pycaffe_lite.errors import require
 from pycaffe_lite.files import FilePath, using
 

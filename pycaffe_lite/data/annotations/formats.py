@@ -9,7 +9,8 @@ import reprlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from pycaffe_lite.data import bounded, lists, voc
+from pycaffe_lite.data import bounded, lists
+from pycaffe_lite.data.annotations import voc
 from pycaffe_lite.errors import CaffeError, InvalidInputError, require
 from pycaffe_lite.files import FilePath, using
 from pycaffe_lite.proto import caffe_pb2, reading

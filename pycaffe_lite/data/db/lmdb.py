@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from pycaffe_lite import system
-from pycaffe_lite.data import lmdb_pages
-from pycaffe_lite.data.lmdb_pages import BRANCH, LEAF, OVERFLOW, Page, Snapshot, damaged
+from pycaffe_lite.data.db import lmdb_pages
+from pycaffe_lite.data.db.lmdb_pages import BRANCH, LEAF, OVERFLOW, Page, Snapshot, damaged
 from pycaffe_lite.errors import FileError, InvalidInputError, require
 
 MOST_RUN_RECORDS = 256

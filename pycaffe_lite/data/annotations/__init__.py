@@ -1,0 +1,1 @@
+"""What detection data sets say of their pictures."""

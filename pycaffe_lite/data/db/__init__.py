@@ -1,0 +1,1 @@
+"""Files of many samples: LMDB, LevelDB and HDF5."""

@@ -1,0 +1,1 @@
+"""Decoding and resizing pictures and label images."""

@@ -1,0 +1,1 @@
+"""What each data layer reads its batches from."""
