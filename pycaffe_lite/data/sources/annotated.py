@@ -19,7 +19,8 @@ from pycaffe_lite.data.db import records
 from pycaffe_lite.data.db.databases import Record
 from pycaffe_lite.data.geometry import areas, ratio, seen_from
 from pycaffe_lite.data.prefetch import Numbers
-from pycaffe_lite.data.sources.base import DatabaseSource, Source
+from pycaffe_lite.data.sources.base import Source
+from pycaffe_lite.data.sources.database import DatabaseSource
 from pycaffe_lite.data.transform import PICTURE_FIELDS, Transform
 from pycaffe_lite.errors import located, require
 from pycaffe_lite.proto import caffe_pb2

@@ -9,8 +9,10 @@ from pycaffe_lite.backend import rng
 from pycaffe_lite.data.db.databases import Bookmark
 from pycaffe_lite.data.prefetch import MOST_PREFETCHED, Prefetcher
 from pycaffe_lite.data.shards import solver_count, solver_rank
-from pycaffe_lite.data.sources.base import DatabaseSource, ImageListSource, Source
+from pycaffe_lite.data.sources.base import Source
+from pycaffe_lite.data.sources.database import DatabaseSource
 from pycaffe_lite.data.sources.hdf5 import Hdf5Source
+from pycaffe_lite.data.sources.image_list import ImageListSource
 from pycaffe_lite.data.sources.windows import WindowSource
 from pycaffe_lite.data.transform import Transform
 from pycaffe_lite.errors import CaffeError, located, require
