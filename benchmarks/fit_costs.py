@@ -21,7 +21,6 @@ import numpy as np
 import random_layers
 import scipy.optimize
 
-from pycaffe_lite.backend import ops
 from pycaffe_lite.backend.cpu import convolution, costs, sweep, trimming
 from pycaffe_lite.backend.cpu._tuned import supported_variants
 from pycaffe_lite.backend.cpu.backend import CpuBackend
@@ -30,9 +29,10 @@ from pycaffe_lite.backend.cpu.channels_last import ops as last
 from pycaffe_lite.backend.cpu.channels_last.ordinary import ordinary_of
 from pycaffe_lite.backend.cpu.machine import Machine, address_of, machine_for
 from pycaffe_lite.backend.cpu.problem import Problem
-from pycaffe_lite.backend.program import Program
-from pycaffe_lite.backend.tensor import Tensor
-from pycaffe_lite.backend.windows import Windows, convolution_windows
+from pycaffe_lite.ir import ops
+from pycaffe_lite.ir.program import Program
+from pycaffe_lite.ir.tensor import Tensor
+from pycaffe_lite.ir.windows import Windows, convolution_windows
 
 FLOAT = np.dtype(np.float32)
 HOPELESS = 5  # an algorithm that should take this many times as long as the best is not timed
@@ -57,7 +57,7 @@ def usual_problem(random: np.random.Generator) -> Problem:
         if kernel > 1 and channels > 3 and random.random() < 0.25:
             problem = Problem(windows, images, channels, 1, 1)
         if kernel in (2, 4) and stride == 2 and random.random() < 0.5:
-            problem = problem._replace(direction=ops.Direction.TO_IMAGE)
+            problem = problem._replace(direction=ops.Direction.BACKWARD_DATA)
         products = problem.positions * problem.weight_floats
         largest = max(problem.image_floats, problem.output_floats, problem.weight_floats)
         if side >= kernel and 2e5 < products < 1e9 and largest < 5e6:
@@ -106,7 +106,7 @@ def runner(problem: Problem, algorithm: str, machine: Machine) -> Callable[[], o
         program.copy(last.empty(image.shape, FLOAT), image)
     elif is_last:
         bias = address_of(filled(Tensor.empty((groups * max(channels, filters),), FLOAT)))
-        if problem.direction is ops.Direction.TO_IMAGE:
+        if problem.direction is ops.Direction.BACKWARD_DATA:
             image, output = output, image
         fixed = last.Filters(weights, bias, low=0)
         program.add(last.Convolve(image, output, ordinary_of(problem), fixed, algorithm))

@@ -1,11 +1,11 @@
 // The three directions of a depthwise convolution: see depthwise.cuh.
 
-KERNEL depthwise_to_output(i64 count, const T *image, const T *weights, T *output, Planes planes,
+KERNEL depthwise_forward(i64 count, const T *image, const T *weights, T *output, Planes planes,
                            Axis rows, Axis cols) {
     FOR_EACH(index, count) output[index] = depthwise_sum(index, image, weights, planes, rows, cols);
 }
 
-KERNEL depthwise_to_image(i64 count, T *image, const T *weights, const T *output, Planes planes,
+KERNEL depthwise_backward_data(i64 count, T *image, const T *weights, const T *output, Planes planes,
                           Axis rows, Axis cols) {
     FOR_EACH(index, count) {
         unsigned source = index;
@@ -27,7 +27,7 @@ KERNEL depthwise_to_image(i64 count, T *image, const T *weights, const T *output
 }
 
 // A block for each weight; `terms` counts the windows of one filter in all images.
-KERNEL depthwise_to_weights(i64 count, const T *image, T *weights, const T *output, Planes planes,
+KERNEL depthwise_backward_weights(i64 count, const T *image, T *weights, const T *output, Planes planes,
                             Axis rows, Axis cols, i64 terms) {
     for (i64 weight = blockIdx.x; weight < count; weight += gridDim.x) {
         const i64 j = weight % cols.kernel, i = weight / cols.kernel % rows.kernel;

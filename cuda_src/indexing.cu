@@ -34,7 +34,7 @@ KERNEL return_rows(i64 count, T *table, const T *indices, const T *rows, Rows si
     }
 }
 
-// The shapes of the image and of the result; BoxPool in backend/ops.py has the rules.
+// The shapes of the image and of the result; BoxPool in ir/ops.py has the rules.
 struct Boxes {
     i64 images, channels, height, width, regions, outputs, bin_rows, bin_columns;
 };

@@ -39,15 +39,15 @@ from pycaffe_lite._caffe import (
 )
 from pycaffe_lite.alias import install_as_caffe
 from pycaffe_lite.backend.cpu.machine import get_num_threads, set_num_threads
-from pycaffe_lite.backend.exactness import set_exact_math
 from pycaffe_lite.backend.mode import gpu_available, set_gpu_graphs, set_gpu_math
 from pycaffe_lite.classifier import Classifier
 from pycaffe_lite.detector import Detector
 from pycaffe_lite.errors import CaffeError
 from pycaffe_lite.export import export_onnx
 from pycaffe_lite.filler import fill
+from pycaffe_lite.ir.exactness import set_exact_math
+from pycaffe_lite.layer.bases.formula import FormulaLayer
 from pycaffe_lite.layer.forks.dialects import set_fork
-from pycaffe_lite.layer.formula_layer import FormulaLayer
 from pycaffe_lite.layer.registry import create_layer, register_layer
 from pycaffe_lite.net_spec import NetSpec, layers, params, to_proto
 from pycaffe_lite.permissions import allow_file_writes, allow_python_layers

@@ -8,7 +8,7 @@ from pycaffe_lite.blob import Blob
 from pycaffe_lite.containers import BlobList as BlobVec
 from pycaffe_lite.data.shards import set_solver_count, set_solver_rank, solver_count, solver_rank
 from pycaffe_lite.errors import UnsupportedError
-from pycaffe_lite.layer.base import Layer
+from pycaffe_lite.layer.bases.layer import Layer
 from pycaffe_lite.layer.registry import layer_type_list
 from pycaffe_lite.logs import init_log, log
 from pycaffe_lite.net import Net

@@ -11,12 +11,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from pycaffe_lite.backend import eager
-from pycaffe_lite.backend.formula import magnitude, square
 from pycaffe_lite.backend.interop import DeviceArray
-from pycaffe_lite.backend.memory import Array, DType, Memory
 from pycaffe_lite.backend.mode import device_view
-from pycaffe_lite.backend.tensor import Shape, Tensor, require_within_limits
 from pycaffe_lite.errors import InvalidInputError, InvalidTypeError, OutOfRangeError, require
+from pycaffe_lite.ir.formula import magnitude, square
+from pycaffe_lite.ir.memory import Array, DType, Memory
+from pycaffe_lite.ir.tensor import Shape, Tensor, require_within_limits
 from pycaffe_lite.proto import arrays
 from pycaffe_lite.proto.caffe_pb2 import BlobProto
 

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pycaffe_lite import io
-from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.errors import located, require
 from pycaffe_lite.files import FilePath
+from pycaffe_lite.ir.memory import Array
 from pycaffe_lite.net import Net
 from pycaffe_lite.proto.caffe_pb2 import TEST, TRAIN
 

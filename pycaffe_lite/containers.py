@@ -16,9 +16,9 @@ from typing import Any, SupportsIndex, TypeVar, cast
 
 import numpy as np
 
-from pycaffe_lite.backend.memory import DType
 from pycaffe_lite.blob import Blob, Sizes, checked_shape
 from pycaffe_lite.errors import InvalidInputError, InvalidTypeError, located
+from pycaffe_lite.ir.memory import DType
 
 T = TypeVar("T")
 HOW_TO_ASSIGN = "to change a blob's values, write blob.data[...] = values"

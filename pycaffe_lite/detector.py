@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pycaffe_lite import io
-from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.classifier import PictureNet
 from pycaffe_lite.errors import require
 from pycaffe_lite.files import FilePath
+from pycaffe_lite.ir.memory import Array
 
 __all__ = ["Detector"]
 

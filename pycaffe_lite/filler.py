@@ -9,10 +9,10 @@ from math import isfinite, prod, sqrt
 import numpy as np
 
 from pycaffe_lite.backend import rng
-from pycaffe_lite.backend.memory import Array
-from pycaffe_lite.backend.tensor import Shape
 from pycaffe_lite.blob import Blob
 from pycaffe_lite.errors import require, require_known
+from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.ir.tensor import Shape
 from pycaffe_lite.proto.caffe_pb2 import FillerParameter
 from pycaffe_lite.proto.fields import assign
 

@@ -1,6 +1,6 @@
 """The functions that a `FormulaLayer`'s formula may call, beside operators and abs()."""
 
-from pycaffe_lite.backend.formula import (
+from pycaffe_lite.ir.formula import (
     exp,
     floor,
     log,

@@ -9,10 +9,10 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from numpy.typing import ArrayLike
 
-from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.data.images import pictures, resize_skimage
 from pycaffe_lite.errors import InvalidInputError, UnknownNameError, require, suggestion
 from pycaffe_lite.files import FilePath
+from pycaffe_lite.ir.memory import Array
 from pycaffe_lite.proto import arrays, caffe_pb2
 
 __all__ = [

@@ -14,7 +14,6 @@ import numpy as np
 from google.protobuf.message import Message
 from numpy.typing import ArrayLike, DTypeLike
 
-from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.blob import Blob, checked_dtype
 from pycaffe_lite.containers import ByName, NamedParts
 from pycaffe_lite.data import feeding
@@ -31,7 +30,8 @@ from pycaffe_lite.freeze.frozen import FrozenNet
 from pycaffe_lite.graph import parameters
 from pycaffe_lite.graph.graph import Callback, Graph
 from pycaffe_lite.graph.rules import choose_state
-from pycaffe_lite.layer.base import Layer
+from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.layer.bases.layer import Layer
 from pycaffe_lite.layer.feeds.memory import MemoryData
 from pycaffe_lite.proto import hdf5, reading
 from pycaffe_lite.proto import weights as caffemodel

@@ -1,4 +1,4 @@
-"""Calls that take their places from an array: Rows and BoxPool of backend/ops.py."""
+"""Calls that take their places from an array: Rows and BoxPool of ir/ops.py."""
 
 from cython cimport floating
 from libc.float cimport FLT_MAX

@@ -1,4 +1,4 @@
-"""Rank of backend/ops.py: one pass over the values, with a heap of the best so far."""
+"""TopK of ir/ops.py: one pass over the values, with a heap of the best so far."""
 
 from cython cimport floating
 from libc.math cimport INFINITY

@@ -8,11 +8,11 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 
 from pycaffe_lite.backend.lowering import Lowering
-from pycaffe_lite.backend.memory import Device, DType
-from pycaffe_lite.backend.ops import Normalize, Op
 from pycaffe_lite.backend.ports import DevicePort, Port
-from pycaffe_lite.backend.steps import Segment
-from pycaffe_lite.backend.tensor import Shape, Tensor
+from pycaffe_lite.ir.memory import Device, DType
+from pycaffe_lite.ir.ops import Normalize, Op
+from pycaffe_lite.ir.steps import Segment
+from pycaffe_lite.ir.tensor import Shape, Tensor
 
 Call = Callable[[], object]
 """An operation, or a part of one, with its kernel chosen and its addresses resolved."""

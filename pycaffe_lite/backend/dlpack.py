@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pycaffe_lite.backend.memory import DType
+from pycaffe_lite.ir.memory import DType
 
 CUDA, CUDA_MANAGED = 2, 13
 KINDS = {0: "i", 1: "u", 2: "f"}

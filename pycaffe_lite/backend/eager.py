@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from pycaffe_lite.backend.base import Backend
-from pycaffe_lite.backend.formula import Function, product
 from pycaffe_lite.backend.mode import active, backend_on
-from pycaffe_lite.backend.program import Program
-from pycaffe_lite.backend.tensor import Tensor
+from pycaffe_lite.ir.formula import Function, product
+from pycaffe_lite.ir.program import Program
+from pycaffe_lite.ir.tensor import Tensor
 
 
 def _backend_holding(*tensors: Tensor) -> Backend:

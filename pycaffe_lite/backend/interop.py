@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from pycaffe_lite.backend import dlpack
-from pycaffe_lite.backend.memory import Array, Device, DeviceBuffer, DType, Memory
-from pycaffe_lite.backend.tensor import Shape, Tensor, dense_strides, require_within_limits
 from pycaffe_lite.errors import InvalidTypeError
+from pycaffe_lite.ir.memory import Array, Device, DeviceBuffer, DType, Memory
+from pycaffe_lite.ir.tensor import Shape, Tensor, dense_strides, require_within_limits
 
 DEFAULT_STREAM, NO_STREAM = 1, -1  # as both protocols number them
 

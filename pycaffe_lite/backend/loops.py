@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pycaffe_lite.backend.tensor import Shape, Tensor
+from pycaffe_lite.ir.tensor import Shape, Tensor
 
 
 class Geometry(NamedTuple):

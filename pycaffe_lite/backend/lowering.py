@@ -9,12 +9,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from pycaffe_lite.backend import elementwise, forms
-from pycaffe_lite.backend.memory import DType
-from pycaffe_lite.backend.program import Program
-from pycaffe_lite.backend.steps import Describer, Segment, Step, Value
-from pycaffe_lite.backend.tensor import Shape, Tensor, require_within_limits
 from pycaffe_lite.errors import CaffeError, located
+from pycaffe_lite.ir import elementwise, forms
+from pycaffe_lite.ir.memory import DType
+from pycaffe_lite.ir.program import Program
+from pycaffe_lite.ir.steps import Describer, Segment, Step, Value
+from pycaffe_lite.ir.tensor import Shape, Tensor, require_within_limits
 
 
 class Resizer(NamedTuple):

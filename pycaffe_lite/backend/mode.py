@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING
 from pycaffe_lite.backend.base import Backend
 from pycaffe_lite.backend.cpu.backend import CPU
 from pycaffe_lite.backend.interop import DeviceArray, view_of
-from pycaffe_lite.backend.memory import Device
-from pycaffe_lite.backend.tensor import Tensor
 from pycaffe_lite.errors import DeviceError
+from pycaffe_lite.ir.memory import Device
+from pycaffe_lite.ir.tensor import Tensor
 
 if TYPE_CHECKING:
     from pycaffe_lite.backend.cuda.backend import CudaBackend

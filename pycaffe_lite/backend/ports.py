@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from pycaffe_lite.backend.memory import Array, Device
-from pycaffe_lite.backend.tensor import Tensor
+from pycaffe_lite.ir.memory import Array, Device
+from pycaffe_lite.ir.tensor import Tensor
 
 
 class Port:

@@ -14,9 +14,9 @@ from urllib.parse import quote
 import numpy as np
 
 from pycaffe_lite import names
-from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.blob import checked_shape
 from pycaffe_lite.errors import CaffeError, InvalidInputError, require
+from pycaffe_lite.ir.memory import Array
 from pycaffe_lite.proto.opening import opened, size_of
 
 MAX_HEADER_BYTES = 2**16

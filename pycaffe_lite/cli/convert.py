@@ -11,7 +11,6 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from google.protobuf.message import Message
 
-from pycaffe_lite.backend.tensor import Shape
 from pycaffe_lite.cli import glog
 from pycaffe_lite.cli.datasets import add_backend, clean_up_when_terminated
 from pycaffe_lite.data import lists
@@ -22,6 +21,7 @@ from pycaffe_lite.data.images import pictures, resize_opencv
 from pycaffe_lite.errors import CaffeError, MissingFileError, require
 from pycaffe_lite.files import using
 from pycaffe_lite.io import array_to_datum
+from pycaffe_lite.ir.tensor import Shape
 from pycaffe_lite.proto.caffe_pb2 import AnnotatedDatum, Datum
 
 LONGEST_KEY = 511  # LMDB's limit

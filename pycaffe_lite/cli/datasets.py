@@ -10,7 +10,6 @@ from contextlib import ExitStack
 
 import numpy as np
 
-from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.cli import flags, glog
 from pycaffe_lite.cli.outputs import require_replaceable
 from pycaffe_lite.data.db import databases, records
@@ -18,6 +17,7 @@ from pycaffe_lite.data.db.writing import new_database
 from pycaffe_lite.errors import located, require
 from pycaffe_lite.files import replacing
 from pycaffe_lite.io import array_to_blobproto, array_to_datum
+from pycaffe_lite.ir.memory import Array
 from pycaffe_lite.net import Net
 from pycaffe_lite.proto.caffe_pb2 import TEST
 from pycaffe_lite.proto.recognise import Kind

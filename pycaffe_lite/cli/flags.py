@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from pycaffe_lite import logs, permissions
 from pycaffe_lite.backend import mode
-from pycaffe_lite.backend.exactness import set_exact_math
 from pycaffe_lite.errors import require
 from pycaffe_lite.freeze.frozen import PRECISIONS
+from pycaffe_lite.ir.exactness import set_exact_math
 from pycaffe_lite.layer.forks.dialects import FORKS, set_fork
 from pycaffe_lite.net import Net
 from pycaffe_lite.proto.caffe_pb2 import Phase

@@ -10,8 +10,8 @@ import numpy as np
 
 from pycaffe_lite.backend import mode
 from pycaffe_lite.backend.cpu.backend import CPU
-from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.errors import CaffeError, DeviceError
+from pycaffe_lite.ir.memory import Array
 from pycaffe_lite.net import Net
 from pycaffe_lite.net_spec import NetSpec
 from pycaffe_lite.net_spec import layers as L

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from pycaffe_lite.backend.memory import Array
-from pycaffe_lite.backend.tensor import Shape
 from pycaffe_lite.cli.array_files import read_npy
 from pycaffe_lite.data import feeding
 from pycaffe_lite.data.images import pictures, resize_opencv
 from pycaffe_lite.errors import require
 from pycaffe_lite.files import replacing, using
+from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.ir.tensor import Shape
 from pycaffe_lite.proto.reading import read_blob
 
 PICTURE_SUFFIXES = ".bmp .gif .jp2 .jpeg .jpg .pgm .png .pnm .ppm .tif .tiff .webp".split()

@@ -10,13 +10,13 @@ from pathlib import Path
 
 import numpy as np
 
-from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.cli import array_files, flags
 from pycaffe_lite.cli.outputs import Product, require_replaceable
 from pycaffe_lite.cli.pixels import PICTURE_SUFFIXES, Pixels
 from pycaffe_lite.cli.preprocessing import pixels_for
 from pycaffe_lite.errors import located, require
 from pycaffe_lite.files import replacing
+from pycaffe_lite.ir.memory import Array
 from pycaffe_lite.names import printable
 from pycaffe_lite.net import Net
 from pycaffe_lite.permissions import without_file_writes, without_imports_by_default

@@ -7,19 +7,19 @@ from math import prod
 
 import numpy as np
 
-from pycaffe_lite.backend import ops
 from pycaffe_lite.backend.loops import broadcast_loops
-from pycaffe_lite.backend.program import Program
-from pycaffe_lite.backend.tensor import Tensor
 from pycaffe_lite.blob import Blob
 from pycaffe_lite.cli import flags
 from pycaffe_lite.errors import FileError
 from pycaffe_lite.graph.graph import Graph
 from pycaffe_lite.graph.node import Node
 from pycaffe_lite.graph.rules import choose_state
-from pycaffe_lite.layer.base import Layer
-from pycaffe_lite.layer.builtin import SourceLayer
-from pycaffe_lite.layer.compute import ComputeLayer
+from pycaffe_lite.ir import ops
+from pycaffe_lite.ir.program import Program
+from pycaffe_lite.ir.tensor import Tensor
+from pycaffe_lite.layer.bases.builtin import SourceLayer
+from pycaffe_lite.layer.bases.compute import ComputeLayer
+from pycaffe_lite.layer.bases.layer import Layer
 from pycaffe_lite.layer.registry import builtin_class, instantiate
 from pycaffe_lite.names import printable
 from pycaffe_lite.permissions import without_file_writes

@@ -1,4 +1,4 @@
-from pycaffe_lite.backend.memory import Array
+from pycaffe_lite.ir.memory import Array
 
 def bilinear(
     picture: Array, out: Array, two_rows: Array, row_step: float, column_step: float

@@ -8,9 +8,9 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pycaffe_lite.backend.memory import Array
-from pycaffe_lite.backend.tensor import Shape
 from pycaffe_lite.errors import InvalidInputError, InvalidTypeError, require, suggestion
+from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.ir.tensor import Shape
 
 
 def as_numbers(name: str, given: ArrayLike) -> Array:

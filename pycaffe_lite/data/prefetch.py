@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Iterator
 from queue import SimpleQueue
 from typing import Protocol
 
-from pycaffe_lite.backend.memory import Array
+from pycaffe_lite.ir.memory import Array
 
 MOST_PREFETCHED = 64
 SECONDS_TO_STOP = 2  # the thread may need a lock that its stopper holds

@@ -10,8 +10,8 @@ from typing import TypeVar
 import numpy as np
 
 from pycaffe_lite.backend.cpu.machine import get_num_threads
-from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.errors import located, require
+from pycaffe_lite.ir.memory import Array
 
 MOST_THREADS = 8  # each holds a whole decoded picture
 SECONDS_WORTH_THREADS = 4e-4  # for one sample; a quicker one is mostly Python, under the GIL

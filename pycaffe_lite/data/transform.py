@@ -10,13 +10,13 @@ import numpy as np
 from numpy.random import Generator
 
 from pycaffe_lite.backend import rng
-from pycaffe_lite.backend.memory import Array, DType
-from pycaffe_lite.backend.tensor import Shape
 from pycaffe_lite.blob import checked_shape
 from pycaffe_lite.data import rows
 from pycaffe_lite.data.augment import fitting, noise
 from pycaffe_lite.data.prefetch import Numbers
 from pycaffe_lite.errors import CaffeError, InvalidInputError, located, require
+from pycaffe_lite.ir.memory import Array, DType
+from pycaffe_lite.ir.tensor import Shape
 from pycaffe_lite.proto.caffe_pb2 import ResizeParameter, TransformationParameter
 from pycaffe_lite.proto.fields import all_values
 from pycaffe_lite.proto.reading import read_blob

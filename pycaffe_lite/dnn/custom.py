@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.dnn.cv2_errors import raises_as_cv2
 from pycaffe_lite.errors import InvalidTypeError, require
-from pycaffe_lite.layer.base import Blobs, Layer
+from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.layer.bases.layer import Blobs, Layer
 
 _classes: dict[str, list[Any]] = {}
 

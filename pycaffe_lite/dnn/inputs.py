@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from typing import Any
 
-from pycaffe_lite.backend.memory import Array
+from pycaffe_lite.ir.memory import Array
 
 
 class Inputs:

@@ -9,8 +9,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pycaffe_lite.backend.memory import Array
-from pycaffe_lite.backend.tensor import Shape
 from pycaffe_lite.blob import Blob
 from pycaffe_lite.data.feeding import as_numbers
 from pycaffe_lite.dnn import custom, leniency
@@ -19,7 +17,9 @@ from pycaffe_lite.dnn.cv2_errors import methods_raise_as_cv2, raises_as_cv2
 from pycaffe_lite.dnn.variants import instantiate_as_opencv
 from pycaffe_lite.graph import parameters
 from pycaffe_lite.graph.node import Node
-from pycaffe_lite.layer.base import Layer
+from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.ir.tensor import Shape
+from pycaffe_lite.layer.bases.layer import Layer
 from pycaffe_lite.layer.registry import PYTHON, refuse_unknown
 from pycaffe_lite.permissions import without_imports_by_default
 from pycaffe_lite.proto import arrays

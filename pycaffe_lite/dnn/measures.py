@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from math import prod
 from typing import NamedTuple
 
-from pycaffe_lite.backend import forms
-from pycaffe_lite.backend.tensor import Shape
 from pycaffe_lite.dnn.layer import DnnLayer
 from pycaffe_lite.dnn.model import Model
+from pycaffe_lite.ir import forms
+from pycaffe_lite.ir.tensor import Shape
 from pycaffe_lite.layer.overrides import form_of
 
 FLOAT_BYTES = 4

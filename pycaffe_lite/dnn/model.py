@@ -7,7 +7,6 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from pycaffe_lite.backend.tensor import Shape
 from pycaffe_lite.dnn import custom, leniency, naming
 from pycaffe_lite.dnn.layer import DnnLayer, Shared
 from pycaffe_lite.errors import UnknownNameError, located, require, suggestion
@@ -15,7 +14,8 @@ from pycaffe_lite.graph import parameters
 from pycaffe_lite.graph.graph import Graph
 from pycaffe_lite.graph.node import Node
 from pycaffe_lite.graph.rules import choose_state, is_included
-from pycaffe_lite.layer.base import Layer
+from pycaffe_lite.ir.tensor import Shape
+from pycaffe_lite.layer.bases.layer import Layer
 from pycaffe_lite.layer.forks.signs import Signs
 from pycaffe_lite.layer.registry import builtin_class, instantiate
 from pycaffe_lite.proto.arrays import StoredBlob

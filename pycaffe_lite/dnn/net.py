@@ -15,8 +15,6 @@ from numpy.typing import ArrayLike
 
 from pycaffe_lite.backend import mode
 from pycaffe_lite.backend.cpu.backend import CPU
-from pycaffe_lite.backend.exactness import math
-from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.data.feeding import as_numbers, layout_hint
 from pycaffe_lite.dnn.constants import (
     DNN_TARGET_CPU,
@@ -33,6 +31,8 @@ from pycaffe_lite.freeze.family import Family
 from pycaffe_lite.freeze.frozen import FrozenNet
 from pycaffe_lite.graph import parameters
 from pycaffe_lite.graph.graph import Graph
+from pycaffe_lite.ir.exactness import math
+from pycaffe_lite.ir.memory import Array
 
 logger = logging.getLogger(__name__)
 Arrays = tuple[Array, ...]

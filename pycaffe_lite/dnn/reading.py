@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.dnn.cv2_errors import raises_as_cv2
 from pycaffe_lite.dnn.leniency import warn_of_ignored
 from pycaffe_lite.dnn.model import Model
 from pycaffe_lite.dnn.net import Net
 from pycaffe_lite.errors import InvalidTypeError, located, require
 from pycaffe_lite.files import FilePath, using
+from pycaffe_lite.ir.memory import Array
 from pycaffe_lite.proto import reading, recognise, weights
 from pycaffe_lite.proto.caffe_pb2 import NetParameter
 from pycaffe_lite.proto.upgrade import upgrade_net

@@ -8,8 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pycaffe_lite.backend.memory import Array
-from pycaffe_lite.backend.tensor import Shape
 from pycaffe_lite.blob import checked_shape
 from pycaffe_lite.dnn import dumps, measures
 from pycaffe_lite.dnn.cv2_errors import methods_raise_as_cv2
@@ -18,6 +16,8 @@ from pycaffe_lite.dnn.layer import DnnLayer
 from pycaffe_lite.dnn.model import Model
 from pycaffe_lite.errors import located, require
 from pycaffe_lite.files import FilePath, replacing
+from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.ir.tensor import Shape
 from pycaffe_lite.layer.registry import apply_setting, builtin_class
 from pycaffe_lite.proto.caffe_pb2 import LayerParameter, NetParameter
 

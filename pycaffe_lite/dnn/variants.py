@@ -5,11 +5,11 @@ from __future__ import annotations
 import dataclasses
 from math import prod
 
-from pycaffe_lite.backend import forms
-from pycaffe_lite.backend.formula import trace
-from pycaffe_lite.backend.tensor import Shape
-from pycaffe_lite.layer.base import Layer
-from pycaffe_lite.layer.compute import Shapes
+from pycaffe_lite.ir import forms
+from pycaffe_lite.ir.formula import trace
+from pycaffe_lite.ir.tensor import Shape
+from pycaffe_lite.layer.bases.compute import Shapes
+from pycaffe_lite.layer.bases.layer import Layer
 from pycaffe_lite.layer.forks.detection.prior_box import PriorBox
 from pycaffe_lite.layer.forks.detection.proposal import Proposal
 from pycaffe_lite.layer.registry import instantiate, registered_class

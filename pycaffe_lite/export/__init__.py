@@ -10,12 +10,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from pycaffe_lite.backend.steps import Flow
 from pycaffe_lite.dnn.net import Net as DnnNet
 from pycaffe_lite.errors import InvalidTypeError, import_extra, located, require
 from pycaffe_lite.files import FilePath, replacing
 from pycaffe_lite.flow.build import fed_by_caller, flow_of
 from pycaffe_lite.graph.graph import Graph
+from pycaffe_lite.ir.steps import Flow
 from pycaffe_lite.net import Names, Net
 from pycaffe_lite.proto import wire
 

@@ -7,13 +7,13 @@ from math import inf
 
 import numpy as np
 
-from pycaffe_lite.backend import forms
-from pycaffe_lite.backend.formula import Formula, trace
-from pycaffe_lite.backend.memory import Array
-from pycaffe_lite.backend.tensor import Shape, Tensor
 from pycaffe_lite.errors import UnsupportedError
 from pycaffe_lite.export.builder import END, FLOAT, Builder, Wire, Wires, exports
-from pycaffe_lite.layer.compute import Shapes
+from pycaffe_lite.ir import forms
+from pycaffe_lite.ir.formula import Formula, trace
+from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.ir.tensor import Shape, Tensor
+from pycaffe_lite.layer.bases.compute import Shapes
 from pycaffe_lite.layer.forks.normalization import Normalize
 from pycaffe_lite.layer.forks.small import Axpy
 from pycaffe_lite.layer.stock.activations import elu
@@ -83,8 +83,8 @@ def _channel_affine(onnx: Builder, form: forms.ChannelAffine, x: Wires, shapes: 
     return y
 
 
-@exports(forms.Standardization)
-def _standardization(onnx: Builder, form: forms.Standardization, x: Wires, shapes: Shapes) -> Wire:
+@exports(forms.BatchNorm)
+def _standardization(onnx: Builder, form: forms.BatchNorm, x: Wires, shapes: Shapes) -> Wire:
     if form.stored:
         mean, gain = form.stored_mean_and_gain()
         scale = gain * forms.values_of(form.scale)

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
-from pycaffe_lite.backend.steps import Flow, Step, Value
-from pycaffe_lite.backend.tensor import Shape
 from pycaffe_lite.errors import CaffeError
 from pycaffe_lite.export.builder import Axes
 from pycaffe_lite.flow.layer_step import LayerStep
+from pycaffe_lite.ir.steps import Flow, Step, Value
+from pycaffe_lite.ir.tensor import Shape
+from pycaffe_lite.layer.bases.host import HostLayer
 from pycaffe_lite.layer.forks.detection.region_pooling import RegionLayer
-from pycaffe_lite.layer.host import HostLayer
 from pycaffe_lite.layer.stock.recurrent import Recurrent
 
 IMAGE_AXES = "height", "width"

@@ -9,11 +9,11 @@ from typing import Any, TypeVar
 import numpy as np
 from onnx import TensorProto, helper
 
-from pycaffe_lite.backend.forms import Form
-from pycaffe_lite.backend.formula import Formula, Function, Symbol, log, trace, where
-from pycaffe_lite.backend.memory import Array
-from pycaffe_lite.backend.tensor import Shape, Tensor
-from pycaffe_lite.layer.base import Layer
+from pycaffe_lite.ir.forms import Form
+from pycaffe_lite.ir.formula import Formula, Function, Symbol, log, trace, where
+from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.ir.tensor import Shape, Tensor
+from pycaffe_lite.layer.bases.layer import Layer
 
 FLOAT, DOUBLE, INT, BOOL = (
     TensorProto.FLOAT,

@@ -6,7 +6,7 @@ import numpy as np
 
 from pycaffe_lite.errors import UnsupportedError
 from pycaffe_lite.export.builder import FLOAT, Builder, Wire, Wires, exports
-from pycaffe_lite.layer.compute import Shapes
+from pycaffe_lite.layer.bases.compute import Shapes
 from pycaffe_lite.layer.forks.detection.prior_box import PriorBox
 from pycaffe_lite.layer.forks.detection.proposal import Proposal
 from pycaffe_lite.layer.forks.detection.ssd_output import DetectionOutput

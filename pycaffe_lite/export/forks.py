@@ -7,7 +7,7 @@ import numpy as np
 from pycaffe_lite.errors import UnsupportedError
 from pycaffe_lite.export import movement, programs, recurrent, windows
 from pycaffe_lite.export.builder import END, EXPORTERS, FLOAT, INT, Builder, Wire, Wires, exports
-from pycaffe_lite.layer.compute import Shapes
+from pycaffe_lite.layer.bases.compute import Shapes
 from pycaffe_lite.layer.forks.batch_norm import ScalingStandardizer
 from pycaffe_lite.layer.forks.dense_block import DenseBlock
 from pycaffe_lite.layer.forks.detection.region_sampling import RegionSampling
@@ -23,7 +23,7 @@ from pycaffe_lite.layer.forks.sequences.decoding import CTCGreedyDecoder
 from pycaffe_lite.layer.forks.sequences.lstm import ContinuationIndicator, Convert, Lstm
 from pycaffe_lite.layer.forks.small import Insanity, MaskPooling
 from pycaffe_lite.layer.forks.volumes import NdConvolution, Pooling3D
-from pycaffe_lite.layer.resampler import ResamplingLayer
+from pycaffe_lite.layer.parts.resampler import ResamplingLayer
 from pycaffe_lite.layer.stock.pooling import Pooling
 
 BY_PROGRAM = (

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, ModelProto, TensorProto, helper
 
-from pycaffe_lite.backend.memory import Array
-from pycaffe_lite.backend.steps import Flow, Step, Value
 from pycaffe_lite.errors import UnsupportedError, located, require
 from pycaffe_lite.export import arithmetic, detection, regions  # noqa: F401 (they register)
 from pycaffe_lite.export.axes import axes_of
 from pycaffe_lite.export.builder import EXPORTERS, FLOAT, Axes, Builder, Exporter, Wire
 from pycaffe_lite.export.forks import holds_sizes
 from pycaffe_lite.flow.layer_step import LayerStep
-from pycaffe_lite.layer.host import HostLayer
+from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.ir.steps import Flow, Step, Value
+from pycaffe_lite.layer.bases.host import HostLayer
 from pycaffe_lite.layer.overrides import FORWARD, form_of, has_our, keeps
 from pycaffe_lite.proto import wire as wire_format
 from pycaffe_lite.proto.text import listing

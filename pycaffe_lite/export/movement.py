@@ -6,9 +6,9 @@ import itertools
 
 import numpy as np
 
-from pycaffe_lite.backend import forms
 from pycaffe_lite.export.builder import END, INT, Builder, Wire, Wires, exports
-from pycaffe_lite.layer.compute import Shapes
+from pycaffe_lite.ir import forms
+from pycaffe_lite.layer.bases.compute import Shapes
 from pycaffe_lite.layer.forks.rearranging import CropCenter, Permute, ShuffleChannel
 from pycaffe_lite.layer.forks.resizing import Interp, Upsample
 from pycaffe_lite.layer.stock.reshape import Flatten, Reshape
@@ -22,8 +22,8 @@ def _shaped_like(onnx: Builder, form: forms.ShapedLike, x: Wires, shapes: Shapes
     return x[0].reshape(x[1].sizes())
 
 
-@exports(forms.Join)
-def _join(onnx: Builder, form: forms.Join, x: Wires, shapes: Shapes) -> Wire:
+@exports(forms.Concat)
+def _join(onnx: Builder, form: forms.Concat, x: Wires, shapes: Shapes) -> Wire:
     return onnx("Concat", *x, axis=form.axis)
 
 

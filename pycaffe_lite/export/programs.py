@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from pycaffe_lite.backend import ops
-from pycaffe_lite.backend.memory import Memory
-from pycaffe_lite.backend.program import Program
-from pycaffe_lite.backend.tensor import Shape, Tensor
 from pycaffe_lite.errors import UnsupportedError
 from pycaffe_lite.export.builder import INT, Builder, Wire, Wires
-from pycaffe_lite.layer.compute import ComputeLayer, Shapes
+from pycaffe_lite.ir import ops
+from pycaffe_lite.ir.memory import Memory
+from pycaffe_lite.ir.program import Program
+from pycaffe_lite.ir.tensor import Shape, Tensor
+from pycaffe_lite.layer.bases.compute import ComputeLayer, Shapes
 
 
 def by_program(onnx: Builder, layer: ComputeLayer, x: Wires, shapes: Shapes) -> Wires:
@@ -92,7 +92,7 @@ def _translate(onnx: Builder, memories: _Memories, op: ops.Op) -> None:
         case ops.MatMul(accumulate=False):
             y = onnx("MatMul", memories.read(op.a), memories.read(op.b))
             memories.write(op.output, y + memories.read(op.bias) if op.bias else y)
-        case ops.Convolve(direction=ops.Direction.TO_OUTPUT, bias=None):
+        case ops.Convolve(direction=ops.Direction.FORWARD, bias=None):
             settings = {
                 "pads": op.windows.pad * 2,
                 "strides": op.windows.stride,
@@ -100,7 +100,7 @@ def _translate(onnx: Builder, memories: _Memories, op: ops.Op) -> None:
             }
             y = onnx("Conv", memories.read(op.image), memories.read(op.weights), **settings)
             memories.write(op.output, y)
-        case ops.Rows(action="take") if len(op.indices.shape) == 1:
+        case ops.Gather(action="take") if len(op.indices.shape) == 1:
             indices = onnx("Clip", memories.read(op.indices).cast(INT), 0, op.table.shape[1] - 1)
             memories.write(op.rows, onnx("Gather", memories.read(op.table), indices, axis=1))
         case ops.Noise():

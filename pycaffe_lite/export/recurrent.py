@@ -12,7 +12,7 @@ from math import prod
 import numpy as np
 
 from pycaffe_lite.export.builder import Builder, Wire, Wires, exports
-from pycaffe_lite.layer.compute import Shapes
+from pycaffe_lite.layer.bases.compute import Shapes
 from pycaffe_lite.layer.stock.recurrent import LSTM, LSTMUnit, Recurrent
 
 

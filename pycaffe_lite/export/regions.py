@@ -6,9 +6,9 @@ import functools
 
 import numpy as np
 
-from pycaffe_lite.backend.formula import Symbol
 from pycaffe_lite.export.builder import DOUBLE, FLOAT, INT, Builder, Wire, Wires, exports
-from pycaffe_lite.layer.compute import Shapes
+from pycaffe_lite.ir.formula import Symbol
+from pycaffe_lite.layer.bases.compute import Shapes
 from pycaffe_lite.layer.forks.detection.region_pooling import (
     PSROIPooling,
     RegionPooling,

@@ -8,8 +8,8 @@ from math import inf
 import numpy as np
 from numpy.random import Generator
 
-from pycaffe_lite.backend.memory import Array
-from pycaffe_lite.backend.tensor import Shape
+from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.ir.tensor import Shape
 from pycaffe_lite.layer.forks.detection.proposal import Proposal
 from pycaffe_lite.layer.forks.detection.region_pooling import RegionLayer
 from pycaffe_lite.layer.forks.detection.ssd_output import DetectionOutput

@@ -9,9 +9,6 @@ from collections.abc import Callable, Collection, Iterator
 import numpy as np
 import onnxruntime
 
-from pycaffe_lite.backend.memory import Array, DType
-from pycaffe_lite.backend.steps import Flow, Step, Value
-from pycaffe_lite.backend.tensor import Shape
 from pycaffe_lite.errors import InvalidInputError, UnsupportedError, located
 from pycaffe_lite.export import samples
 from pycaffe_lite.export.axes import own_sizes, with_sizes
@@ -19,7 +16,10 @@ from pycaffe_lite.export.model import Translation
 from pycaffe_lite.flow.layer_step import LayerStep
 from pycaffe_lite.flow.twins import Twins
 from pycaffe_lite.freeze.opaque import run_layer
-from pycaffe_lite.layer.host import HostLayer
+from pycaffe_lite.ir.memory import Array, DType
+from pycaffe_lite.ir.steps import Flow, Step, Value
+from pycaffe_lite.ir.tensor import Shape
+from pycaffe_lite.layer.bases.host import HostLayer
 
 TOLERANCE = 1e-3  # of the largest magnitude
 GROWTH = {"batch": 1, "steps": 2, "height": 32, "width": 64}  # for the trial at other sizes

@@ -7,10 +7,10 @@ import functools
 
 import numpy as np
 
-from pycaffe_lite.backend import forms
 from pycaffe_lite.errors import UnsupportedError
 from pycaffe_lite.export.builder import FLOAT, Builder, Wire, Wires, exports
-from pycaffe_lite.layer.compute import Shapes
+from pycaffe_lite.ir import forms
+from pycaffe_lite.layer.bases.compute import Shapes
 from pycaffe_lite.layer.stock.lrn import LRN
 from pycaffe_lite.layer.stock.pooling import Pooling
 from pycaffe_lite.layer.stock.spp import SPP

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from pycaffe_lite.backend import forms
-from pycaffe_lite.backend.steps import Flow, Step, Value
 from pycaffe_lite.blob import Blob
 from pycaffe_lite.errors import located
 from pycaffe_lite.flow.layer_step import LayerStep
@@ -14,7 +12,9 @@ from pycaffe_lite.flow.twins import Twins
 from pycaffe_lite.graph.aliases import memory_roots
 from pycaffe_lite.graph.graph import Graph
 from pycaffe_lite.graph.node import Node
-from pycaffe_lite.layer.builtin import SourceLayer
+from pycaffe_lite.ir import forms
+from pycaffe_lite.ir.steps import Flow, Step, Value
+from pycaffe_lite.layer.bases.builtin import SourceLayer
 from pycaffe_lite.layer.overrides import is_stock
 
 

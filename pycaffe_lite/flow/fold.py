@@ -6,11 +6,11 @@ import dataclasses
 
 import numpy as np
 
-from pycaffe_lite.backend import forms
-from pycaffe_lite.backend.forms import values_of
-from pycaffe_lite.backend.memory import Array, DType
-from pycaffe_lite.backend.steps import Flow, Step, Value
-from pycaffe_lite.backend.tensor import Tensor
+from pycaffe_lite.ir import forms
+from pycaffe_lite.ir.forms import values_of
+from pycaffe_lite.ir.memory import Array, DType
+from pycaffe_lite.ir.steps import Flow, Step, Value
+from pycaffe_lite.ir.tensor import Tensor
 
 
 @dataclasses.dataclass
@@ -27,7 +27,7 @@ class _Line:
 def _line_of(form: forms.Form | None) -> _Line | None:
     if isinstance(form, forms.ChannelAffine):
         return _Line(values_of(form.scale), values_of(form.shift))
-    if isinstance(form, forms.Standardization) and form.stored:
+    if isinstance(form, forms.BatchNorm) and form.stored:
         mean, gain = form.stored_mean_and_gain()
         return _Line(gain, -mean * gain).then(_Line(values_of(form.scale), values_of(form.shift)))
     return None

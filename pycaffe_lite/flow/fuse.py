@@ -9,9 +9,9 @@ from __future__ import annotations
 import dataclasses
 from collections import Counter
 
-from pycaffe_lite.backend import elementwise, forms
-from pycaffe_lite.backend.steps import Flow, Step, Value
-from pycaffe_lite.backend.tensor import Tensor
+from pycaffe_lite.ir import elementwise, forms
+from pycaffe_lite.ir.steps import Flow, Step, Value
+from pycaffe_lite.ir.tensor import Tensor
 
 # Well within what one kernel takes on any backend.
 MOST_TERMS = 40

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from pycaffe_lite.backend.steps import Step
 from pycaffe_lite.graph.node import Node
+from pycaffe_lite.ir.steps import Step
 from pycaffe_lite.layer.overrides import faithful_computer, form_of
 
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from pycaffe_lite.backend import forms
-from pycaffe_lite.backend.steps import Flow, Value
+from pycaffe_lite.ir import forms
+from pycaffe_lite.ir.steps import Flow, Value
 
 
 def prune(flow: Flow, keeps_effects: bool) -> None:

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from pycaffe_lite.backend import forms
-from pycaffe_lite.backend.memory import Memory
-from pycaffe_lite.backend.steps import Flow, Step
 from pycaffe_lite.flow.layer_step import LayerStep
+from pycaffe_lite.ir import forms
+from pycaffe_lite.ir.memory import Memory
+from pycaffe_lite.ir.steps import Flow, Step
 from pycaffe_lite.layer.overrides import is_stock
 
 

@@ -10,9 +10,9 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from pycaffe_lite.backend import forms
-from pycaffe_lite.backend.steps import Flow, Step, Value
-from pycaffe_lite.backend.tensor import Tensor
+from pycaffe_lite.ir import forms
+from pycaffe_lite.ir.steps import Flow, Step, Value
+from pycaffe_lite.ir.tensor import Tensor
 
 MOST_FILTERS = 48  # together
 

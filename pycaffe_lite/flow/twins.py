@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from pycaffe_lite.backend.memory import Array, DType
-from pycaffe_lite.backend.tensor import Shape
 from pycaffe_lite.blob import Blob
 from pycaffe_lite.graph.node import Node
-from pycaffe_lite.layer.base import Layer
-from pycaffe_lite.layer.builtin import BuiltinLayer
-from pycaffe_lite.layer.compute import ComputeLayer
+from pycaffe_lite.ir.memory import Array, DType
+from pycaffe_lite.ir.tensor import Shape
+from pycaffe_lite.layer.bases.builtin import BuiltinLayer
+from pycaffe_lite.layer.bases.compute import ComputeLayer
+from pycaffe_lite.layer.bases.layer import Layer
 from pycaffe_lite.layer.overrides import faithful_computer, is_stock
 
 

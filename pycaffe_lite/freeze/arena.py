@@ -6,9 +6,9 @@ import bisect
 from collections import defaultdict
 from collections.abc import Sequence
 
-from pycaffe_lite.backend.memory import ALIGNMENT, Memory
-from pycaffe_lite.backend.ops import Op
-from pycaffe_lite.backend.tensor import Tensor
+from pycaffe_lite.ir.memory import ALIGNMENT, Memory
+from pycaffe_lite.ir.ops import Op
+from pycaffe_lite.ir.tensor import Tensor
 
 MOST_GAPS = 200  # that are tried, which keeps planning linear
 GRAIN = 4 * ALIGNMENT  # what cuDNN's vector loads want

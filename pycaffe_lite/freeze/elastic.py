@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from pycaffe_lite.backend.base import Backend
 from pycaffe_lite.backend.lowering import Lowering, shapes_by_forms
 from pycaffe_lite.backend.ports import Port
-from pycaffe_lite.backend.tensor import Shape, Tensor
 from pycaffe_lite.freeze.arena import Placement
 from pycaffe_lite.freeze.executable import Executable
+from pycaffe_lite.ir.tensor import Shape, Tensor
 
 SMALLEST_SIDE = 64
 

@@ -9,11 +9,11 @@ import numpy as np
 
 from pycaffe_lite.backend.base import Backend, Call
 from pycaffe_lite.backend.lowering import Lowering
-from pycaffe_lite.backend.memory import Array, Memory
-from pycaffe_lite.backend.program import memories
-from pycaffe_lite.backend.tensor import Shape
 from pycaffe_lite.errors import OutOfMemoryError
 from pycaffe_lite.freeze.arena import Placement
+from pycaffe_lite.ir.memory import Array, Memory
+from pycaffe_lite.ir.program import memories
+from pycaffe_lite.ir.tensor import Shape
 
 MOST_OPERATIONS = 20_000  # in all that a workspace keeps, which bounds its memory
 MOST_EXECUTABLES = 256

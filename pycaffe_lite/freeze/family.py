@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable
 
 from pycaffe_lite.backend.base import Backend
-from pycaffe_lite.backend.memory import Memory
 from pycaffe_lite.flow.share import share_weights, weights_of
 from pycaffe_lite.freeze.executable import Workspace
 from pycaffe_lite.freeze.frozen import FrozenNet
+from pycaffe_lite.ir.memory import Memory
 
 FEWEST_KEPT = 2
 MOST_KEPT = 64

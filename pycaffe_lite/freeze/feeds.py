@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from pycaffe_lite.backend.memory import Array
-from pycaffe_lite.backend.steps import Flow, Value
 from pycaffe_lite.flow.build import fed_by_caller
 from pycaffe_lite.flow.twins import Twins
 from pycaffe_lite.freeze.opaque import run_layer
 from pycaffe_lite.graph.graph import Graph
 from pycaffe_lite.graph.node import Node
+from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.ir.steps import Flow, Value
 
 
 class Feeds:

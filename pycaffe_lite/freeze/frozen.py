@@ -18,12 +18,8 @@ from pycaffe_lite import system
 from pycaffe_lite.backend.base import Backend
 from pycaffe_lite.backend.cpu._threads import release_scratch
 from pycaffe_lite.backend.cpu.machine import get_num_threads
-from pycaffe_lite.backend.exactness import math
 from pycaffe_lite.backend.interop import DeviceArray, lies_on_device
-from pycaffe_lite.backend.memory import Array, Device
 from pycaffe_lite.backend.mode import active
-from pycaffe_lite.backend.steps import Flow, Segment, Value
-from pycaffe_lite.backend.tensor import Shape
 from pycaffe_lite.blob import Blob, checked_shape
 from pycaffe_lite.data import feeding
 from pycaffe_lite.errors import (
@@ -46,6 +42,10 @@ from pycaffe_lite.freeze.feeds import Feeds
 from pycaffe_lite.freeze.on_device import Either
 from pycaffe_lite.freeze.opaque import needs_its_blobs, run_layer
 from pycaffe_lite.graph.graph import Graph
+from pycaffe_lite.ir.exactness import math
+from pycaffe_lite.ir.memory import Array, Device
+from pycaffe_lite.ir.steps import Flow, Segment, Value
+from pycaffe_lite.ir.tensor import Shape
 
 PRECISIONS = "full", "fast"
 

@@ -9,12 +9,12 @@ import numpy as np
 from pycaffe_lite.backend import interop
 from pycaffe_lite.backend.base import Backend
 from pycaffe_lite.backend.interop import DeviceArray
-from pycaffe_lite.backend.memory import Array, Device, DType, Memory
 from pycaffe_lite.backend.ports import DevicePort
-from pycaffe_lite.backend.program import Program
-from pycaffe_lite.backend.tensor import Tensor
 from pycaffe_lite.errors import CaffeError, InvalidInputError
 from pycaffe_lite.freeze.executable import Executable
+from pycaffe_lite.ir.memory import Array, Device, DType, Memory
+from pycaffe_lite.ir.program import Program
+from pycaffe_lite.ir.tensor import Tensor
 
 Either = Array | DeviceArray
 

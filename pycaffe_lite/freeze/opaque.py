@@ -6,11 +6,11 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from pycaffe_lite.backend.memory import Array, DType
 from pycaffe_lite.blob import Blob
 from pycaffe_lite.errors import located
 from pycaffe_lite.graph.node import Node
-from pycaffe_lite.layer.host import HostLayer
+from pycaffe_lite.ir.memory import Array, DType
+from pycaffe_lite.layer.bases.host import HostLayer
 from pycaffe_lite.layer.overrides import is_stock
 
 

@@ -11,8 +11,8 @@ from pycaffe_lite.blob import Blob
 from pycaffe_lite.containers import BlobList
 from pycaffe_lite.errors import InvalidInputError, located
 from pycaffe_lite.graph.node import Node
-from pycaffe_lite.layer.builtin import BuiltinLayer
-from pycaffe_lite.layer.compute import ComputeLayer
+from pycaffe_lite.layer.bases.builtin import BuiltinLayer
+from pycaffe_lite.layer.bases.compute import ComputeLayer
 from pycaffe_lite.layer.forks import dialects
 from pycaffe_lite.layer.forks.segmentation.alignment import align_crops
 from pycaffe_lite.layer.forks.signs import NO_FORK, Signs

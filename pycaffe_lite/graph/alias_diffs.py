@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from pycaffe_lite.backend.mode import active
-from pycaffe_lite.backend.program import Program
 from pycaffe_lite.blob import Blob
+from pycaffe_lite.ir.program import Program
 
 
 class AliasDiffs:

@@ -9,10 +9,7 @@ from typing import Literal
 
 from pycaffe_lite.backend import eager
 from pycaffe_lite.backend.cpu._threads import release_scratch
-from pycaffe_lite.backend.formula import identity
-from pycaffe_lite.backend.memory import DType
 from pycaffe_lite.backend.mode import active
-from pycaffe_lite.backend.program import Program
 from pycaffe_lite.blob import Blob
 from pycaffe_lite.errors import CaffeError, located, require
 from pycaffe_lite.graph import adaptation, debug_info, gradients, parameters, ties
@@ -22,8 +19,11 @@ from pycaffe_lite.graph.node import Node
 from pycaffe_lite.graph.rules import included_layers
 from pycaffe_lite.graph.runs import Run, Visit, runs_in
 from pycaffe_lite.graph.splits import insert_splits
-from pycaffe_lite.layer.base import Layer
-from pycaffe_lite.layer.builtin import BuiltinLayer
+from pycaffe_lite.ir.formula import identity
+from pycaffe_lite.ir.memory import DType
+from pycaffe_lite.ir.program import Program
+from pycaffe_lite.layer.bases.builtin import BuiltinLayer
+from pycaffe_lite.layer.bases.layer import Layer
 from pycaffe_lite.layer.feeds.writer import protect_inputs
 from pycaffe_lite.layer.forks import dialects
 from pycaffe_lite.layer.forks.signs import Signs

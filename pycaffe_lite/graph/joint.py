@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from pycaffe_lite.backend.mode import active
-from pycaffe_lite.backend.program import Program
 from pycaffe_lite.graph.merged import MergedNorm
 from pycaffe_lite.graph.node import Node
-from pycaffe_lite.layer.builtin import SourceLayer
+from pycaffe_lite.ir.program import Program
+from pycaffe_lite.layer.bases.builtin import SourceLayer
 from pycaffe_lite.layer.overrides import BOTH_WAYS, faithful_computer
 
 

@@ -10,12 +10,12 @@ import dataclasses
 import itertools
 from math import prod
 
-from pycaffe_lite.backend import forms, ops
 from pycaffe_lite.backend.mode import active
-from pycaffe_lite.backend.program import Program
-from pycaffe_lite.backend.tensor import Tensor
 from pycaffe_lite.blob import Blob
 from pycaffe_lite.graph.node import Node
+from pycaffe_lite.ir import forms, ops
+from pycaffe_lite.ir.program import Program
+from pycaffe_lite.ir.tensor import Tensor
 from pycaffe_lite.layer.overrides import BOTH_WAYS, form_of
 
 STANDARDIZED = 1  # the first layer's stand-in for its top
@@ -72,7 +72,7 @@ class MergedNorm:
         norm, scale = self._nodes[:2]
         assert norm.computer and scale.computer
         form = norm.computer.form()
-        assert isinstance(form, forms.Standardization)
+        assert isinstance(form, forms.BatchNorm)
         shape = norm.top[0]._array_shape
         view = shape[0], shape[1], prod(shape[2:])
         x, y = (blob._tensor().reshape(*view) for blob in (*norm.bottom, *norm.top))
@@ -117,7 +117,7 @@ def _continues(node: Node, first: Node) -> bool:
 def _starts(node: Node) -> bool:
     form = form_of(node.layer, BOTH_WAYS)
     return (
-        isinstance(form, forms.Standardization)
+        isinstance(form, forms.BatchNorm)
         and (form.scale, form.shift) == (1, 0)
         and node.top[0].num_axes >= 2
         and not node.losses

@@ -7,8 +7,8 @@ from collections.abc import Collection
 from pycaffe_lite.blob import Blob
 from pycaffe_lite.containers import BlobList
 from pycaffe_lite.graph.alias_diffs import AliasDiffs
-from pycaffe_lite.layer.base import Layer
-from pycaffe_lite.layer.builtin import BuiltinLayer, loss_weights
+from pycaffe_lite.layer.bases.builtin import BuiltinLayer, loss_weights
+from pycaffe_lite.layer.bases.layer import Layer
 from pycaffe_lite.layer.overrides import FORWARD, computer_of, has_our
 from pycaffe_lite.proto.caffe_pb2 import LayerParameter, ParamSpec
 

@@ -10,14 +10,14 @@ from typing import TypeVar
 
 import numpy as np
 
-from pycaffe_lite.backend.memory import Array, Memory
-from pycaffe_lite.backend.tensor import Shape
 from pycaffe_lite.blob import Blob
 from pycaffe_lite.containers import BlobList
 from pycaffe_lite.errors import located, require
 from pycaffe_lite.graph.adaptation import following_blobs
 from pycaffe_lite.graph.node import Node
-from pycaffe_lite.layer.builtin import BuiltinLayer, Stored
+from pycaffe_lite.ir.memory import Array, Memory
+from pycaffe_lite.ir.tensor import Shape
+from pycaffe_lite.layer.bases.builtin import BuiltinLayer, Stored
 from pycaffe_lite.layer.forks.signs import NO_FORK
 from pycaffe_lite.proto.arrays import StoredBlob
 from pycaffe_lite.proto.caffe_pb2 import LayerParameter, ParamSpec

@@ -10,9 +10,9 @@ import itertools
 from collections.abc import Sequence
 
 from pycaffe_lite.backend.mode import active
-from pycaffe_lite.backend.program import Program
 from pycaffe_lite.graph.merged import MergedNorm
 from pycaffe_lite.graph.node import Node
+from pycaffe_lite.ir.program import Program
 from pycaffe_lite.layer.overrides import BOTH_WAYS, faithful_computer
 
 Unit = Node | MergedNorm

@@ -5,11 +5,11 @@ Every shortcut past a layer's own methods (its programs, its form, its exporter)
 
 from __future__ import annotations
 
-from pycaffe_lite.backend.forms import Form
-from pycaffe_lite.layer.base import Layer
-from pycaffe_lite.layer.builtin import BuiltinLayer
-from pycaffe_lite.layer.compute import ComputeLayer
-from pycaffe_lite.layer.formula_layer import FormulaLayer
+from pycaffe_lite.ir.forms import Form
+from pycaffe_lite.layer.bases.builtin import BuiltinLayer
+from pycaffe_lite.layer.bases.compute import ComputeLayer
+from pycaffe_lite.layer.bases.formula import FormulaLayer
+from pycaffe_lite.layer.bases.layer import Layer
 
 PACKAGE = __name__.partition(".")[0] + "."
 FORWARD = "reshape", "forward"

@@ -20,8 +20,8 @@ from pycaffe_lite.errors import (
     require,
     suggestion,
 )
-from pycaffe_lite.layer.base import Layer, configure
-from pycaffe_lite.layer.builtin import BuiltinLayer
+from pycaffe_lite.layer.bases.builtin import BuiltinLayer
+from pycaffe_lite.layer.bases.layer import Layer, configure
 from pycaffe_lite.layer.elsewhere import ORIGINS
 from pycaffe_lite.permissions import python_layers_allowed
 from pycaffe_lite.proto import hints

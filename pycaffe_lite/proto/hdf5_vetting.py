@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pycaffe_lite import names
-from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.errors import CaffeError, InvalidInputError, located, require
 from pycaffe_lite.files import FilePath
+from pycaffe_lite.ir.memory import Array
 from pycaffe_lite.proto import recognise
 from pycaffe_lite.proto.arrays import StoredBlob
 from pycaffe_lite.proto.opening import opened

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from pycaffe_lite import names
-from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.errors import InvalidInputError, located, require
 from pycaffe_lite.files import FilePath, replacing
+from pycaffe_lite.ir.memory import Array
 from pycaffe_lite.proto import arrays, recognise, strings, wire
 from pycaffe_lite.proto.arrays import StoredBlob
 from pycaffe_lite.proto.caffe_pb2 import LayerParameter, NetParameter

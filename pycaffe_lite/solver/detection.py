@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.errors import located, require
+from pycaffe_lite.ir.memory import Array
 from pycaffe_lite.net import Net
 from pycaffe_lite.solver import report, result_files
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from pycaffe_lite.backend.memory import DType
 from pycaffe_lite.errors import require
 from pycaffe_lite.graph.graph import Graph
+from pycaffe_lite.ir.memory import DType
 from pycaffe_lite.net import Net
 from pycaffe_lite.proto.caffe_pb2 import TEST, TRAIN, NetParameter, NetState, SolverParameter
 from pycaffe_lite.proto.reading import read_net

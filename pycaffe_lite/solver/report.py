@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
-from pycaffe_lite.backend.memory import Array
+from pycaffe_lite.ir.memory import Array
 from pycaffe_lite.net import Net
 
 logger = logging.getLogger(__name__)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from pycaffe_lite.backend.formula import Symbol, sqrt
 from pycaffe_lite.errors import require
+from pycaffe_lite.ir.formula import Symbol, sqrt
 from pycaffe_lite.proto.caffe_pb2 import SolverParameter
 
 

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.errors import InvalidInputError, require
 from pycaffe_lite.files import FilePath, backups, using
 from pycaffe_lite.graph.node import Node
+from pycaffe_lite.ir.memory import Array
 from pycaffe_lite.names import as_path
 from pycaffe_lite.net import Net
 from pycaffe_lite.proto import arrays, hdf5, reading, states, weights, wire

@@ -15,7 +15,6 @@ from google.protobuf.message import Message
 from numpy.typing import DTypeLike
 
 from pycaffe_lite.backend import rng
-from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.backend.mode import active
 from pycaffe_lite.blob import checked_dtype
 from pycaffe_lite.errors import (
@@ -29,7 +28,8 @@ from pycaffe_lite.errors import (
 )
 from pycaffe_lite.files import FilePath
 from pycaffe_lite.files.backups import Backups
-from pycaffe_lite.layer.builtin import BuiltinLayer
+from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.layer.bases.builtin import BuiltinLayer
 from pycaffe_lite.layer.feeds.writer import protect_inputs
 from pycaffe_lite.net import Net
 from pycaffe_lite.proto.arrays import StoredBlob

@@ -10,11 +10,11 @@ import numpy as np
 
 from pycaffe_lite import system
 from pycaffe_lite.backend.cpu import cores, machine
-from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.blob import Blob
 from pycaffe_lite.data import shards
 from pycaffe_lite.errors import MissingExtraError, import_extra, require
 from pycaffe_lite.graph.graph import Graph
+from pycaffe_lite.ir.memory import Array
 from pycaffe_lite.solver.launchers import Launch
 
 TO_TRAIN_APART = "If each process is meant to train a net of its own, set PMI_SIZE=1"

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import functools
 
-from pycaffe_lite.backend.formula import Function, Symbol, sign, sqrt, square, where
-from pycaffe_lite.backend.memory import DType
 from pycaffe_lite.backend.mode import active
-from pycaffe_lite.backend.program import Program
-from pycaffe_lite.backend.tensor import Shape, Tensor
 from pycaffe_lite.blob import Blob
 from pycaffe_lite.errors import require
 from pycaffe_lite.graph.parameters import Learnable
+from pycaffe_lite.ir.formula import Function, Symbol, sign, sqrt, square, where
+from pycaffe_lite.ir.memory import DType
+from pycaffe_lite.ir.program import Program
+from pycaffe_lite.ir.tensor import Shape, Tensor
 from pycaffe_lite.proto.caffe_pb2 import SolverParameter
 from pycaffe_lite.solver.rules import Rule, Settings
 

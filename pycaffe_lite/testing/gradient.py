@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from pycaffe_lite.backend import rng
-from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.blob import Blob
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.base import Blobs, Layer
-from pycaffe_lite.layer.builtin import BuiltinLayer
+from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.layer.bases.builtin import BuiltinLayer
+from pycaffe_lite.layer.bases.layer import Blobs, Layer
 
 Bottoms = int | Iterable[int] | None
 

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from pycaffe_lite.backend import mode, rng
-from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.blob import Blob, checked_dtype
 from pycaffe_lite.errors import import_extra
-from pycaffe_lite.layer.base import Layer
+from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.layer.bases.layer import Layer
 from pycaffe_lite.layer.registry import create_layer
 from pycaffe_lite.testing.gradient import Bottoms, GradientChecker, set_up_once
 

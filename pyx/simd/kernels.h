@@ -128,7 +128,7 @@ typedef struct {
     float *input, *output;
 } Transposition;
 
-/* See Normalize in backend/ops.py. Arrays that are not wanted are NULL; with dx it runs backwards.
+/* See Normalize in ir/ops.py. Arrays that are not wanted are NULL; with dx it runs backwards.
  */
 typedef struct {
     int64_t images, channels, pixels, channel_block, uses_batch, rectifies;

@@ -13,7 +13,7 @@
 #include "dots.h"
 #include "transpose.h"
 
-/* As Direction in backend/ops.py. */
+/* As Direction in ir/ops.py. */
 enum { TO_OUTPUT, TO_IMAGE, TO_WEIGHTS };
 
 typedef struct {

@@ -8,8 +8,8 @@ import pytest
 
 import pycaffe_lite as caffe
 from pycaffe_lite import dnn
-from pycaffe_lite.backend import forms
 from pycaffe_lite.export import builder, detection
+from pycaffe_lite.ir import forms
 from pycaffe_lite.layer.forks.rearranging import Permute
 from pycaffe_lite.proto import caffe_pb2
 from pycaffe_lite.testing import Harness

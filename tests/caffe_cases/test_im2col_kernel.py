@@ -4,7 +4,7 @@ import pytest
 from pycaffe_lite import im2col
 from pycaffe_lite.backend import mode
 from pycaffe_lite.backend.cuda import kernels, windows
-from pycaffe_lite.backend.windows import Windows
+from pycaffe_lite.ir.windows import Windows
 from tests import references
 
 

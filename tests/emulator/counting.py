@@ -4,11 +4,11 @@ import collections
 import ctypes
 import itertools
 
-from pycaffe_lite.backend import ops
 from pycaffe_lite.backend.cuda import compiler
 from pycaffe_lite.backend.cuda.backend import CudaBackend
 from pycaffe_lite.backend.cuda.own_ops import Finished
-from pycaffe_lite.backend.tensor import Tensor
+from pycaffe_lite.ir import ops
+from pycaffe_lite.ir.tensor import Tensor
 from tests import emulator
 from tests.emulator.driver import ATTRIBUTES, Driver
 from tests.emulator.exports import exported, put

@@ -7,7 +7,7 @@ import scipy.special
 
 import pycaffe_lite as caffe
 from pycaffe_lite import formula as f
-from pycaffe_lite.backend import ops
+from pycaffe_lite.ir import ops
 from tests.helpers import (
     assert_close,
     conv,

@@ -10,8 +10,8 @@ import onnxruntime
 import pytest
 
 import pycaffe_lite as caffe
-from pycaffe_lite.backend import forms, ops
-from pycaffe_lite.layer.elementwise import ElementwiseLayer, Rule
+from pycaffe_lite.ir import forms, ops
+from pycaffe_lite.layer.bases.elementwise import ElementwiseLayer, Rule
 from tests.helpers import assert_close, conv, inputs, layer, net_of, operations, randomize, written
 
 X = np.random.default_rng(0).normal(size=(2, 4, 6, 6)).astype(np.float32)

@@ -143,7 +143,7 @@ def test_a_frozen_axpy_refuses_what_its_net_does():
         frozen.forward(a=np.ones((2, 8, 1, 1)), x=np.ones((2, 8, 6, 6)), z=np.ones((2, 8, 1, 6)))
 
 
-@pytest.mark.parametrize("algorithm", [None, "last direct", "last winograd6", "to_output direct"])
+@pytest.mark.parametrize("algorithm", [None, "last direct", "last winograd6", "forward direct"])
 @pytest.mark.parametrize("seed", range(15))
 def test_the_cpus_lowering_against_the_default(seed, algorithm):
     random = np.random.default_rng(seed)

@@ -11,7 +11,7 @@ import pytest
 
 import pycaffe_lite as caffe
 from pycaffe_lite import dnn
-from pycaffe_lite.backend import memory
+from pycaffe_lite.ir import memory
 from tests.helpers import (
     assert_close,
     conv,

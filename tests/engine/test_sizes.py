@@ -153,7 +153,7 @@ def test_a_deconvolution_to_few_channels_scatters_from_where_its_input_lies():
     text += conv("y", "a", 3, 4, "stride: 2 pad: 3", "Deconvolution")
     frozen = randomize(net_of(text + layer("ReLU", "y_on", "y", tops="y"))).freeze(["y"])
     x = np.random.default_rng(0).normal(size=(2, 64, 40, 37))
-    with pinned("to_image unfolded"):
+    with pinned("backward_data unfolded"):
         found = frozen.forward(x=x)["y"]
     assert any(isinstance(op, last.Scatter) for op in operations(frozen))
     assert_close(found, plainly(frozen, x)["y"])

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from pycaffe_lite.backend.cuda import compiler, kernels, sweep
-from pycaffe_lite.backend.formula import trace
+from pycaffe_lite.ir.formula import trace
 from tests.conftest import DRIVER
 from tests.helpers import ROOT, python
 

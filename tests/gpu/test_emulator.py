@@ -8,8 +8,8 @@ import pytest
 import pycaffe_lite as caffe
 from pycaffe_lite.backend import mode
 from pycaffe_lite.backend.cuda import kernels
-from pycaffe_lite.backend.memory import Memory
-from pycaffe_lite.backend.tensor import Tensor
+from pycaffe_lite.ir.memory import Memory
+from pycaffe_lite.ir.tensor import Tensor
 
 FLOAT = np.dtype(np.float32)
 

@@ -8,8 +8,8 @@ import pytest
 import pycaffe_lite as caffe
 from pycaffe_lite.backend import mode
 from pycaffe_lite.backend.cpu.backend import CPU
-from pycaffe_lite.backend.program import Program
-from pycaffe_lite.backend.tensor import Tensor
+from pycaffe_lite.ir.program import Program
+from pycaffe_lite.ir.tensor import Tensor
 from tests.helpers import (
     ROOT,
     assert_close,

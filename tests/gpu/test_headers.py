@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from pycaffe_lite.backend import ops
 from pycaffe_lite.backend.cuda import cublas, cudnn, cudnn_api, descriptors, libraries
-from pycaffe_lite.backend.tensor import Tensor
-from pycaffe_lite.backend.windows import Windows
+from pycaffe_lite.ir import ops
+from pycaffe_lite.ir.tensor import Tensor
+from pycaffe_lite.ir.windows import Windows
 from tests.conftest import DRIVER
 
 FOLDERS = [
@@ -63,7 +63,7 @@ def test_declarations():
         }
     numbers |= {
         f"CUDNN_CONVOLUTION_BWD_FILTER_ALGO_{n}": n
-        for n in cudnn.NOT_REPRODUCIBLE[ops.Direction.TO_WEIGHTS]
+        for n in cudnn.NOT_REPRODUCIBLE[ops.Direction.BACKWARD_WEIGHTS]
     }
     lines = [f"show((decltype(&{name}))0);" for name in signatures] + [
         f'printf("%d\\n", (int){name});' for name in numbers
@@ -97,7 +97,7 @@ def test_the_real_cudnn_takes_our_descriptors(axes, dtype):
     )
     shapes = (2, 6, *windows.image), (4, 3, *windows.kernel), (2, 4, *windows.grid)
     op = ops.Convolve(
-        ops.Direction.TO_OUTPUT, *(Tensor.empty(s, np.dtype(dtype)) for s in shapes), windows, 2
+        ops.Direction.FORWARD, *(Tensor.empty(s, np.dtype(dtype)) for s in shapes), windows, 2
     )
     made, sizes = (
         descriptors.Descriptors(cudnn_api.Api(library), op, False),

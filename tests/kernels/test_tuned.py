@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 
 import pycaffe_lite as caffe
-from pycaffe_lite.backend import formula
 from pycaffe_lite.backend.cpu import convolution
 from pycaffe_lite.backend.cpu.channels_last import ops as last
 from pycaffe_lite.backend.cpu.rectified import Rectified, with_rectified
 from pycaffe_lite.backend.mode import active
-from pycaffe_lite.backend.program import Program
-from pycaffe_lite.backend.tensor import NotAView, Tensor
+from pycaffe_lite.ir import formula
+from pycaffe_lite.ir.program import Program
+from pycaffe_lite.ir.tensor import NotAView, Tensor
 from tests.helpers import assert_close, conv, inputs, layer, net_of, operations, pinned, randomize
 
 SEEDS = range(4)

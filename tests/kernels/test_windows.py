@@ -24,7 +24,7 @@ def uneven(random, shape, mark):
 
 
 def assert_accurate(found, expected, magnitudes, tolerance=1e-4):
-    """`magnitudes` are each window's sum of sizes times a usual weight, so 0 allows no error at all."""
+    """`magnitudes` are each window's sum of sizes times a usual weight, so 0 allows no error."""
     assert np.array_equal(np.isnan(found), np.isnan(expected))
     assert np.array_equal(found[np.isinf(expected)], expected[np.isinf(expected)])
     is_plain = np.isfinite(expected) & np.isfinite(magnitudes)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import pycaffe_lite as caffe
-from pycaffe_lite.layer.host import HostLayer
+from pycaffe_lite.layer.bases.host import HostLayer
 from tests.layers.cases import CASES
 
 TESTED_ELSEWHERE = """AnnotatedData BoxGroupOutput BoxOutput Data DecodeBBox DenseImageData

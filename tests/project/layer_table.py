@@ -5,9 +5,9 @@ import re
 import numpy as np
 
 import pycaffe_lite as caffe
-from pycaffe_lite.backend import forms
 from pycaffe_lite.export.model import EXPORTERS
-from pycaffe_lite.layer.compute import ComputeLayer
+from pycaffe_lite.ir import forms
+from pycaffe_lite.layer.bases.compute import ComputeLayer
 from pycaffe_lite.layer.overrides import form_of
 from pycaffe_lite.layer.registry import builtin_class
 from tests.helpers import ROOT

@@ -35,7 +35,8 @@ def test_no_pass_imports_a_concrete_layer():
         path.name for path in (package / "layer").iterdir() if (path / "__init__.py").exists()
     ]
     assert "stock" in folders
-    concrete = tuple(f"pycaffe_lite.layer.{folder}" for folder in folders)
+    shared = "bases", "parts"
+    concrete = tuple(f"pycaffe_lite.layer.{folder}" for folder in folders if folder not in shared)
     passes = [
         path for part in ("flow", "freeze", "backend") for path in (package / part).rglob("*.py")
     ]

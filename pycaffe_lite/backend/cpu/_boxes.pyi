@@ -1,4 +1,4 @@
-from pycaffe_lite.backend.memory import Array
+from pycaffe_lite.ir.memory import Array
 
 def decode(priors: Array, offsets: Array, code: int, extra: float = 0) -> Array: ...
 def suppress(

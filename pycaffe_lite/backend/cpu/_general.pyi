@@ -1,8 +1,8 @@
 from collections.abc import Mapping
 
 from pycaffe_lite.backend.cpu._threads import Call
-from pycaffe_lite.backend.memory import Array
-from pycaffe_lite.backend.windows import Windows
+from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.ir.windows import Windows
 
 class ConvolutionCall(Call):
     def __init__(

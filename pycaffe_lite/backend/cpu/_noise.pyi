@@ -1,5 +1,5 @@
 from pycaffe_lite.backend.cpu._threads import Call
-from pycaffe_lite.backend.memory import Array
+from pycaffe_lite.ir.memory import Array
 
 class NoiseCall(Call):
     def __init__(self, out: Array, count: int) -> None: ...

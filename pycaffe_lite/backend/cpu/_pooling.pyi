@@ -1,7 +1,7 @@
 from collections.abc import Mapping
 
 from pycaffe_lite.backend.cpu._threads import Call
-from pycaffe_lite.backend.memory import Array
+from pycaffe_lite.ir.memory import Array
 
 class PoolingCall(Call):
     def __init__(

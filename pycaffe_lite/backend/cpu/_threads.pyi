@@ -1,6 +1,6 @@
 from collections.abc import Callable, Iterable, Sequence
 
-from pycaffe_lite.backend.memory import Array
+from pycaffe_lite.ir.memory import Array
 
 MAX_THREADS: int
 

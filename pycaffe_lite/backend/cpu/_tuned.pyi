@@ -2,8 +2,8 @@ from collections.abc import Mapping, Sequence
 
 from pycaffe_lite.backend.cpu._threads import Call
 from pycaffe_lite.backend.cpu.correlation import Tables
-from pycaffe_lite.backend.memory import Array
-from pycaffe_lite.backend.tensor import Shape
+from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.ir.tensor import Shape
 
 class Scheme:
     address: int

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pycaffe_lite.backend.memory import Array
-from pycaffe_lite.backend.tensor import Shape
-from pycaffe_lite.backend.windows import Windows
 from pycaffe_lite.errors import InvalidTypeError, require
+from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.ir.tensor import Shape
+from pycaffe_lite.ir.windows import Windows
 
 Sizes = int | Sequence[int]
 

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 
 import numpy as np
 
-from pycaffe_lite.backend import ops, rng
+from pycaffe_lite.backend import rng
 from pycaffe_lite.backend.base import Backend, Call
 from pycaffe_lite.backend.cpu import (
     blas_threads,
@@ -32,11 +32,12 @@ from pycaffe_lite.backend.cpu.machine import Machine, address_of, machine_for, w
 from pycaffe_lite.backend.cpu.ports import port_for
 from pycaffe_lite.backend.cpu.rectified import with_rectified
 from pycaffe_lite.backend.lowering import Lowering
-from pycaffe_lite.backend.memory import DType
 from pycaffe_lite.backend.ports import Port
-from pycaffe_lite.backend.steps import Segment
-from pycaffe_lite.backend.tensor import Shape, Tensor
 from pycaffe_lite.errors import InvalidInputError, located
+from pycaffe_lite.ir import ops
+from pycaffe_lite.ir.memory import DType
+from pycaffe_lite.ir.steps import Segment
+from pycaffe_lite.ir.tensor import Shape, Tensor
 
 
 class CpuBackend(Backend):
@@ -102,11 +103,11 @@ class CpuBackend(Backend):
                 return [ColumnsCall(op.windows, op.force_nd, planes, *pair, op.to_image)]
             case ops.Convert():
                 return [lambda: np.copyto(op.output.host_view(), op.integers.host_view())]
-            case ops.Rows():
+            case ops.Gather():
                 arrays = address_of(op.table), address_of(op.indices), address_of(op.rows)
                 sizes = *op.table.shape, op.rows.shape[1], len(op.indices.shape) == 1
                 return [RowsCall(op.action, sizes, *arrays)] if op.rows.size else []
-            case ops.Rank():
+            case ops.TopK():
                 pitches = op.values.strides[0], op.indices.strides[0]
                 ranked = address_of(op.scores), address_of(op.values), address_of(op.indices)
                 return [RankCall(op.scores.shape, op.values.shape[1], pitches, *ranked)]

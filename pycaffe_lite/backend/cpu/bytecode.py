@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pycaffe_lite.backend.formula import Formula, Term
-from pycaffe_lite.backend.memory import Array
+from pycaffe_lite.ir.formula import Formula, Term
+from pycaffe_lite.ir.memory import Array
 
 # fmt: off
 OPCODES = [

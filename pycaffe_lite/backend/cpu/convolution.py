@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pycaffe_lite.backend import ops
 from pycaffe_lite.backend.base import Call
 from pycaffe_lite.backend.cpu import (
     correlation,
@@ -29,10 +28,11 @@ from pycaffe_lite.backend.cpu.costs import Work
 from pycaffe_lite.backend.cpu.machine import Machine
 from pycaffe_lite.backend.cpu.problem import Problem
 from pycaffe_lite.backend.cpu.rectified import Rectified
-from pycaffe_lite.backend.exactness import math
-from pycaffe_lite.backend.formula import trace
-from pycaffe_lite.backend.ops import Direction
-from pycaffe_lite.backend.tensor import Shape, Tensor
+from pycaffe_lite.ir import ops
+from pycaffe_lite.ir.exactness import math
+from pycaffe_lite.ir.formula import trace
+from pycaffe_lite.ir.ops import Direction
+from pycaffe_lite.ir.tensor import Shape, Tensor
 
 TRIMMING_TURNS = 4  # copying short runs of weights takes about as long as turning them this often
 
@@ -64,7 +64,7 @@ ALGORITHMS = {
 
 
 def options(problem: Problem, machine: Machine, is_exact: bool) -> dict[str, Work]:
-    """Each direction has prices of its own, so the names are such as "to_image direct"."""
+    """Each direction has prices of its own, so the names are such as "backward_data direct"."""
     found = {}
     for name, algorithm in ALGORITHMS.items():
         if is_exact and not algorithm.is_exact:
@@ -112,7 +112,7 @@ def _bind_trimmed(op: ops.Convolve, cuts: Shape, machine: Machine) -> list[Call]
     dense.memory.allocate(None)
     windows = trimming.trimmed_windows(op.windows, cuts)
     calls = bind(dataclasses.replace(op, weights=dense, windows=windows), machine)
-    if op.direction is not Direction.TO_WEIGHTS:
+    if op.direction is not Direction.BACKWARD_WEIGHTS:
         return [sweep.bind(ops.Map((dense,), sweep.COPY, (used,)), machine), *calls]
     clear = ops.Map((dense,), sweep.COPY, (0.0,))
     add = ops.Map((used,), trace(lambda a, b: a + b, 2), (used, dense))

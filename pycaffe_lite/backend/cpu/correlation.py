@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pycaffe_lite.backend import ops
 from pycaffe_lite.backend.base import Call
 from pycaffe_lite.backend.cpu._tuned import CorrelationCall
 from pycaffe_lite.backend.cpu.costs import Work
@@ -29,9 +28,10 @@ from pycaffe_lite.backend.cpu.machine import (
 from pycaffe_lite.backend.cpu.problem import Problem
 from pycaffe_lite.backend.cpu.rectified import lowest_result
 from pycaffe_lite.backend.cpu.taps import Axis, Lanes, three_axes
-from pycaffe_lite.backend.memory import Array
-from pycaffe_lite.backend.ops import Direction
-from pycaffe_lite.backend.windows import Windows
+from pycaffe_lite.ir import ops
+from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.ir.ops import Direction
+from pycaffe_lite.ir.windows import Windows
 
 # Beyond these the tables and the scratch would outgrow their use.
 MOST_TAPS = 16384
@@ -109,11 +109,11 @@ def _tiles(problem: Correlation, axes: list[Axis]) -> Iterator[Tile]:
     sums_floats = int(SUMS_SHARE * machine.caches.l2)
     phases = prod(len(axis.phases) for axis in axes)
     longest = 2048 if problem.channels * problem.filters < 16 else 400
-    if problem.direction is Direction.TO_WEIGHTS:
+    if problem.direction is Direction.BACKWARD_WEIGHTS:
         longest = max(longest, 1024)
     longest = max(min(longest, sums_floats // (phases * 4 * machine.tile_rows)), LINE)
     # Sums over the gaps that a shared column lane leaves would spoil a weight gradient.
-    sharing = [False] if problem.direction is Direction.TO_WEIGHTS else [False, True]
+    sharing = [False] if problem.direction is Direction.BACKWARD_WEIGHTS else [False, True]
     column_lanes = {lanes.halo: lanes for lanes in map(width.lanes, sharing)}.values()
     depth_lanes, own_rows, shared_rows = depth.lanes(False), height.lanes(False), height.lanes(True)
     shapes = set()
@@ -147,7 +147,7 @@ def _blockings(problem: Correlation, axes: list[Axis], tile: Tile) -> Iterator[B
     channel_block = even_block(channels, fitting)
     channel_blocks = ceil_div(channels, channel_block)
     most_filters = max(sums_floats // (phases * vectors * vector), machine.tile_rows)
-    if channel_blocks == 1 and direction is not Direction.TO_WEIGHTS:
+    if channel_blocks == 1 and direction is not Direction.BACKWARD_WEIGHTS:
         most_filters = filters
     for split in sorted({1, threads, 2 * threads}):
         filter_block = even_block(
@@ -156,7 +156,7 @@ def _blockings(problem: Correlation, axes: list[Axis], tile: Tile) -> Iterator[B
         tasks, parts = ceil_div(filters, filter_block), 1
         per_channel = staging + filter_block * windows.taps * (vectors / 2 + 0.5)
         writing = filter_block * tile.rows * tile.images * phases * row_cycles
-        if direction is Direction.TO_WEIGHTS:
+        if direction is Direction.BACKWARD_WEIGHTS:
             tasks *= channel_blocks
             parts = min(tiles, ceil_div(4 * threads, tasks * groups)) if threads > 1 else 1
             cycles = channel_block * (per_channel + filter_block * windows.taps * 2) + writing
@@ -204,7 +204,7 @@ def _tap_tables(axes: list[Axis], tile: Tile, channel_block: int) -> tuple[Array
 
 @functools.lru_cache(maxsize=2048)
 def lay_out(problem: Correlation) -> Tables:
-    transposed = problem.direction is Direction.TO_IMAGE
+    transposed = problem.direction is Direction.BACKWARD_DATA
     axes = three_axes(problem.windows, transposed)
     options = (b for tile in _tiles(problem, axes) for b in _blockings(problem, axes, tile))
     best = min(options, key=lambda blocks: blocks.cycles)
@@ -239,7 +239,7 @@ def lay_out(problem: Correlation) -> Tables:
 
 
 def _read_and_written(problem: Problem) -> tuple[int, int]:
-    if problem.direction is Direction.TO_IMAGE:
+    if problem.direction is Direction.BACKWARD_DATA:
         return problem.filters, problem.channels
     return problem.channels, problem.filters
 
@@ -249,7 +249,7 @@ def work(problem: Problem, machine: Machine) -> Work | None:
     windows = problem.windows
     if windows.taps > MOST_TAPS or prod(windows.stride) > MOST_PHASES:
         return None
-    is_transposed = problem.direction is Direction.TO_IMAGE
+    is_transposed = problem.direction is Direction.BACKWARD_DATA
     read, written = _read_and_written(problem)
     grid = tuple(map(ceil_div, windows.image, windows.stride)) if is_transposed else windows.grid
     if windows.is_pointwise:
@@ -267,7 +267,7 @@ def work(problem: Problem, machine: Machine) -> Work | None:
     copies = prod(lanes[:-2]) * prod(map(min, lanes[-2:-1], steps[-2:-1]))
     width = grid[-1]
     if (
-        problem.direction is not Direction.TO_WEIGHTS
+        problem.direction is not Direction.BACKWARD_WEIGHTS
         and halo * written <= 4 * width
         and halo <= width
     ):
@@ -298,6 +298,10 @@ def bind(op: ops.Convolve, machine: Machine) -> list[Call]:
     sizes = problem.images, problem.groups, *_read_and_written(problem)
     tables = lay_out(Correlation(op.direction, op.windows, *sizes, machine, get_num_threads()))
     tables = tables._replace(plan=tables.plan | {"low": lowest_result(op)})
-    other = op.image if op.direction is Direction.TO_IMAGE else op.output
+    other = op.image if op.direction is Direction.BACKWARD_DATA else op.output
     arrays = address_of(op.source), address_of(op.weights), address_of(op.bias), address_of(other)
-    return [CorrelationCall(machine.variant, tables, *arrays, op.direction is Direction.TO_WEIGHTS)]
+    return [
+        CorrelationCall(
+            machine.variant, tables, *arrays, op.direction is Direction.BACKWARD_WEIGHTS
+        )
+    ]

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from math import prod
 
-from pycaffe_lite.backend import forms
 from pycaffe_lite.backend.base import Call
 from pycaffe_lite.backend.cpu._tuned import TranspositionCall, WindowCall
 from pycaffe_lite.backend.cpu.channels_last import ops as last
@@ -14,10 +13,11 @@ from pycaffe_lite.backend.cpu.lowering import CpuLowering
 from pycaffe_lite.backend.cpu.machine import Machine
 from pycaffe_lite.backend.cpu.problem import Problem
 from pycaffe_lite.backend.lowering import Lowering, Resizer, shapes_by_forms
-from pycaffe_lite.backend.memory import DType
-from pycaffe_lite.backend.steps import Segment, Step
-from pycaffe_lite.backend.tensor import Shape, require_within_limits
 from pycaffe_lite.errors import CaffeError
+from pycaffe_lite.ir import forms
+from pycaffe_lite.ir.memory import DType
+from pycaffe_lite.ir.steps import Segment, Step
+from pycaffe_lite.ir.tensor import Shape, require_within_limits
 
 # For each convolution. The smallest images of such a class take as long as their planning would.
 MOST_PRODUCTS = 50_000_000

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from math import inf, prod
 
-from pycaffe_lite.backend import ops
 from pycaffe_lite.backend.base import Call
 from pycaffe_lite.backend.cpu._tuned import GemmCall
 from pycaffe_lite.backend.cpu.costs import Work
@@ -19,8 +18,9 @@ from pycaffe_lite.backend.cpu.machine import (
 )
 from pycaffe_lite.backend.cpu.problem import Problem
 from pycaffe_lite.backend.cpu.rectified import lowest_result
-from pycaffe_lite.backend.ops import Direction
-from pycaffe_lite.backend.tensor import Tensor
+from pycaffe_lite.ir import ops
+from pycaffe_lite.ir.ops import Direction
+from pycaffe_lite.ir.tensor import Tensor
 
 ROW_TILES = 8  # register tiles down a block of a
 DEPTH = 256  # products between two visits to c
@@ -59,9 +59,9 @@ def pointwise_work(problem: Problem, machine: Machine) -> Work | None:
         return None
     pixels = prod(problem.windows.image)
     streamed = beyond_l2(problem.image_floats + problem.output_floats, machine)
-    if problem.direction is Direction.TO_WEIGHTS:
+    if problem.direction is Direction.BACKWARD_WEIGHTS:
         m, n, k, batch = problem.filters, problem.channels, problem.positions, 1
-    elif problem.direction is Direction.TO_OUTPUT:
+    elif problem.direction is Direction.FORWARD:
         m, n, k, batch = problem.filters, pixels, problem.channels, problem.images
     else:
         m, n, k, batch = problem.channels, pixels, problem.filters, problem.images
@@ -80,9 +80,9 @@ def pointwise_work(problem: Problem, machine: Machine) -> Work | None:
 def bind_pointwise(op: ops.Convolve, machine: Machine) -> list[Call]:
     image, output = op.image.grouped(1, 2), op.output.grouped(1, 2)
     weights = op.weights.grouped(1)
-    if op.direction is Direction.TO_OUTPUT:
+    if op.direction is Direction.FORWARD:
         return [bind(machine, output, weights[None], image, op.bias, low=lowest_result(op))]
-    if op.direction is Direction.TO_IMAGE:
+    if op.direction is Direction.BACKWARD_DATA:
         return [bind(machine, image, weights.T[None], output, op.bias, low=lowest_result(op))]
     return [bind(machine, weights[None], output, image.transpose(0, 2, 1), accumulate=True)]
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from math import prod
 
-from pycaffe_lite.backend import ops
 from pycaffe_lite.backend.base import Call
 from pycaffe_lite.backend.cpu.blas_threads import single_threaded
 from pycaffe_lite.backend.cpu.machine import (
@@ -17,7 +16,8 @@ from pycaffe_lite.backend.cpu.machine import (
     get_num_threads,
 )
 from pycaffe_lite.backend.cpu.problem import Problem
-from pycaffe_lite.backend.ops import Direction
+from pycaffe_lite.ir import ops
+from pycaffe_lite.ir.ops import Direction
 
 DEPTH = 384  # the rows of a tile of columns, which suits BLAS's own blocking
 FEWEST_POSITIONS = 32
@@ -52,10 +52,10 @@ def _tiling(problem: Problem, machine: Machine, itemsize: int) -> Tiling:
     tiling = Tiling(*problem[1:5], direction, windows.is_pointwise, *blocks)
     worthwhile = problem.output_floats * channels * windows.taps // MULTIPLICATIONS_PER_TASK
     wanted = max(min(2 * get_num_threads(), worthwhile), 1)
-    if direction is Direction.TO_OUTPUT:
+    if direction is Direction.FORWARD:
         tasks = images * groups * ceil_div(positions, position_block)
         tiling.filter_block = max(ceil_div(filters, ceil_div(wanted, tasks)), FEWEST_FILTERS)
-    elif direction is Direction.TO_IMAGE:
+    elif direction is Direction.BACKWARD_DATA:
         shared_out = ceil_div(channels, ceil_div(wanted, images * groups))
         tiling.channel_block = min(channel_block, shared_out)
     else:

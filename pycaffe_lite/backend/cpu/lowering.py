@@ -15,7 +15,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pycaffe_lite.backend import forms, ops
 from pycaffe_lite.backend.cpu import convolution, sweep, trimming, unfolded
 from pycaffe_lite.backend.cpu.channels_last import algorithms, bands, narrow
 from pycaffe_lite.backend.cpu.channels_last import ops as last
@@ -23,15 +22,16 @@ from pycaffe_lite.backend.cpu.channels_last.ordinary import Ordinary, ordinary_o
 from pycaffe_lite.backend.cpu.choice import Choice, cheapest
 from pycaffe_lite.backend.cpu.machine import Machine, address_of
 from pycaffe_lite.backend.cpu.problem import Problem
-from pycaffe_lite.backend.exactness import math
 from pycaffe_lite.backend.lowering import Lowering
-from pycaffe_lite.backend.memory import Array, DType
-from pycaffe_lite.backend.program import Program
-from pycaffe_lite.backend.steps import Segment, Step, Value
-from pycaffe_lite.backend.tensor import NotAView, Shape, Tensor
-from pycaffe_lite.backend.windows import Windows
+from pycaffe_lite.ir import forms, ops
+from pycaffe_lite.ir.exactness import math
+from pycaffe_lite.ir.memory import Array, DType
+from pycaffe_lite.ir.program import Program
+from pycaffe_lite.ir.steps import Segment, Step, Value
+from pycaffe_lite.ir.tensor import NotAView, Shape, Tensor
+from pycaffe_lite.ir.windows import Windows
 
-SCATTERING = "to_image unfolded"
+SCATTERING = "backward_data unfolded"
 # The costs are good to about this factor, and a planar step also keeps its neighbours out of bands.
 LEAVING_MARGIN = 1.2
 ENTERING_MARGIN = 1.5  # between planar neighbours, to be sure of being no slower than Net
@@ -89,7 +89,7 @@ class CpuLowering(Lowering):
                 wants_last = keeps_layout and not self._wanted_last.isdisjoint(step.outputs)
             if wants_last:
                 self._wanted_last.update(step.inputs)
-            if isinstance(form, forms.Join) and form.axis == 1:
+            if isinstance(form, forms.Concat) and form.axis == 1:
                 first = 0
                 for value in step.inputs:
                     self._homes[value] = step.outputs[0], first
@@ -199,7 +199,7 @@ class CpuLowering(Lowering):
         if self.last.keys().isdisjoint(step.inputs) or isinstance(form, (forms.View, forms.Linear)):
             return False
         x, result = self._as_it_is(step.inputs[0]), step.outputs[0]
-        if isinstance(form, forms.Join) and form.axis == 1:
+        if isinstance(form, forms.Concat) and form.axis == 1:
             self._join(step)
         elif isinstance(form, forms.Part):
             self.last[result] = form.of(x)
@@ -287,7 +287,7 @@ class CpuLowering(Lowering):
         if not (self._machine.schemes and rows) or form.is_transposed:
             return False
         pixel = Windows((1,), (1,), (0,), (1,), (1,))
-        problem = Problem(pixel, rows, 1, form.channels, form.filters, ops.Direction.TO_OUTPUT)
+        problem = Problem(pixel, rows, 1, form.channels, form.filters, ops.Direction.FORWARD)
         ordinary, choice = _last_choice(problem, self._machine, False)
         if not (ordinary and narrow.scheme_of(choice.algorithm, self._machine)):
             return False

@@ -13,9 +13,9 @@ from pycaffe_lite.backend.cpu import _threads
 from pycaffe_lite.backend.cpu._tuned import Scheme, Variant, supported_variants
 from pycaffe_lite.backend.cpu.cores import usable_cores
 from pycaffe_lite.backend.cpu.costs import Work, costs_for
-from pycaffe_lite.backend.memory import Array
-from pycaffe_lite.backend.tensor import Tensor
 from pycaffe_lite.errors import require
+from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.ir.tensor import Tensor
 
 FLOAT_BYTES = 4
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from pycaffe_lite.backend import ops
 from pycaffe_lite.backend.base import Call
 from pycaffe_lite.backend.cpu import gemm, sweep
 from pycaffe_lite.backend.cpu._tuned import DotsCall, Variant
@@ -17,8 +16,9 @@ from pycaffe_lite.backend.cpu.machine import (
     get_num_threads,
     round_up,
 )
-from pycaffe_lite.backend.formula import trace
-from pycaffe_lite.backend.tensor import Tensor
+from pycaffe_lite.ir import ops
+from pycaffe_lite.ir.formula import trace
+from pycaffe_lite.ir.tensor import Tensor
 
 MULTIPLICATIONS_PER_TASK = 50_000
 SHORTEST_DOT = 16  # adding up the lanes would take longer than a shorter one's products

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from pycaffe_lite.backend import ops
 from pycaffe_lite.backend.base import Call
 from pycaffe_lite.backend.cpu._tuned import NormalizationCall, Variant
 from pycaffe_lite.backend.cpu.machine import address_of, ceil_div
+from pycaffe_lite.ir import ops
 
 VALUES_PER_TASK = 8192
 FEWEST_PIXELS = 16  # the kernel's vectors run along them

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from pycaffe_lite.backend import ops
 from pycaffe_lite.backend.base import Call
 from pycaffe_lite.backend.cpu import matmul, sweep
 from pycaffe_lite.backend.cpu.costs import Work
 from pycaffe_lite.backend.cpu.machine import Machine, beyond_l2, ceil_div
 from pycaffe_lite.backend.cpu.problem import Problem
-from pycaffe_lite.backend.formula import trace
-from pycaffe_lite.backend.ops import Direction
+from pycaffe_lite.ir import ops
+from pycaffe_lite.ir.formula import trace
+from pycaffe_lite.ir.ops import Direction
 
 
 def work(problem: Problem, machine: Machine) -> Work | None:
@@ -27,9 +27,9 @@ def work(problem: Problem, machine: Machine) -> Work | None:
 
 def bind(op: ops.Convolve, machine: Machine) -> list[Call]:
     image, weights, output = (each.grouped(1) for each in (op.image, op.weights, op.output))
-    if op.direction is Direction.TO_OUTPUT:
+    if op.direction is Direction.FORWARD:
         return matmul.bind(ops.MatMul(output, image, weights.T, op.bias), machine)
-    if op.direction is Direction.TO_WEIGHTS:
+    if op.direction is Direction.BACKWARD_WEIGHTS:
         return matmul.bind(ops.MatMul(weights, output.T, image, accumulate=True), machine)
     calls = matmul.bind(ops.MatMul(image, output, weights), machine)
     if op.bias is not None:

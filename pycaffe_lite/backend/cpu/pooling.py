@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from pycaffe_lite.backend import ops
 from pycaffe_lite.backend.base import Call
 from pycaffe_lite.backend.cpu import _pooling, _tuned, sweep
 from pycaffe_lite.backend.cpu.machine import Machine, address_of, ceil_div, even_block
-from pycaffe_lite.backend.formula import trace
-from pycaffe_lite.backend.memory import Array, host_zeros
+from pycaffe_lite.ir import ops
+from pycaffe_lite.ir.formula import trace
+from pycaffe_lite.ir.memory import Array, host_zeros
 
 BAND_SHARE = 0.75  # of the first cache, in which a staged band stays
 PIXELS_PER_TASK = 4096

@@ -7,9 +7,9 @@ from math import prod
 
 from pycaffe_lite.backend.base import Call
 from pycaffe_lite.backend.cpu import _threads
-from pycaffe_lite.backend.memory import OVERREAD, Array, host_empty
 from pycaffe_lite.backend.ports import Port
-from pycaffe_lite.backend.tensor import Tensor
+from pycaffe_lite.ir.memory import OVERREAD, Array, host_empty
+from pycaffe_lite.ir.tensor import Tensor
 
 FEWEST_BYTES = 32768  # a smaller array is copied sooner than the calls are pointed at it
 

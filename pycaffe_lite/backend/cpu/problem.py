@@ -5,9 +5,9 @@ from __future__ import annotations
 from math import prod
 from typing import NamedTuple
 
-from pycaffe_lite.backend import ops
-from pycaffe_lite.backend.ops import Direction
-from pycaffe_lite.backend.windows import Windows
+from pycaffe_lite.ir import ops
+from pycaffe_lite.ir.ops import Direction
+from pycaffe_lite.ir.windows import Windows
 
 
 class Problem(NamedTuple):
@@ -18,7 +18,7 @@ class Problem(NamedTuple):
     groups: int
     channels: int
     filters: int
-    direction: Direction = Direction.TO_OUTPUT
+    direction: Direction = Direction.FORWARD
 
     @classmethod
     def of(cls, op: ops.Convolve) -> Problem:

@@ -6,9 +6,9 @@ import dataclasses
 from collections.abc import Sequence
 from math import inf
 
-from pycaffe_lite.backend import ops
-from pycaffe_lite.backend.formula import maximum, trace
-from pycaffe_lite.backend.tensor import Tensor
+from pycaffe_lite.ir import ops
+from pycaffe_lite.ir.formula import maximum, trace
+from pycaffe_lite.ir.tensor import Tensor
 
 RELU = trace(lambda x: maximum(x, 0), 1)
 
@@ -39,7 +39,7 @@ def with_rectified(operations: Sequence[ops.Op]) -> list[ops.Op]:
         before = kept[-1] if kept else None
         if (
             type(before) is ops.Convolve
-            and before.direction is not ops.Direction.TO_WEIGHTS
+            and before.direction is not ops.Direction.BACKWARD_WEIGHTS
             and _is_relu_on(op, before.result)
         ):
             fields = (getattr(before, field.name) for field in dataclasses.fields(before))

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from pycaffe_lite.backend import ops
 from pycaffe_lite.backend.base import Call
 from pycaffe_lite.backend.cpu import gemm, sweep
 from pycaffe_lite.backend.cpu.costs import Work
 from pycaffe_lite.backend.cpu.machine import Machine
 from pycaffe_lite.backend.cpu.problem import Problem
-from pycaffe_lite.backend.ops import Direction
-from pycaffe_lite.backend.tensor import Tensor
-from pycaffe_lite.backend.windows import Windows
+from pycaffe_lite.ir import ops
+from pycaffe_lite.ir.ops import Direction
+from pycaffe_lite.ir.tensor import Tensor
+from pycaffe_lite.ir.windows import Windows
 
 
 def _unstrided(windows: Windows) -> Windows:
@@ -37,7 +37,7 @@ def bind(op: ops.Convolve, machine: Machine) -> list[Call]:
     windows = _unstrided(op.windows)
     pointwise = ops.Convolve(op.direction, dense, op.weights, op.output, windows, 1, op.bias)
     product = gemm.bind_pointwise(pointwise, machine)
-    if op.direction is not Direction.TO_IMAGE:
+    if op.direction is not Direction.BACKWARD_DATA:
         return [copy(dense, met), *product]
     background = op.bias[:, None] if op.bias else 0.0
     return [*product, copy(op.image.grouped(1, 2), background), copy(met, dense)]

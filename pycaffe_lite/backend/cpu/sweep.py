@@ -7,16 +7,16 @@ from math import prod
 
 import numpy as np
 
-from pycaffe_lite.backend import ops
 from pycaffe_lite.backend.base import Call
 from pycaffe_lite.backend.cpu._tuned import SweepCall, TranspositionCall
 from pycaffe_lite.backend.cpu.bytecode import Bytecode, compile_formula
 from pycaffe_lite.backend.cpu.costs import Work
 from pycaffe_lite.backend.cpu.machine import FLOAT_BYTES, Machine, address_of, ceil_div, even_block
-from pycaffe_lite.backend.formula import Formula, identity, trace
 from pycaffe_lite.backend.loops import Geometry, Loop, broadcast_loops
-from pycaffe_lite.backend.memory import Array
-from pycaffe_lite.backend.tensor import Tensor
+from pycaffe_lite.ir import ops
+from pycaffe_lite.ir.formula import Formula, identity, trace
+from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.ir.tensor import Tensor
 
 WORK_PER_TASK = 32768  # elements times instructions
 FEW_RESULTS = 16

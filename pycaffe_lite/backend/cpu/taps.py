@@ -14,7 +14,7 @@ from __future__ import annotations
 from math import prod
 from typing import NamedTuple
 
-from pycaffe_lite.backend.windows import Windows
+from pycaffe_lite.ir.windows import Windows
 
 
 class Lanes(NamedTuple):

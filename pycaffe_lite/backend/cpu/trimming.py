@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from pycaffe_lite.backend.cpu.machine import ceil_div
-from pycaffe_lite.backend.tensor import Shape, Tensor
-from pycaffe_lite.backend.windows import Windows
+from pycaffe_lite.ir.tensor import Shape, Tensor
+from pycaffe_lite.ir.windows import Windows
 
 
 def idle_taps(windows: Windows) -> Shape:

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from math import prod
 
-from pycaffe_lite.backend import ops
 from pycaffe_lite.backend.base import Call
 from pycaffe_lite.backend.cpu._tuned import WindowCall
 from pycaffe_lite.backend.cpu.channels_last import algorithms, blocks
@@ -31,7 +30,8 @@ from pycaffe_lite.backend.cpu.machine import (
 )
 from pycaffe_lite.backend.cpu.problem import Problem
 from pycaffe_lite.backend.cpu.rectified import lowest_result
-from pycaffe_lite.backend.ops import Direction
+from pycaffe_lite.ir import ops
+from pycaffe_lite.ir.ops import Direction
 
 TURNED_L2S = 3  # the images that change layout together fill about this many second caches
 LATE_SHARE = 0.3  # of the second cache, for weights that a task packs itself
@@ -43,7 +43,7 @@ def _tiling(ordinary: Ordinary, shape: TileShape | None) -> Tiling | None:
 
 def work(problem: Problem, machine: Machine, shape: TileShape | None) -> Work | None:
     """Of Winograd's algorithm with tiles of this shape, or else of the direct one."""
-    to_weights = problem.direction is Direction.TO_WEIGHTS
+    to_weights = problem.direction is Direction.BACKWARD_WEIGHTS
     ordinary = ordinary_of(problem)
     if ordinary is None or (to_weights and not shape):
         return None
@@ -107,10 +107,10 @@ def bind(op: ops.Convolve, machine: Machine, shape: TileShape | None) -> list[Ca
     assert ordinary
     tiling = _tiling(ordinary, shape)
     assert tiling
-    to_weights = op.direction is Direction.TO_WEIGHTS
+    to_weights = op.direction is Direction.BACKWARD_WEIGHTS
     plan = _plan(ordinary, tiling, to_weights, machine, get_num_threads())
     plan.low = lowest_result(op)
-    other = op.image if op.direction is Direction.TO_IMAGE else op.output
+    other = op.image if op.direction is Direction.BACKWARD_DATA else op.output
     arrays = map(address_of, (op.source, op.weights, op.bias, None, None, other))
     return [
         WindowCall(machine.variant, "gradient" if to_weights else "planar", vars(plan), *arrays)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from math import prod
 
-from pycaffe_lite.backend import ops
 from pycaffe_lite.backend.base import Call
 from pycaffe_lite.backend.cpu._tuned import UnfoldedCall
 from pycaffe_lite.backend.cpu.costs import COSTED_THREADS, Work
@@ -19,14 +18,15 @@ from pycaffe_lite.backend.cpu.machine import (
     round_up,
 )
 from pycaffe_lite.backend.cpu.problem import Problem
-from pycaffe_lite.backend.ops import Direction
-from pycaffe_lite.backend.tensor import Shape
+from pycaffe_lite.ir import ops
+from pycaffe_lite.ir.ops import Direction
+from pycaffe_lite.ir.tensor import Shape
 
 MOST_TAPS = 2**18
 MOST_STAGED = 2**26  # floats of one padded image
 # For each direction: the floats of a row, and the rows that are multiplied at once.
-COLUMNS = {Direction.TO_OUTPUT: 1024, Direction.TO_IMAGE: 256, Direction.TO_WEIGHTS: 256}
-ROWS = {Direction.TO_OUTPUT: 32, Direction.TO_IMAGE: 48, Direction.TO_WEIGHTS: 128}
+COLUMNS = {Direction.FORWARD: 1024, Direction.BACKWARD_DATA: 256, Direction.BACKWARD_WEIGHTS: 256}
+ROWS = {Direction.FORWARD: 32, Direction.BACKWARD_DATA: 48, Direction.BACKWARD_WEIGHTS: 128}
 FEWEST_ROWS = 12
 FEWEST_COLUMNS = 64  # each block of channels reads the whole output
 FEWEST_FILTERS = 12
@@ -109,14 +109,14 @@ def _plan(problem: Problem, machine: Machine, threads: int) -> UnfoldedPlan:
     wanted = TASKS_PER_THREAD * threads if threads > 1 else 1
 
     channel_block = COLUMNS[direction] // windows.taps
-    if direction is not Direction.TO_OUTPUT:
+    if direction is not Direction.FORWARD:
         shared_out = ceil_div(channels, ceil_div(wanted, groups))
         channel_block = min(channel_block, max(shared_out, ceil_div(FEWEST_COLUMNS, windows.taps)))
     plan.channel_block = even_block(channels, channel_block, 4 if channel_block >= 8 else 1)
     fitting = int(ROWS_SHARE * machine.caches.l2) // (plan.channel_block * windows.taps)
     plan.row_block = min(ROWS[direction], max(fitting // FEWEST_ROWS, 1) * FEWEST_ROWS)
 
-    if direction is Direction.TO_OUTPUT:
+    if direction is Direction.FORWARD:
         _cut_slabs(plan, ceil_div(wanted, groups), machine)
         splits = ceil_div(threads, groups * plan.slabs)
         plan.filter_block = even_block(filters, max(ceil_div(filters, splits), FEWEST_FILTERS), 6)
@@ -149,15 +149,15 @@ def work(problem: Problem, machine: Machine) -> Work | None:
         return None
     lines = plan.grid[0] + (plan.bands - 1) * plan.halo
     overlap = min(lines / plan.grid[0], plan.bands)
-    rows = problem.positions * (overlap if plan.direction is Direction.TO_IMAGE else 1)
+    rows = problem.positions * (overlap if plan.direction is Direction.BACKWARD_DATA else 1)
     vectors = ceil_div(plan.channel_block * taps, machine.lanes)
     repeats = 1
     sums: float
-    if plan.direction is Direction.TO_OUTPUT:
+    if plan.direction is Direction.FORWARD:
         repeats = ceil_div(plan.filters, plan.filter_block)
         rows = plan.slabs * round_up(ceil_div(problem.positions, plan.slabs), QUAD)
         sums = rows * plan.filters
-    elif plan.direction is Direction.TO_IMAGE:
+    elif plan.direction is Direction.BACKWARD_DATA:
         sums = rows * vectors
     else:
         sums = plan.filters * vectors * max(rows / plan.row_block, plan.slabs) + rows * vectors
@@ -175,12 +175,12 @@ def work(problem: Problem, machine: Machine) -> Work | None:
         + beyond_l2(problem.output_floats, machine)
         * plan.blocks
         / plan.groups
-        * (plan.direction is not Direction.TO_OUTPUT),
+        * (plan.direction is not Direction.FORWARD),
     )
 
 
 def bind(op: ops.Convolve, machine: Machine, output_pitch: int = 0) -> list[Call]:
-    """With a pitch, the output of TO_IMAGE is channels-last."""
+    """With a pitch, the output of BACKWARD_DATA is channels-last."""
     plan = _plan(Problem.of(op), machine, get_num_threads())
     plan.output_pitch = output_pitch
     arrays = map(address_of, (op.image, op.weights, op.bias, op.output))

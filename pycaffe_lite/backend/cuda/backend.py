@@ -6,7 +6,6 @@ import functools
 import logging
 from collections.abc import Sequence
 
-from pycaffe_lite.backend import forms, ops
 from pycaffe_lite.backend.base import Backend, Call
 from pycaffe_lite.backend.cuda import (
     compiler,
@@ -25,12 +24,13 @@ from pycaffe_lite.backend.cuda.cudnn import Cudnn
 from pycaffe_lite.backend.cuda.device import Gpu
 from pycaffe_lite.backend.cuda.kernels import declared
 from pycaffe_lite.backend.cuda.replay import Eager, Rekey, Replay
-from pycaffe_lite.backend.exactness import math
 from pycaffe_lite.backend.lowering import Lowering
-from pycaffe_lite.backend.memory import DType
-from pycaffe_lite.backend.steps import Segment, Step
-from pycaffe_lite.backend.tensor import Shape, Tensor
 from pycaffe_lite.errors import DeviceError, OutOfMemoryError
+from pycaffe_lite.ir import forms, ops
+from pycaffe_lite.ir.exactness import math
+from pycaffe_lite.ir.memory import DType
+from pycaffe_lite.ir.steps import Segment, Step
+from pycaffe_lite.ir.tensor import Shape, Tensor
 
 logger = logging.getLogger(__name__)
 
@@ -125,7 +125,7 @@ class CudaBackend(Backend):
                     return [windows.bind_columns(gpu, op)]
                 case ops.Pool():
                     return [windows.bind_pool(gpu, op)]
-                case ops.Rows():
+                case ops.Gather():
                     return indexing.bind_rows(gpu, op)
                 case ops.BoxPool():
                     return [indexing.bind_box_pool(gpu, op)]

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from math import prod
 
-from pycaffe_lite.backend import ops
 from pycaffe_lite.backend.base import Call
 from pycaffe_lite.backend.cuda import kernels, sweep, windows
 from pycaffe_lite.backend.cuda.cublas import Cublas, Matrices
 from pycaffe_lite.backend.cuda.device import Buffer, Gpu
 from pycaffe_lite.backend.cuda.own_ops import Finished
-from pycaffe_lite.backend.ops import Direction
+from pycaffe_lite.ir import ops
+from pycaffe_lite.ir.ops import Direction
 
 COLUMN_BYTES = 2**28  # several images share a column buffer of up to this size
 
@@ -33,7 +33,7 @@ def _depthwise(gpu: Gpu, op: ops.Convolve) -> Call:
     arrays = map(gpu.address_of, (op.image, op.weights, op.output))
     arguments: list[kernels.Argument] = [*arrays, (filters, filters // op.groups)]
     arguments += windows.packed_axes(op.windows)
-    if op.direction is not Direction.TO_WEIGHTS:
+    if op.direction is not Direction.BACKWARD_WEIGHTS:
         return kernels.over(gpu, kernel, op.result.size, *arguments)
     terms, count = op.output.size // filters, op.weights.size
     threads = kernels.threads_for(terms // 8)
@@ -75,7 +75,7 @@ class _ThroughColumns:
             call()
 
     def _calls(self, workspace: Buffer | None, first: int, images: int) -> list[Call]:
-        op, to_image = self.op, self.op.direction is Direction.TO_IMAGE
+        op, to_image = self.op, self.op.direction is Direction.BACKWARD_DATA
         image, output = self.gpu.address_of(op.image[first]), self.gpu.address_of(op.output[first])
         if workspace is None:
             return list(self._products(image, output, images))
@@ -89,7 +89,7 @@ class _ThroughColumns:
     def _products(self, columns: int, output: int, images: int) -> Iterator[Call]:
         """One product for each image and group. A batch runs along one, and a loop the other."""
         op, (m, n, k) = self.op, (self.filters, self.positions, self.depth)
-        over_images = images > op.groups and op.direction is not Direction.TO_WEIGHTS
+        over_images = images > op.groups and op.direction is not Direction.BACKWARD_WEIGHTS
         batch, calls = (images, op.groups) if over_images else (op.groups, images)
 
         def matrices(address: int, rows: int, pitch: int, call: int, per_image: bool) -> Matrices:
@@ -101,8 +101,8 @@ class _ThroughColumns:
             w = matrices(self.gpu.address_of(op.weights), m, k, call, per_image=False)
             x, y = matrices(columns, k, n, call, True), matrices(output, m, n, call, True)
             operands = {
-                Direction.TO_OUTPUT: ((m, n, k), w, x, y, False),
-                Direction.TO_IMAGE: ((k, n, m), w._replace(transposed=True), y, x, False),
-                Direction.TO_WEIGHTS: ((m, k, n), y, x._replace(transposed=True), w, True),
+                Direction.FORWARD: ((m, n, k), w, x, y, False),
+                Direction.BACKWARD_DATA: ((k, n, m), w._replace(transposed=True), y, x, False),
+                Direction.BACKWARD_WEIGHTS: ((m, k, n), y, x._replace(transposed=True), w, True),
             }
             yield self.blas.gemm(op.image.dtype, *operands[op.direction], batch)

@@ -11,8 +11,8 @@ import numpy as np
 from pycaffe_lite.backend.base import Call
 from pycaffe_lite.backend.cuda import libraries
 from pycaffe_lite.backend.cuda.device import Gpu
-from pycaffe_lite.backend.memory import DType
 from pycaffe_lite.errors import DeviceError, OutOfMemoryError
+from pycaffe_lite.ir.memory import DType
 
 # Without _v2 these names are the old functions, which take no handle.
 SIGNATURES = {

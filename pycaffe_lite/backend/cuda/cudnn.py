@@ -7,25 +7,29 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from pycaffe_lite.backend import ops
 from pycaffe_lite.backend.base import Call
 from pycaffe_lite.backend.cuda import descriptors, libraries
 from pycaffe_lite.backend.cuda.cudnn_api import CONSTANTS, PASSES, Api, Candidate, Declined
 from pycaffe_lite.backend.cuda.descriptors import Descriptors
 from pycaffe_lite.backend.cuda.device import Buffer, Gpu
-from pycaffe_lite.backend.ops import Direction
-from pycaffe_lite.backend.tensor import Tensor
 from pycaffe_lite.errors import OutOfMemoryError
+from pycaffe_lite.ir import ops
+from pycaffe_lite.ir.ops import Direction
+from pycaffe_lite.ir.tensor import Tensor
 
 # The heuristics' own flag is not trusted alone: these add with atomics.
-NOT_REPRODUCIBLE = {Direction.TO_OUTPUT: (), Direction.TO_IMAGE: (0,), Direction.TO_WEIGHTS: (0, 3)}
+NOT_REPRODUCIBLE = {
+    Direction.FORWARD: (),
+    Direction.BACKWARD_DATA: (0,),
+    Direction.BACKWARD_WEIGHTS: (0, 3),
+}
 # The others are Winograd's and FFTs, whose error follows a tile's largest value, not a window's.
 PLAIN_SUMS = {
     direction: [CONSTANTS[f"CUDNN_CONVOLUTION_{prefix}_ALGO_{name}"] for name in names.split()]
     for direction, prefix, names in [
-        (Direction.TO_OUTPUT, "FWD", "IMPLICIT_GEMM IMPLICIT_PRECOMP_GEMM GEMM DIRECT"),
-        (Direction.TO_IMAGE, "BWD_DATA", "0 1"),
-        (Direction.TO_WEIGHTS, "BWD_FILTER", "0 1 3"),
+        (Direction.FORWARD, "FWD", "IMPLICIT_GEMM IMPLICIT_PRECOMP_GEMM GEMM DIRECT"),
+        (Direction.BACKWARD_DATA, "BWD_DATA", "0 1"),
+        (Direction.BACKWARD_WEIGHTS, "BWD_FILTER", "0 1 3"),
     ]
 }
 # The only algorithm that adds a bias without rectifying.
@@ -99,7 +103,7 @@ class Cudnn:
 
     def _call(self, op: ops.Convolve) -> Call:
         start, workspace, result = self._operands(op, Descriptors(self._api, op, self._tf32))
-        beta = libraries.scalar(op.direction is Direction.TO_WEIGHTS, op.image.dtype)
+        beta = libraries.scalar(op.direction is Direction.BACKWARD_WEIGHTS, op.image.dtype)
         name = f"cudnnConvolution{PASSES[op.direction]}"
         return self._caller(name, [*start, beta, *result], workspace)
 

@@ -6,13 +6,13 @@ import ctypes
 from typing import Any
 
 from pycaffe_lite.backend.cuda import libraries
-from pycaffe_lite.backend.ops import Direction
 from pycaffe_lite.errors import DeviceError, OutOfMemoryError
+from pycaffe_lite.ir.ops import Direction
 
 PASSES = {
-    Direction.TO_OUTPUT: "Forward",
-    Direction.TO_IMAGE: "BackwardData",
-    Direction.TO_WEIGHTS: "BackwardFilter",
+    Direction.FORWARD: "Forward",
+    Direction.BACKWARD_DATA: "BackwardData",
+    Direction.BACKWARD_WEIGHTS: "BackwardFilter",
 }
 SIGNATURES = {
     "cudnnGetVersion": "z:",

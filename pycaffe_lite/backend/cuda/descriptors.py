@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from pycaffe_lite.backend import ops
 from pycaffe_lite.backend.cuda.cudnn_api import CONSTANTS, Api
-from pycaffe_lite.backend.memory import DType
-from pycaffe_lite.backend.tensor import Shape, dense_strides
+from pycaffe_lite.ir import ops
+from pycaffe_lite.ir.memory import DType
+from pycaffe_lite.ir.tensor import Shape, dense_strides
 
 _remembered = functools.lru_cache(maxsize=4096)
 

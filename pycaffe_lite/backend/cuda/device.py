@@ -15,9 +15,9 @@ from typing import Any
 
 from pycaffe_lite.backend.cuda import driver, transfers
 from pycaffe_lite.backend.cuda.driver import call
-from pycaffe_lite.backend.memory import Array, DeviceBuffer
-from pycaffe_lite.backend.tensor import Tensor
 from pycaffe_lite.errors import DeviceError, InvalidInputError, OutOfMemoryError, located, require
+from pycaffe_lite.ir.memory import Array, DeviceBuffer
+from pycaffe_lite.ir.tensor import Tensor
 
 PORTABLE_AND_MAPPED = 3
 MOST_SPARES = 16

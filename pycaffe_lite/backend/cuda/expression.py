@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from pycaffe_lite.backend.formula import Formula
+from pycaffe_lite.ir.formula import Formula
 
 # fmt: off
 TEMPLATES = {

@@ -8,15 +8,15 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 
-from pycaffe_lite.backend import ops
 from pycaffe_lite.backend.cuda import normalization
 from pycaffe_lite.backend.cuda.joining import in_shape, joined, place_of, spread
 from pycaffe_lite.backend.cuda.own_ops import Finished, Many
 from pycaffe_lite.backend.cuda.sweep import flat_kind
-from pycaffe_lite.backend.formula import identity, plus, trace
-from pycaffe_lite.backend.memory import Memory
-from pycaffe_lite.backend.program import memories
-from pycaffe_lite.backend.tensor import Tensor
+from pycaffe_lite.ir import ops
+from pycaffe_lite.ir.formula import identity, plus, trace
+from pycaffe_lite.ir.memory import Memory
+from pycaffe_lite.ir.program import memories
+from pycaffe_lite.ir.tensor import Tensor
 
 LARGEST_BATCHED = 2**22  # elements; a larger map hides the cost of its launch
 
@@ -30,7 +30,7 @@ def _in_pieces(operations: Sequence[ops.Op]) -> Iterator[ops.Op]:
     for op in operations:
         if isinstance(op, ops.Normalize):
             yield from normalization.expanded(op)
-        elif isinstance(op, ops.Rank):
+        elif isinstance(op, ops.TopK):
             yield from op.passes
         elif isinstance(op, ops.MatMul) and op.bias:
             yield dataclasses.replace(op, bias=None)
@@ -80,7 +80,7 @@ class _Schedule:
 def _with_finish(op: ops.Convolve | Finished, later: ops.Map) -> Finished | None:
     convolve = op.convolve if isinstance(op, Finished) else op
     y = convolve.result.grouped(1, 2)
-    if convolve.direction is not ops.Direction.TO_OUTPUT or later.outputs[0].size != y.size:
+    if convolve.direction is not ops.Direction.FORWARD or later.outputs[0].size != y.size:
         return None
     start = op.finish if isinstance(op, Finished) else ops.Map((y,), trace(identity, 1), (y,))
     finish = joined(start, later)

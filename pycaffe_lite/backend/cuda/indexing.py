@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from pycaffe_lite.backend import ops
 from pycaffe_lite.backend.base import Call
 from pycaffe_lite.backend.cuda import kernels
 from pycaffe_lite.backend.cuda.device import Gpu
 from pycaffe_lite.backend.cuda.kernels import declared, divisor
+from pycaffe_lite.ir import ops
 
 THREADS_FOR_RETURNING_ROWS = 2**15
 
 
-def bind_rows(gpu: Gpu, op: ops.Rows) -> list[Call]:
+def bind_rows(gpu: Gpu, op: ops.Gather) -> list[Call]:
     if not op.rows.size:
         return []
     (batch, height, width), given, dtype = op.table.shape, op.rows.shape[1], op.table.dtype

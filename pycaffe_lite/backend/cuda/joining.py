@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import functools
 
-from pycaffe_lite.backend.formula import Formula, Symbol, evaluate, trace_afresh
-from pycaffe_lite.backend.memory import Memory
-from pycaffe_lite.backend.ops import Map
-from pycaffe_lite.backend.tensor import NotAView, Shape, Tensor
+from pycaffe_lite.ir.formula import Formula, Symbol, evaluate, trace_afresh
+from pycaffe_lite.ir.memory import Memory
+from pycaffe_lite.ir.ops import Map
+from pycaffe_lite.ir.tensor import NotAView, Shape, Tensor
 
 MOST_TENSORS = 16  # in one kernel, whose threads keep a vector of each in registers
 MOST_TERMS = 200

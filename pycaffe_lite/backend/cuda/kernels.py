@@ -13,7 +13,7 @@ import numpy as np
 
 from pycaffe_lite.backend.cuda import compiler, driver
 from pycaffe_lite.backend.cuda.device import Gpu
-from pycaffe_lite.backend.memory import DType
+from pycaffe_lite.ir.memory import DType
 
 MAX_THREADS, MAX_AXES = 256, 32  # as in common.cuh
 WARP = 32
@@ -31,9 +31,9 @@ DECLARED = {
     "col2im": (_COLUMNS, f"q P P {AXIS} {AXIS}"),
     "im2col_nd": (_COLUMNS, f"q P P {WINDOWS}"),
     "col2im_nd": (_COLUMNS, f"q P P {WINDOWS}"),
-    "depthwise_to_output": (_DEPTHWISE, f"q P P P 2q {AXIS} {AXIS}"),
-    "depthwise_to_image": (_DEPTHWISE, f"q P P P 2q {AXIS} {AXIS}"),
-    "depthwise_to_weights": (_DEPTHWISE, f"q P P P 2q {AXIS} {AXIS} q"),
+    "depthwise_forward": (_DEPTHWISE, f"q P P P 2q {AXIS} {AXIS}"),
+    "depthwise_backward_data": (_DEPTHWISE, f"q P P P 2q {AXIS} {AXIS}"),
+    "depthwise_backward_weights": (_DEPTHWISE, f"q P P P 2q {AXIS} {AXIS} q"),
     "pool": (_POOLING, f"q P P P q {AXIS} {AXIS}"),
     "unpool": (_POOLING, f"q P P P q {AXIS} {AXIS}"),
     "take_rows": (_INDEXING, "q P P P 8q"),

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from pycaffe_lite import system
-from pycaffe_lite.backend.memory import DType
 from pycaffe_lite.errors import DeviceError, import_extra
+from pycaffe_lite.ir.memory import DType
 
 CUDNN_VERSION = 9  # version 10 may drop the calls that we use
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import functools
 
-from pycaffe_lite.backend import ops
 from pycaffe_lite.backend.base import Call
 from pycaffe_lite.backend.cuda import kernels
 from pycaffe_lite.backend.cuda.device import Gpu
 from pycaffe_lite.backend.cuda.own_ops import GradientSums, Moments
-from pycaffe_lite.backend.formula import Formula, Symbol, maximum, trace_afresh
-from pycaffe_lite.backend.program import Program
-from pycaffe_lite.backend.tensor import Tensor
+from pycaffe_lite.ir import ops
+from pycaffe_lite.ir.formula import Formula, Symbol, maximum, trace_afresh
+from pycaffe_lite.ir.program import Program
+from pycaffe_lite.ir.tensor import Tensor
 
 TERMS_PER_THREAD = 32
 MOST_PARTS = 256

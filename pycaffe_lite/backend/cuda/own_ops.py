@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from pycaffe_lite.backend.ops import Convolve, Map, Op, Operand
-from pycaffe_lite.backend.tensor import Tensor
+from pycaffe_lite.ir.ops import Convolve, Map, Op, Operand
+from pycaffe_lite.ir.tensor import Tensor
 
 
 @dataclass(slots=True)

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pycaffe_lite.backend import ops
 from pycaffe_lite.backend.base import Call
 from pycaffe_lite.backend.cuda import kernels
 from pycaffe_lite.backend.cuda.device import Gpu
@@ -24,10 +23,11 @@ from pycaffe_lite.backend.cuda.kernels import (
     power_of_two_above,
 )
 from pycaffe_lite.backend.cuda.own_ops import Many
-from pycaffe_lite.backend.formula import Formula, identity, trace
 from pycaffe_lite.backend.loops import Geometry, Loop, broadcast_loops
-from pycaffe_lite.backend.memory import DType
-from pycaffe_lite.backend.tensor import Tensor
+from pycaffe_lite.ir import ops
+from pycaffe_lite.ir.formula import Formula, identity, trace
+from pycaffe_lite.ir.memory import DType
+from pycaffe_lite.ir.tensor import Tensor
 
 VECTOR_BYTES = 16
 FEWEST_IN_VECTORS = 2048  # elements; for fewer, one kernel serves every layout

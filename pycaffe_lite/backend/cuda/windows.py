@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from math import prod
 
-from pycaffe_lite.backend import ops
 from pycaffe_lite.backend.cuda import kernels
 from pycaffe_lite.backend.cuda.device import Gpu
 from pycaffe_lite.backend.cuda.kernels import MAX_AXES, Launch, declared, divisor
-from pycaffe_lite.backend.memory import DType
-from pycaffe_lite.backend.tensor import Shape
-from pycaffe_lite.backend.windows import Windows
+from pycaffe_lite.ir import ops
+from pycaffe_lite.ir.memory import DType
+from pycaffe_lite.ir.tensor import Shape
+from pycaffe_lite.ir.windows import Windows
 
 
 def packed_axes(windows: Windows, grid: Shape | None = None) -> list[list[int]]:

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.data.annotations import formats
 from pycaffe_lite.data.annotations.formats import Object, Size
 from pycaffe_lite.data.images import pictures
 from pycaffe_lite.errors import InvalidInputError, require, suggestion
 from pycaffe_lite.files import using
+from pycaffe_lite.ir.memory import Array
 from pycaffe_lite.proto import caffe_pb2
 
 FRAMES = "upright", "stored"

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.random import Generator
 
-from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.data import _pictures
 from pycaffe_lite.errors import require
+from pycaffe_lite.ir.memory import Array
 from pycaffe_lite.proto.caffe_pb2 import DistortionParameter
 
 LEVELS = np.arange(256)

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.random import Generator
 
-from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.data.augment.colour import as_bytes
 from pycaffe_lite.data.geometry import seen_from
 from pycaffe_lite.data.images.resize_opencv import resize_by
 from pycaffe_lite.errors import require
+from pycaffe_lite.ir.memory import Array
 from pycaffe_lite.proto.caffe_pb2 import ResizeParameter
 
 PADS = {

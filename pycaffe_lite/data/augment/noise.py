@@ -9,10 +9,10 @@ from collections.abc import Callable
 import numpy as np
 from numpy.random import Generator
 
-from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.data.augment.colour import as_bytes, as_hsv
 from pycaffe_lite.data.images import grey, pictures
 from pycaffe_lite.errors import require
+from pycaffe_lite.ir.memory import Array
 from pycaffe_lite.proto import caffe_pb2
 
 TILES = 8  # CLAHE's, on each axis

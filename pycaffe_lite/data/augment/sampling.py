@@ -8,9 +8,9 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.random import Generator
 
-from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.data.geometry import areas, intersections, ratio
 from pycaffe_lite.errors import require
+from pycaffe_lite.ir.memory import Array
 from pycaffe_lite.proto import caffe_pb2
 
 MEASURES = "jaccard_overlap", "sample_coverage", "object_coverage"

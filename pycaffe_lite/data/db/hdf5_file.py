@@ -16,10 +16,10 @@ from typing import Any
 
 import numpy as np
 
-from pycaffe_lite.backend.memory import Array
-from pycaffe_lite.backend.tensor import Shape
 from pycaffe_lite.errors import CaffeError, FileError, InvalidInputError, require, require_known
 from pycaffe_lite.files import using
+from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.ir.tensor import Shape
 
 MOST_TILE_BYTES = 2**24
 LEAST_SLAB_BYTES = 2**14

@@ -8,10 +8,10 @@ from typing import TypeVar
 import numpy as np
 from google.protobuf.message import DecodeError, Message
 
-from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.data.db.databases import Record
 from pycaffe_lite.data.images import pictures
 from pycaffe_lite.errors import CaffeError, InvalidInputError, require
+from pycaffe_lite.ir.memory import Array
 from pycaffe_lite.proto import arrays
 from pycaffe_lite.proto.caffe_pb2 import Datum, DatumLabels
 

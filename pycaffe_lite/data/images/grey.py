@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from pycaffe_lite.backend.memory import Array
+from pycaffe_lite.ir.memory import Array
 
 # 0.299, 0.587 and 0.114, as parts of a power of two.
 CODEC_WEIGHTS = 4899, 9617, 1868

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.errors import require
+from pycaffe_lite.ir.memory import Array
 
 END_MARKER = b"\xff\xd9"
 # What a file lacks is filled with grey, so a few bytes could ask for gigabytes.

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.data.images import netpbm, pictures
 from pycaffe_lite.errors import require
 from pycaffe_lite.files import FilePath, using
+from pycaffe_lite.ir.memory import Array
 
 ADVICE = "save each pixel's class in a grey or palette PNG"
 # Pillow stretches grey of two or four bits to 255.

@@ -6,8 +6,8 @@ import re
 
 import numpy as np
 
-from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.errors import InvalidInputError, require
+from pycaffe_lite.ir.memory import Array
 
 SIGNATURE = re.compile(rb"P[2356]\s")
 _NUMBER = rb"(?:\s|#[^\r\n]*[\r\n])+(\d{1,9})"

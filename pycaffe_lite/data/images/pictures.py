@@ -12,11 +12,11 @@ from typing import IO, Any
 
 import numpy as np
 
-from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.data import bounded
 from pycaffe_lite.data.images import grey, jpeg, jpeg2000, netpbm
 from pycaffe_lite.errors import CaffeError, InvalidInputError, require
 from pycaffe_lite.files import FilePath, using
+from pycaffe_lite.ir.memory import Array
 
 GREY_MODES = "1", "L", "LA", "La"
 JPEG_FORMATS = "JPEG", "MPO"

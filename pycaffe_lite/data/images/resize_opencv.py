@@ -7,10 +7,10 @@ import math
 
 import numpy as np
 
-from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.blob import checked_shape
 from pycaffe_lite.data import _pictures
 from pycaffe_lite.errors import require
+from pycaffe_lite.ir.memory import Array
 
 
 def for_kernels(picture: Array) -> Array:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.data import _pictures
 from pycaffe_lite.data.images.resize_opencv import for_kernels
+from pycaffe_lite.ir.memory import Array
 
 GAUSSIAN_SIGMAS = 4  # where SciPy cuts the bell off
 

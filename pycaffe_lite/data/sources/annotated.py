@@ -9,8 +9,6 @@ import numpy as np
 from numpy.random import Generator
 
 from pycaffe_lite.backend import rng
-from pycaffe_lite.backend.memory import Array
-from pycaffe_lite.backend.tensor import Shape
 from pycaffe_lite.blob import checked_shape
 from pycaffe_lite.data import rows
 from pycaffe_lite.data.augment import colour, fitting
@@ -23,6 +21,8 @@ from pycaffe_lite.data.sources.base import Source
 from pycaffe_lite.data.sources.database import DatabaseSource
 from pycaffe_lite.data.transform import PICTURE_FIELDS, Transform
 from pycaffe_lite.errors import located, require
+from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.ir.tensor import Shape
 from pycaffe_lite.proto import caffe_pb2
 from pycaffe_lite.proto.caffe_pb2 import AnnotatedDatum, ResizeParameter
 

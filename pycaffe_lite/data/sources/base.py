@@ -9,10 +9,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from pycaffe_lite.backend import rng
-from pycaffe_lite.backend.memory import Array
-from pycaffe_lite.backend.tensor import Shape
 from pycaffe_lite.data.prefetch import Numbers
 from pycaffe_lite.errors import require
+from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.ir.tensor import Shape
 
 
 class Source(Protocol):

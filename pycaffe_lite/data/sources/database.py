@@ -8,14 +8,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pycaffe_lite.backend.memory import Array
-from pycaffe_lite.backend.tensor import Shape
 from pycaffe_lite.data.db import records
 from pycaffe_lite.data.db.databases import Bookmark, Cursor, Database, Record
 from pycaffe_lite.data.prefetch import MOST_PREFETCHED, Numbers
 from pycaffe_lite.data.sources.base import Source
 from pycaffe_lite.data.transform import PICTURE_FIELDS, Transform
 from pycaffe_lite.errors import located, require
+from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.ir.tensor import Shape
 from pycaffe_lite.proto.caffe_pb2 import DataParameter
 
 

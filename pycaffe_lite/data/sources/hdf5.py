@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from pycaffe_lite.backend.memory import Array
-from pycaffe_lite.backend.tensor import Shape
 from pycaffe_lite.blob import checked_shape
 from pycaffe_lite.data import lists
 from pycaffe_lite.data.db import hdf5_file
 from pycaffe_lite.data.prefetch import Numbers
 from pycaffe_lite.data.sources.base import Source, shuffler
 from pycaffe_lite.errors import require
+from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.ir.tensor import Shape
 from pycaffe_lite.proto.caffe_pb2 import HDF5DataParameter
 
 MOST_BYTES_HELD = 2**27  # a larger file is read as its rows are needed

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 
-from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.data import lists
 from pycaffe_lite.data.images import pictures, resize_opencv
 from pycaffe_lite.data.prefetch import Numbers
 from pycaffe_lite.data.sources.base import ListOrder, Source, new_size
 from pycaffe_lite.data.transform import PICTURE_FIELDS, Transform
+from pycaffe_lite.ir.memory import Array
 from pycaffe_lite.proto.caffe_pb2 import ImageDataParameter
 
 

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.data import lists, rows
 from pycaffe_lite.data.images import pictures, resize_opencv
 from pycaffe_lite.data.prefetch import Numbers
 from pycaffe_lite.data.sources.base import ListOrder, Source, new_size
 from pycaffe_lite.data.transform import Transform
+from pycaffe_lite.ir.memory import Array
 
 
 class ListSource(Source):

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.random import Generator
 
-from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.data import lists
 from pycaffe_lite.data.images import labels
 from pycaffe_lite.data.images.resize_opencv import resize_by
 from pycaffe_lite.data.sources.listed import ListSource, random_bits
 from pycaffe_lite.data.transform import Transform, window_in
 from pycaffe_lite.errors import require
+from pycaffe_lite.ir.memory import Array
 from pycaffe_lite.proto import caffe_pb2
 
 TWO_PATHS = "a picture's path and its label's"

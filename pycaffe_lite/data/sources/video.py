@@ -8,14 +8,14 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.random import Generator
 
-from pycaffe_lite.backend.memory import Array
-from pycaffe_lite.backend.tensor import Shape
 from pycaffe_lite.data import lists
 from pycaffe_lite.data.images import resize_opencv
 from pycaffe_lite.data.sources.listed import ListSource, random_bits
 from pycaffe_lite.data.transform import Transform
 from pycaffe_lite.errors import InvalidInputError, import_extra, require
 from pycaffe_lite.files import using
+from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.ir.tensor import Shape
 from pycaffe_lite.proto.caffe_pb2 import VideoDataParameter
 
 TSN_FIELDS = "fix_crop more_fix_crop multi_scale scale_ratios max_distort is_flow"

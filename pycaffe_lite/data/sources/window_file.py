@@ -15,9 +15,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.data import lists
 from pycaffe_lite.errors import InvalidInputError
+from pycaffe_lite.ir.memory import Array
 
 FIELDS = 6
 LARGEST_NUMBER = 2**31 - 1

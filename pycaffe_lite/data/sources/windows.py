@@ -9,7 +9,6 @@ from collections.abc import Callable
 import numpy as np
 
 from pycaffe_lite.backend import rng
-from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.blob import checked_shape
 from pycaffe_lite.data import lists, rows
 from pycaffe_lite.data.images import pictures, resize_opencv
@@ -19,6 +18,7 @@ from pycaffe_lite.data.sources.window_file import Window, WindowFile
 from pycaffe_lite.data.transform import Transform
 from pycaffe_lite.errors import located, require
 from pycaffe_lite.files import using
+from pycaffe_lite.ir.memory import Array
 from pycaffe_lite.proto.caffe_pb2 import WindowDataParameter
 
 

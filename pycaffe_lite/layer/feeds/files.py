@@ -16,8 +16,8 @@ from pycaffe_lite.data.sources.image_list import ImageListSource
 from pycaffe_lite.data.sources.windows import WindowSource
 from pycaffe_lite.data.transform import Transform
 from pycaffe_lite.errors import CaffeError, located, require
-from pycaffe_lite.layer.base import Blobs
-from pycaffe_lite.layer.builtin import SourceLayer, between, exactly
+from pycaffe_lite.layer.bases.builtin import SourceLayer, between, exactly
+from pycaffe_lite.layer.bases.layer import Blobs
 from pycaffe_lite.layer.registry import register_layer
 from pycaffe_lite.proto import caffe_pb2
 

@@ -7,11 +7,11 @@ from math import prod
 from typing import BinaryIO
 
 from pycaffe_lite import names
-from pycaffe_lite.backend.memory import Array
-from pycaffe_lite.backend.tensor import Shape
 from pycaffe_lite.errors import InvalidInputError, require
-from pycaffe_lite.layer.base import Blobs
-from pycaffe_lite.layer.builtin import exactly
+from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.ir.tensor import Shape
+from pycaffe_lite.layer.bases.builtin import exactly
+from pycaffe_lite.layer.bases.layer import Blobs
 from pycaffe_lite.layer.feeds.writer import FileWriter, require_earlier_output
 from pycaffe_lite.layer.registry import register_layer
 from pycaffe_lite.proto import hdf5

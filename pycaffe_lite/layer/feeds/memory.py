@@ -6,11 +6,11 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.data.feeding import as_numbers, layout_hint
 from pycaffe_lite.errors import located, require
-from pycaffe_lite.layer.base import Blobs
-from pycaffe_lite.layer.builtin import SourceLayer, exactly
+from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.layer.bases.builtin import SourceLayer, exactly
+from pycaffe_lite.layer.bases.layer import Blobs
 from pycaffe_lite.layer.registry import register_layer
 
 

@@ -8,12 +8,12 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import BinaryIO
 
-from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.errors import FileError, WriteForbiddenError, located
 from pycaffe_lite.files import using
 from pycaffe_lite.files.backups import Backups
-from pycaffe_lite.layer.base import Blobs, Layer
-from pycaffe_lite.layer.builtin import BuiltinLayer, exactly
+from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.layer.bases.builtin import BuiltinLayer, exactly
+from pycaffe_lite.layer.bases.layer import Blobs, Layer
 from pycaffe_lite.layer.feeds.files import HDF5Data
 from pycaffe_lite.permissions import Writes, file_writes
 

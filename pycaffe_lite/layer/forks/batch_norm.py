@@ -6,14 +6,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pycaffe_lite.backend import forms, ops
-from pycaffe_lite.backend.formula import Symbol, identity, product, trace, where
-from pycaffe_lite.backend.program import Program
-from pycaffe_lite.backend.tensor import Shape, Tensor
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.builtin import Stored, between
-from pycaffe_lite.layer.compute import Pair, Pairs, Shapes, Tensors, WeightSpec
-from pycaffe_lite.layer.counting import CountingLayer
+from pycaffe_lite.ir import forms, ops
+from pycaffe_lite.ir.formula import Symbol, identity, product, trace, where
+from pycaffe_lite.ir.program import Program
+from pycaffe_lite.ir.tensor import Shape, Tensor
+from pycaffe_lite.layer.bases.builtin import Stored, between
+from pycaffe_lite.layer.bases.compute import Pair, Pairs, Shapes, Tensors, WeightSpec
+from pycaffe_lite.layer.bases.counting import CountingLayer
 from pycaffe_lite.layer.forks.normalization import product_of_three
 from pycaffe_lite.layer.registry import namesake_of, register_layer
 from pycaffe_lite.layer.stock.normalization import (
@@ -61,7 +61,7 @@ class ScalingStandardizer(Standardizer):
     def role(self, name: str) -> Pair:
         return self.weights[self.roles.index(name)].reshape(*self.stat_shape)
 
-    def standardization(self) -> forms.Standardization:
+    def standardization(self) -> forms.BatchNorm:
         mean, variance, gain = map(self.stat, ("mean", "variance", "gain"))
         stored = None
         updates = Program()
@@ -73,7 +73,7 @@ class ScalingStandardizer(Standardizer):
         else:
             stored = ops.Map((mean, gain), trace(lambda mean, gain: (mean, gain), 2), (0.0, 1.0))
         affine = [self.role(name).data for name in ("scale", "shift") if name in self.roles]
-        return forms.Standardization(mean, variance, gain, self.eps, stored, updates.ops, *affine)
+        return forms.BatchNorm(mean, variance, gain, self.eps, stored, updates.ops, *affine)
 
     def form(self) -> forms.Form | None:
         return self.standardization() if self.top_count == 1 else None

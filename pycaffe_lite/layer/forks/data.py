@@ -7,7 +7,7 @@ from pycaffe_lite.data.sources.base import Source
 from pycaffe_lite.data.sources.segmentation import DenseImageSource, EdgeSource, SegmentationSource
 from pycaffe_lite.data.sources.video import ClipSource, SegmentSource
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.builtin import between, exactly
+from pycaffe_lite.layer.bases.builtin import between, exactly
 from pycaffe_lite.layer.feeds.files import Data, FileFeed
 from pycaffe_lite.layer.registry import register_layer
 

@@ -6,15 +6,15 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pycaffe_lite.backend import ops
-from pycaffe_lite.backend.formula import Symbol, identity, maximum, plus, product, square
-from pycaffe_lite.backend.program import Program
-from pycaffe_lite.backend.tensor import Shape, Tensor
-from pycaffe_lite.backend.windows import Windows
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.compute import ComputeLayer, Pair, Pairs, Shapes, Tensors, WeightSpec
+from pycaffe_lite.ir import ops
+from pycaffe_lite.ir.formula import Symbol, identity, maximum, plus, product, square
+from pycaffe_lite.ir.program import Program
+from pycaffe_lite.ir.tensor import Shape, Tensor
+from pycaffe_lite.ir.windows import Windows
+from pycaffe_lite.layer.bases.compute import ComputeLayer, Pair, Pairs, Shapes, Tensors, WeightSpec
 from pycaffe_lite.layer.forks.batch_norm import moving_average
-from pycaffe_lite.layer.pooler import image_size
+from pycaffe_lite.layer.parts.pooler import image_size
 from pycaffe_lite.layer.registry import register_layer
 from pycaffe_lite.layer.stock.normalization import gain_of
 from pycaffe_lite.proto import caffe_pb2
@@ -123,7 +123,7 @@ class DenseBlock(ComputeLayer):
         y = self._own(unit, "result", (x.shape[0], kernel.shape[0], *x.shape[2:]))
         program.map(active, _activated, x, *statistics, unit.scale.data, unit.shift.data)
         program.copy(kernel, unit.kernel.data[:, :, ::-1, ::-1])
-        program.add(self._convolve(ops.Direction.TO_OUTPUT, active, kernel, y))
+        program.add(self._convolve(ops.Direction.FORWARD, active, kernel, y))
         return y
 
     def _describe_dropout(self, program: Program, step: int, y: Tensor, x: Tensor) -> None:
@@ -152,11 +152,11 @@ class DenseBlock(ComputeLayer):
         if unit.kernel.wanted:
             turned = self.scratch("kernel diff", kernel.shape)
             program.copy(turned, 0.0)
-            program.add(self._convolve(ops.Direction.TO_WEIGHTS, active, turned, dy))
+            program.add(self._convolve(ops.Direction.BACKWARD_WEIGHTS, active, turned, dy))
             program.map(unit.kernel.diff, plus, unit.kernel.diff, turned[:, :, ::-1, ::-1])
         dx = self.scratch(f"active diff {unit.name[-1]}", x.shape)
         total, along = (self.scratch(name, mean.shape) for name in ("total", "along"))
-        program.add(self._convolve(ops.Direction.TO_IMAGE, dx, kernel, dy))
+        program.add(self._convolve(ops.Direction.BACKWARD_DATA, dx, kernel, dy))
         program.map(dx, lambda dx, active: dx * (active > 0), dx, active)
         program.sum(total, identity, dx)
         program.sum(along, lambda dx, x, mean, gain: dx * (x - mean) * gain, dx, x, mean, gain)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from math import prod
 
-from pycaffe_lite.backend.formula import Symbol, magnitude, product, sign, sqrt, square, where
-from pycaffe_lite.backend.program import Program
 from pycaffe_lite.errors import require, require_known
-from pycaffe_lite.layer.builtin import Stored, between
-from pycaffe_lite.layer.compute import ComputeLayer, Pair, Pairs, Shapes, Tensors
+from pycaffe_lite.ir.formula import Symbol, magnitude, product, sign, sqrt, square, where
+from pycaffe_lite.ir.program import Program
+from pycaffe_lite.layer.bases.builtin import Stored, between
+from pycaffe_lite.layer.bases.compute import ComputeLayer, Pair, Pairs, Shapes, Tensors
 from pycaffe_lite.layer.registry import namesake_of, register_layer
 from pycaffe_lite.proto.caffe_pb2 import LayerParameter
 

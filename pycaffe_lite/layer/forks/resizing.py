@@ -7,18 +7,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pycaffe_lite.backend import ops
-from pycaffe_lite.backend.forms import require_same
-from pycaffe_lite.backend.formula import identity, product
-from pycaffe_lite.backend.program import Program
-from pycaffe_lite.backend.tensor import Shape, Tensor
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.builtin import between
-from pycaffe_lite.layer.compute import ComputeLayer, Pairs, Shapes, Tensors
-from pycaffe_lite.layer.labels import describe_range_check
-from pycaffe_lite.layer.pooler import image_size
+from pycaffe_lite.ir import ops
+from pycaffe_lite.ir.forms import require_same
+from pycaffe_lite.ir.formula import identity, product
+from pycaffe_lite.ir.program import Program
+from pycaffe_lite.ir.tensor import Shape, Tensor
+from pycaffe_lite.layer.bases.builtin import between
+from pycaffe_lite.layer.bases.compute import ComputeLayer, Pairs, Shapes, Tensors
+from pycaffe_lite.layer.parts.labels import describe_range_check
+from pycaffe_lite.layer.parts.pooler import image_size
+from pycaffe_lite.layer.parts.resampler import ResamplingLayer, Taps
 from pycaffe_lite.layer.registry import register_layer
-from pycaffe_lite.layer.resampler import ResamplingLayer, Taps
 
 
 @register_layer("Upsample")
@@ -67,12 +67,12 @@ class Upsample(ComputeLayer):
         x, mask, y = map(_planes, (*bottom, top[0]))
         describe_range_check(self, program, "the mask's index", mask, y.shape[1])
         program.copy(y, 0.0)
-        program.add(ops.Rows(y[:, :, None], mask, x[:, :, None], "put"))
+        program.add(ops.Gather(y[:, :, None], mask, x[:, :, None], "put"))
 
     def describe_backward(self, program: Program, top: Pairs, bottom: Pairs) -> None:
         if self.unpools:
             dx, mask, dy = map(_planes, (bottom[0].diff, bottom[1].data, top[0].diff))
-            program.add(ops.Rows(dy[:, :, None], mask, dx[:, :, None]))
+            program.add(ops.Gather(dy[:, :, None], mask, dx[:, :, None]))
         else:
             dx, dy = self._repeated(bottom[0].diff, top[0].diff)
             program.sum(dx, identity, dy)
@@ -152,8 +152,8 @@ class Interp(ComputeLayer):
     def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:
         for stage, (x, near, y) in enumerate(self._stages(bottom[0], top[0])):
             other = self.scratch(f"other {stage}", y.shape)
-            program.add(ops.Rows(x, near.first, y))
-            program.add(ops.Rows(x, near.second, other))
+            program.add(ops.Gather(x, near.first, y))
+            program.add(ops.Gather(x, near.second, other))
             program.map(y, lambda a, b, share: a + (b - a) * share, y, other, near.share)
 
     def describe_backward(self, program: Program, top: Pairs, bottom: Pairs) -> None:
@@ -163,9 +163,9 @@ class Interp(ComputeLayer):
             part = self.scratch(f"other {stage}", dy.shape)
             program.copy(dx, 0.0)
             program.map(part, lambda dy, share: dy * (1 - share), dy, near.share)
-            program.add(ops.Rows(dx, near.first, part, "add"))
+            program.add(ops.Gather(dx, near.first, part, "add"))
             program.map(part, product, dy, near.share)
-            program.add(ops.Rows(dx, near.second, part, "add"))
+            program.add(ops.Gather(dx, near.second, part, "add"))
 
 
 @register_layer("Resize")

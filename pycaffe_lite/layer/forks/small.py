@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from math import inf, log, prod
 
-from pycaffe_lite.backend import forms, ops
-from pycaffe_lite.backend.forms import require_same
-from pycaffe_lite.backend.formula import (
+from pycaffe_lite.errors import require
+from pycaffe_lite.ir import forms, ops
+from pycaffe_lite.ir.forms import require_same
+from pycaffe_lite.ir.formula import (
     Symbol,
     leaky,
     maximum,
@@ -17,12 +18,11 @@ from pycaffe_lite.backend.formula import (
     tanh,
     where,
 )
-from pycaffe_lite.backend.program import Program
-from pycaffe_lite.backend.tensor import Shape, Tensor
-from pycaffe_lite.errors import require
-from pycaffe_lite.layer.builtin import Stored, exactly
-from pycaffe_lite.layer.compute import ComputeLayer, Pairs, Shapes, Tensors
-from pycaffe_lite.layer.elementwise import ElementwiseLayer, Rule
+from pycaffe_lite.ir.program import Program
+from pycaffe_lite.ir.tensor import Shape, Tensor
+from pycaffe_lite.layer.bases.builtin import Stored, exactly
+from pycaffe_lite.layer.bases.compute import ComputeLayer, Pairs, Shapes, Tensors
+from pycaffe_lite.layer.bases.elementwise import ElementwiseLayer, Rule
 from pycaffe_lite.layer.registry import register_layer
 from pycaffe_lite.layer.stock.convolution import Convolution
 from pycaffe_lite.proto import caffe_pb2

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from math import prod
 
-from pycaffe_lite.backend.program import Program
-from pycaffe_lite.backend.tensor import Shape
-from pycaffe_lite.backend.windows import pooling_grid
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.builtin import Stored, exactly
-from pycaffe_lite.layer.compute import Pairs, Shapes, Tensors
+from pycaffe_lite.ir.program import Program
+from pycaffe_lite.ir.tensor import Shape
+from pycaffe_lite.ir.windows import pooling_grid
+from pycaffe_lite.layer.bases.builtin import Stored, exactly
+from pycaffe_lite.layer.bases.compute import Pairs, Shapes, Tensors
+from pycaffe_lite.layer.parts.volume_pooler import VolumePooler
 from pycaffe_lite.layer.registry import register_layer
 from pycaffe_lite.layer.stock.convolution import Convolution
 from pycaffe_lite.layer.stock.pooling import Pooling
-from pycaffe_lite.layer.volume_pooler import VolumePooler
 from pycaffe_lite.proto.caffe_pb2 import ConvolutionParameter, PoolingParameter
 from pycaffe_lite.proto.fields import assign
 

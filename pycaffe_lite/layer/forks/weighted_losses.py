@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from math import prod
 
-from pycaffe_lite.backend import ops
-from pycaffe_lite.backend.formula import Symbol, identity, log, maximum, sigmoid, softplus, where
-from pycaffe_lite.backend.program import Program
-from pycaffe_lite.backend.tensor import Tensor
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.builtin import between
-from pycaffe_lite.layer.compute import Pairs, Shapes, Tensors
-from pycaffe_lite.layer.labels import counts, describe_pick, whole
-from pycaffe_lite.layer.loss import describe_total
+from pycaffe_lite.ir import ops
+from pycaffe_lite.ir.formula import Symbol, identity, log, maximum, sigmoid, softplus, where
+from pycaffe_lite.ir.program import Program
+from pycaffe_lite.ir.tensor import Tensor
+from pycaffe_lite.layer.bases.builtin import between
+from pycaffe_lite.layer.bases.compute import Pairs, Shapes, Tensors
+from pycaffe_lite.layer.bases.loss import describe_total
+from pycaffe_lite.layer.parts.labels import counts, describe_pick, whole
 from pycaffe_lite.layer.registry import namesake_of, register_layer
 from pycaffe_lite.layer.stock.class_losses import SOFTMAX_FLOOR, SoftmaxWithLoss
 from pycaffe_lite.layer.stock.distance_losses import SigmoidCrossEntropyLoss
@@ -75,7 +75,7 @@ class ClassWeightedSoftmaxWithLoss(SoftmaxWithLossOHEM):
         table = Tensor.holding(list(self.class_weights()), labels.dtype)
         weights = self.scratch("weights", labels.shape)
         program.add(
-            ops.Rows(table[None, :, None], labels.grouped(), weights.grouped()[None, :, None])
+            ops.Gather(table[None, :, None], labels.grouped(), weights.grouped()[None, :, None])
         )
         return weights
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from pycaffe_lite.backend.formula import Function, Symbol, identity, where
-from pycaffe_lite.backend.program import Program
-from pycaffe_lite.backend.tensor import Tensor
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.builtin import between, exactly
-from pycaffe_lite.layer.compute import ComputeLayer, Shapes, Tensors
-from pycaffe_lite.layer.labels import (
+from pycaffe_lite.ir.formula import Function, Symbol, identity, where
+from pycaffe_lite.ir.program import Program
+from pycaffe_lite.ir.tensor import Tensor
+from pycaffe_lite.layer.bases.builtin import between, exactly
+from pycaffe_lite.layer.bases.compute import ComputeLayer, Shapes, Tensors
+from pycaffe_lite.layer.parts.labels import (
     class_view,
     counts,
     describe_pick,

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from math import inf
 
-from pycaffe_lite.backend import forms
-from pycaffe_lite.backend.formula import (
+from pycaffe_lite.errors import require
+from pycaffe_lite.ir import forms
+from pycaffe_lite.ir.formula import (
     Symbol,
     exp,
     leaky,
@@ -21,8 +22,7 @@ from pycaffe_lite.backend.formula import (
     tanh,
     where,
 )
-from pycaffe_lite.errors import require
-from pycaffe_lite.layer.elementwise import ElementwiseLayer, Rule
+from pycaffe_lite.layer.bases.elementwise import ElementwiseLayer, Rule
 from pycaffe_lite.layer.registry import register_layer
 
 

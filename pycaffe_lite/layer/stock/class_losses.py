@@ -8,15 +8,16 @@ from typing import ClassVar
 
 import numpy as np
 
-from pycaffe_lite.backend import ops
-from pycaffe_lite.backend.formula import Symbol, identity, log, maximum, where
-from pycaffe_lite.backend.program import Program
-from pycaffe_lite.backend.tensor import Shape, Tensor
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.base import Blobs
-from pycaffe_lite.layer.builtin import between
-from pycaffe_lite.layer.compute import Pairs, Shapes, Tensors
-from pycaffe_lite.layer.labels import (
+from pycaffe_lite.ir import ops
+from pycaffe_lite.ir.formula import Symbol, identity, log, maximum, where
+from pycaffe_lite.ir.program import Program
+from pycaffe_lite.ir.tensor import Shape, Tensor
+from pycaffe_lite.layer.bases.builtin import between
+from pycaffe_lite.layer.bases.compute import Pairs, Shapes, Tensors
+from pycaffe_lite.layer.bases.layer import Blobs
+from pycaffe_lite.layer.bases.loss import LossLayer, batch_size, describe_total
+from pycaffe_lite.layer.parts.labels import (
     NO_LABEL,
     class_view,
     counts,
@@ -24,7 +25,6 @@ from pycaffe_lite.layer.labels import (
     describe_range_check,
     whole,
 )
-from pycaffe_lite.layer.loss import LossLayer, batch_size, describe_total
 from pycaffe_lite.layer.registry import register_layer
 from pycaffe_lite.layer.stock.softmax import describe_softmax, softmax_axis
 from pycaffe_lite.proto import caffe_pb2
@@ -139,7 +139,7 @@ class InfogainLoss(SoftmaxLoss):
         matrix = (bottom[2] if bottom[2:] else self.stored_matrix).reshape(
             self.view[1], self.view[1]
         )
-        program.add(ops.Rows(matrix[None], labels.grouped(), self.rows.grouped(0, 2)))
+        program.add(ops.Gather(matrix[None], labels.grouped(), self.rows.grouped(0, 2)))
 
         def term(p: Symbol, gain: Symbol, label: Symbol, ignored: Symbol, least: Symbol) -> Symbol:
             return where(counts(label, ignored), -gain * log(maximum(p, least)), 0)

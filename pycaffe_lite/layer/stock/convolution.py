@@ -6,16 +6,16 @@ import dataclasses
 from math import prod
 from typing import ClassVar
 
-from pycaffe_lite.backend import forms, ops
-from pycaffe_lite.backend.forms import require_same
-from pycaffe_lite.backend.formula import identity
-from pycaffe_lite.backend.ops import Direction
-from pycaffe_lite.backend.program import Program
-from pycaffe_lite.backend.tensor import Shape, Tensor
-from pycaffe_lite.backend.windows import Windows, convolution_windows
 from pycaffe_lite.errors import InvalidInputError, require
-from pycaffe_lite.layer.builtin import BuiltinLayer, at_least, canonical_axis
-from pycaffe_lite.layer.compute import ComputeLayer, Pairs, Shapes, Tensors
+from pycaffe_lite.ir import forms, ops
+from pycaffe_lite.ir.forms import require_same
+from pycaffe_lite.ir.formula import identity
+from pycaffe_lite.ir.ops import Direction
+from pycaffe_lite.ir.program import Program
+from pycaffe_lite.ir.tensor import Shape, Tensor
+from pycaffe_lite.ir.windows import Windows, convolution_windows
+from pycaffe_lite.layer.bases.builtin import BuiltinLayer, at_least, canonical_axis
+from pycaffe_lite.layer.bases.compute import ComputeLayer, Pairs, Shapes, Tensors
 from pycaffe_lite.layer.registry import register_layer
 from pycaffe_lite.proto import caffe_pb2
 
@@ -128,13 +128,13 @@ class Convolution(ComputeLayer):
         param = self.settings()
         form = dataclasses.replace(self.convolution(), is_exact=param.engine == param.CAFFE)
         weights, *biases = self.weights
-        direction = Direction.TO_OUTPUT if self.is_transposed else Direction.TO_IMAGE
+        direction = Direction.FORWARD if self.is_transposed else Direction.BACKWARD_DATA
         for x, y in zip(bottom, top, strict=True):
             if biases and biases[0].wanted:
                 dy = y.diff.grouped(self.axis, self.axis + 1)
                 program.sum(biases[0].diff[:, None], identity, dy, accumulate=True)
             if weights.wanted and x.data.size:
-                program.add(form.op(Direction.TO_WEIGHTS, x.data, weights.diff, y.diff))
+                program.add(form.op(Direction.BACKWARD_WEIGHTS, x.data, weights.diff, y.diff))
             if x.wanted:
                 program.add(form.op(direction, x.diff, weights.data, y.diff))
 

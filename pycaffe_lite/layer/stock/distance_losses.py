@@ -4,13 +4,18 @@ from __future__ import annotations
 
 from math import prod
 
-from pycaffe_lite.backend.formula import Symbol, maximum, sigmoid, softplus, sqrt, square, where
-from pycaffe_lite.backend.program import Program
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.builtin import exactly
-from pycaffe_lite.layer.compute import Pairs, Shapes, Tensors
-from pycaffe_lite.layer.labels import counts
-from pycaffe_lite.layer.loss import LossLayer, batch_size, describe_total, require_equal_counts
+from pycaffe_lite.ir.formula import Symbol, maximum, sigmoid, softplus, sqrt, square, where
+from pycaffe_lite.ir.program import Program
+from pycaffe_lite.layer.bases.builtin import exactly
+from pycaffe_lite.layer.bases.compute import Pairs, Shapes, Tensors
+from pycaffe_lite.layer.bases.loss import (
+    LossLayer,
+    batch_size,
+    describe_total,
+    require_equal_counts,
+)
+from pycaffe_lite.layer.parts.labels import counts
 from pycaffe_lite.layer.registry import register_layer
 from pycaffe_lite.proto import caffe_pb2
 

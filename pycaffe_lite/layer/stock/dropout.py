@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from pycaffe_lite.backend import forms, ops
-from pycaffe_lite.backend.formula import product
-from pycaffe_lite.backend.program import Program
-from pycaffe_lite.backend.tensor import Tensor
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.compute import ComputeLayer, Pairs, Shapes, Tensors
+from pycaffe_lite.ir import forms, ops
+from pycaffe_lite.ir.formula import product
+from pycaffe_lite.ir.program import Program
+from pycaffe_lite.ir.tensor import Tensor
+from pycaffe_lite.layer.bases.compute import ComputeLayer, Pairs, Shapes, Tensors
 from pycaffe_lite.layer.registry import register_layer
 from pycaffe_lite.proto import caffe_pb2
 

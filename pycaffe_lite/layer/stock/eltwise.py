@@ -5,14 +5,14 @@ from __future__ import annotations
 import functools
 import operator
 
-from pycaffe_lite.backend import forms
-from pycaffe_lite.backend.forms import require_same
-from pycaffe_lite.backend.formula import Function, Symbol, maximum, product, trace, where
-from pycaffe_lite.backend.program import Program
-from pycaffe_lite.backend.tensor import Shape, Tensor
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.builtin import at_least
-from pycaffe_lite.layer.compute import ComputeLayer, Pairs, Shapes, Tensors
+from pycaffe_lite.ir import forms
+from pycaffe_lite.ir.forms import require_same
+from pycaffe_lite.ir.formula import Function, Symbol, maximum, product, trace, where
+from pycaffe_lite.ir.program import Program
+from pycaffe_lite.ir.tensor import Shape, Tensor
+from pycaffe_lite.layer.bases.builtin import at_least
+from pycaffe_lite.layer.bases.compute import ComputeLayer, Pairs, Shapes, Tensors
 from pycaffe_lite.layer.registry import register_layer
 from pycaffe_lite.proto.caffe_pb2 import EltwiseParameter
 

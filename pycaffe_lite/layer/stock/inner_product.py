@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from math import prod
 
-from pycaffe_lite.backend import forms
-from pycaffe_lite.backend.formula import identity
-from pycaffe_lite.backend.program import Program
-from pycaffe_lite.backend.tensor import Tensor
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.builtin import canonical_axis
-from pycaffe_lite.layer.compute import ComputeLayer, Pair, Pairs, Shapes, Tensors
+from pycaffe_lite.ir import forms
+from pycaffe_lite.ir.formula import identity
+from pycaffe_lite.ir.program import Program
+from pycaffe_lite.ir.tensor import Tensor
+from pycaffe_lite.layer.bases.builtin import canonical_axis
+from pycaffe_lite.layer.bases.compute import ComputeLayer, Pair, Pairs, Shapes, Tensors
 from pycaffe_lite.layer.registry import register_layer
 
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from math import prod
 
-from pycaffe_lite.backend import forms, ops
-from pycaffe_lite.backend.formula import Symbol, identity, product, sqrt, square, trace, where
-from pycaffe_lite.backend.program import Program
-from pycaffe_lite.backend.tensor import Shape, Tensor
-from pycaffe_lite.layer.builtin import Stored
-from pycaffe_lite.layer.compute import ComputeLayer, Pairs, Shapes, Tensors
+from pycaffe_lite.ir import forms, ops
+from pycaffe_lite.ir.formula import Symbol, identity, product, sqrt, square, trace, where
+from pycaffe_lite.ir.program import Program
+from pycaffe_lite.ir.tensor import Shape, Tensor
+from pycaffe_lite.layer.bases.builtin import Stored
+from pycaffe_lite.layer.bases.compute import ComputeLayer, Pairs, Shapes, Tensors
 from pycaffe_lite.layer.registry import register_layer
 from pycaffe_lite.proto import caffe_pb2
 
@@ -108,15 +108,15 @@ class BatchNorm(Standardizer):
         self.expect_weights(*((size, 0) for size in [(channels,), (channels,), (1,)]))
         return bottom
 
-    def form(self) -> forms.Standardization:
+    def form(self) -> forms.BatchNorm:
         statistics = self.stat("mean"), self.stat("variance"), self.stat("gain")
         eps = self.layer_param.batch_norm_param.eps
         sums = tuple(pair.data[:, None] for pair in self.weights)
         if self.uses_stored:
             results = self.stat("mean"), self.stat("gain")
             stored = ops.Map(results, trace(_from_running_sums, 4), (*sums, eps))
-            return forms.Standardization(*statistics, eps, stored)
-        return forms.Standardization(*statistics, eps, None, self._updates(*sums))
+            return forms.BatchNorm(*statistics, eps, stored)
+        return forms.BatchNorm(*statistics, eps, None, self._updates(*sums))
 
     def _updates(self, means: Tensor, variances: Tensor, weight: Tensor) -> list[ops.Op]:
         count = self.view[0] * self.view[2]

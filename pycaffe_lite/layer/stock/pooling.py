@@ -5,15 +5,15 @@ from __future__ import annotations
 from math import prod
 from typing import ClassVar
 
-from pycaffe_lite.backend import forms
-from pycaffe_lite.backend.program import Program
-from pycaffe_lite.backend.tensor import Shape
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.builtin import between
-from pycaffe_lite.layer.compute import ComputeLayer, Pairs, Shapes, Tensors
-from pycaffe_lite.layer.pooler import Pooler
+from pycaffe_lite.ir import forms
+from pycaffe_lite.ir.program import Program
+from pycaffe_lite.ir.tensor import Shape
+from pycaffe_lite.layer.bases.builtin import between
+from pycaffe_lite.layer.bases.compute import ComputeLayer, Pairs, Shapes, Tensors
+from pycaffe_lite.layer.parts.pooler import Pooler
+from pycaffe_lite.layer.parts.volume_pooler import VolumePooler
 from pycaffe_lite.layer.registry import register_layer
-from pycaffe_lite.layer.volume_pooler import VolumePooler
 from pycaffe_lite.proto.caffe_pb2 import PoolingParameter
 from pycaffe_lite.proto.fields import all_values
 

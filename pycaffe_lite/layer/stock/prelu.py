@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from pycaffe_lite.backend import forms
-from pycaffe_lite.backend.formula import leaky, minimum, where
-from pycaffe_lite.backend.program import Program
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.compute import ComputeLayer, Pair, Pairs, Shapes, Tensors
+from pycaffe_lite.ir import forms
+from pycaffe_lite.ir.formula import leaky, minimum, where
+from pycaffe_lite.ir.program import Program
+from pycaffe_lite.layer.bases.compute import ComputeLayer, Pair, Pairs, Shapes, Tensors
 from pycaffe_lite.layer.registry import register_layer
 
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from math import prod
 from typing import Any, ClassVar
 
-from pycaffe_lite.backend.formula import Symbol, identity, product, sigmoid, tanh
-from pycaffe_lite.backend.program import Program
-from pycaffe_lite.backend.tensor import Tensor
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.builtin import between, exactly
-from pycaffe_lite.layer.compute import ComputeLayer, Pair, Pairs, Shapes, Tensors, WeightSpec
+from pycaffe_lite.ir.formula import Symbol, identity, product, sigmoid, tanh
+from pycaffe_lite.ir.program import Program
+from pycaffe_lite.ir.tensor import Tensor
+from pycaffe_lite.layer.bases.builtin import between, exactly
+from pycaffe_lite.layer.bases.compute import ComputeLayer, Pair, Pairs, Shapes, Tensors, WeightSpec
 from pycaffe_lite.layer.registry import register_layer
 from pycaffe_lite.layer.stock.inner_product import describe_bias_backward, describe_linear_backward
 from pycaffe_lite.proto.caffe_pb2 import RecurrentParameter

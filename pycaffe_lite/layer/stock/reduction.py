@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from math import inf, prod
 
-from pycaffe_lite.backend import ops
-from pycaffe_lite.backend.formula import (
+from pycaffe_lite.errors import require
+from pycaffe_lite.ir import ops
+from pycaffe_lite.ir.formula import (
     Function,
     Symbol,
     identity,
@@ -15,11 +16,10 @@ from pycaffe_lite.backend.formula import (
     square,
     where,
 )
-from pycaffe_lite.backend.program import Program
-from pycaffe_lite.backend.tensor import Tensor
-from pycaffe_lite.errors import require
-from pycaffe_lite.layer.builtin import canonical_axis
-from pycaffe_lite.layer.compute import ComputeLayer, Pairs, Shapes, Tensors
+from pycaffe_lite.ir.program import Program
+from pycaffe_lite.ir.tensor import Tensor
+from pycaffe_lite.layer.bases.builtin import canonical_axis
+from pycaffe_lite.layer.bases.compute import ComputeLayer, Pairs, Shapes, Tensors
 from pycaffe_lite.layer.registry import register_layer
 from pycaffe_lite.proto.caffe_pb2 import ReductionParameter
 
@@ -95,7 +95,7 @@ class ArgMax(ComputeLayer):
             return
         passes = Program()
         self._describe_passes(passes, x, values, indices)
-        program.add(ops.Rank(x, values, indices, passes.ops))
+        program.add(ops.TopK(x, values, indices, passes.ops))
 
     def _describe_passes(
         self, program: Program, x: Tensor, values: Tensor, indices: Tensor

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from math import prod
 
-from pycaffe_lite.backend import forms
-from pycaffe_lite.backend.tensor import Shape
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.builtin import canonical_axis
-from pycaffe_lite.layer.compute import ComputeLayer, Shapes
+from pycaffe_lite.ir import forms
+from pycaffe_lite.ir.tensor import Shape
+from pycaffe_lite.layer.bases.builtin import canonical_axis
+from pycaffe_lite.layer.bases.compute import ComputeLayer, Shapes
 from pycaffe_lite.layer.registry import register_layer
 
 

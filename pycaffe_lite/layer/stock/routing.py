@@ -6,13 +6,13 @@ import itertools
 from collections.abc import Iterator
 from math import prod
 
-from pycaffe_lite.backend import forms
-from pycaffe_lite.backend.formula import identity
-from pycaffe_lite.backend.program import Program
-from pycaffe_lite.backend.tensor import Shape, Tensor
 from pycaffe_lite.errors import InvalidInputError, require
-from pycaffe_lite.layer.builtin import at_least, canonical_axis, exactly
-from pycaffe_lite.layer.compute import ComputeLayer, Pairs, Shapes, Tensors
+from pycaffe_lite.ir import forms
+from pycaffe_lite.ir.formula import identity
+from pycaffe_lite.ir.program import Program
+from pycaffe_lite.ir.tensor import Shape, Tensor
+from pycaffe_lite.layer.bases.builtin import at_least, canonical_axis, exactly
+from pycaffe_lite.layer.bases.compute import ComputeLayer, Pairs, Shapes, Tensors
 from pycaffe_lite.layer.registry import register_layer
 from pycaffe_lite.layer.stock.eltwise import describe_fold
 from pycaffe_lite.proto import caffe_pb2
@@ -83,7 +83,7 @@ class Concat(ComputeLayer):
         return [(*first[:axis], sum(shape[axis] for shape in bottom), *first[axis + 1 :])]
 
     def form(self) -> forms.Form:
-        return forms.Identity() if self.shares_data else forms.Join(self.axis)
+        return forms.Identity() if self.shares_data else forms.Concat(self.axis)
 
     def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:
         for x, section in _sections(top[0], self.axis, bottom):

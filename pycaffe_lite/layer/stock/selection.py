@@ -6,25 +6,25 @@ from math import prod
 
 import numpy as np
 
-from pycaffe_lite.backend import ops
-from pycaffe_lite.backend.program import Program
-from pycaffe_lite.backend.tensor import Tensor
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.base import Blobs
-from pycaffe_lite.layer.builtin import at_least, exactly
-from pycaffe_lite.layer.compute import ComputeLayer, Pairs, Shapes, Tensors
-from pycaffe_lite.layer.labels import describe_range_check
+from pycaffe_lite.ir import ops
+from pycaffe_lite.ir.program import Program
+from pycaffe_lite.ir.tensor import Tensor
+from pycaffe_lite.layer.bases.builtin import at_least, exactly
+from pycaffe_lite.layer.bases.compute import ComputeLayer, Pairs, Shapes, Tensors
+from pycaffe_lite.layer.bases.layer import Blobs
+from pycaffe_lite.layer.parts.labels import describe_range_check
 from pycaffe_lite.layer.registry import register_layer
 from pycaffe_lite.layer.stock.inner_product import describe_bias_backward
 
 
 def _describe_taking(program: Program, table: Tensor, indices: Tensor, rows: Tensor) -> None:
-    program.add(ops.Rows(table.grouped(0, 1), indices, rows.grouped(0, 1)))
+    program.add(ops.Gather(table.grouped(0, 1), indices, rows.grouped(0, 1)))
 
 
 def _describe_returning(program: Program, table: Tensor, indices: Tensor, rows: Tensor) -> None:
     program.copy(table, 0.0)
-    program.add(ops.Rows(table.grouped(0, 1), indices, rows.grouped(0, 1), "add"))
+    program.add(ops.Gather(table.grouped(0, 1), indices, rows.grouped(0, 1), "add"))
 
 
 @register_layer("Embed")
@@ -55,7 +55,7 @@ class Embed(ComputeLayer):
         table, *biases = self.weights
         dy = top[0].diff.grouped(len(bottom[0].data.shape))
         if table.wanted:
-            program.add(ops.Rows(table.diff[None], bottom[0].data.grouped(), dy[None], "add"))
+            program.add(ops.Gather(table.diff[None], bottom[0].data.grouped(), dy[None], "add"))
         for bias in biases:
             describe_bias_backward(program, bias, dy)
 

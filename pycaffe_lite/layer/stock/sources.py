@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from pycaffe_lite.backend.program import Program
 from pycaffe_lite.errors import require
 from pycaffe_lite.filler import fill_on_first_use
-from pycaffe_lite.layer.base import Blobs
-from pycaffe_lite.layer.builtin import SourceLayer, exactly
-from pycaffe_lite.layer.compute import ComputeLayer, Pairs, Shapes, Tensors
+from pycaffe_lite.ir.program import Program
+from pycaffe_lite.layer.bases.builtin import SourceLayer, exactly
+from pycaffe_lite.layer.bases.compute import ComputeLayer, Pairs, Shapes, Tensors
+from pycaffe_lite.layer.bases.layer import Blobs
 from pycaffe_lite.layer.registry import register_layer
 from pycaffe_lite.proto.caffe_pb2 import FillerParameter
 

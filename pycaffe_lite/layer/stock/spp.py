@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from math import prod
 
-from pycaffe_lite.backend.program import Program
-from pycaffe_lite.backend.tensor import Tensor
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.compute import ComputeLayer, Pair, Pairs, Shapes, Tensors
-from pycaffe_lite.layer.pooler import Pooler, image_size
+from pycaffe_lite.ir.program import Program
+from pycaffe_lite.ir.tensor import Tensor
+from pycaffe_lite.layer.bases.compute import ComputeLayer, Pair, Pairs, Shapes, Tensors
+from pycaffe_lite.layer.parts.pooler import Pooler, image_size
 from pycaffe_lite.layer.registry import register_layer
 
 

@@ -13,7 +13,7 @@ from pycaffe_lite.backend.cpu.channels_last.tiling import (
 )
 from pycaffe_lite.backend.cpu.costs import Work
 from pycaffe_lite.backend.cpu.machine import Machine, beyond_l2, ceil_div, round_up
-from pycaffe_lite.backend.windows import Windows
+from pycaffe_lite.ir.windows import Windows
 
 DIRECT = "last direct"
 DOTS = "last dots"

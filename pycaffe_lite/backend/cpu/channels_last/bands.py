@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 from pycaffe_lite.backend.cpu.channels_last import algorithms, ops
 from pycaffe_lite.backend.cpu.machine import Machine, ceil_div, get_num_threads, round_up
-from pycaffe_lite.backend.ops import Op
-from pycaffe_lite.backend.program import memories
-from pycaffe_lite.backend.tensor import Tensor
+from pycaffe_lite.ir.ops import Op
+from pycaffe_lite.ir.program import memories
+from pycaffe_lite.ir.tensor import Tensor
 
 MOST_STAGES = 8  # as in kernels.h
 # Shares of one core's second cache.

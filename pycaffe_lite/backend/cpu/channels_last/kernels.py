@@ -21,9 +21,9 @@ from pycaffe_lite.backend.cpu.machine import (
     round_up,
 )
 from pycaffe_lite.backend.cpu.sweep import WIDEST_VECTOR
-from pycaffe_lite.backend.memory import Array, host_empty
-from pycaffe_lite.backend.tensor import Shape, Tensor
-from pycaffe_lite.backend.windows import Windows
+from pycaffe_lite.ir.memory import Array, host_empty
+from pycaffe_lite.ir.tensor import Shape, Tensor
+from pycaffe_lite.ir.windows import Windows
 
 VALUES_PER_TASK = 40_000  # that a task of neighbours.h reads
 STORE_VALUES = 4  # finishing a window takes about as long as reading this many values

@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from math import inf
 
-from pycaffe_lite.backend import forms
 from pycaffe_lite.backend.cpu.channels_last.ordinary import Ordinary
-from pycaffe_lite.backend.memory import Array, DType
-from pycaffe_lite.backend.ops import Convolve as PlanarConvolve
-from pycaffe_lite.backend.ops import Op, Operand
-from pycaffe_lite.backend.tensor import Shape, Tensor
+from pycaffe_lite.ir import forms
+from pycaffe_lite.ir.memory import Array, DType
+from pycaffe_lite.ir.ops import Convolve as PlanarConvolve
+from pycaffe_lite.ir.ops import Op, Operand
+from pycaffe_lite.ir.tensor import Shape, Tensor
 
 
 def empty(shape: Shape, dtype: DType) -> Tensor:

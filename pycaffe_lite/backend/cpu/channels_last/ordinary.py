@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from pycaffe_lite.backend.cpu.machine import ceil_div
 from pycaffe_lite.backend.cpu.problem import Problem
-from pycaffe_lite.backend.ops import Direction
-from pycaffe_lite.backend.tensor import Shape
-from pycaffe_lite.backend.windows import Windows
+from pycaffe_lite.ir.ops import Direction
+from pycaffe_lite.ir.tensor import Shape
+from pycaffe_lite.ir.windows import Windows
 
 MOST_PHASES = 64
 MOST_TAPS = 4096  # beyond this, a window's row outgrows the scratch
@@ -66,7 +66,7 @@ def ordinary_of(problem: Problem) -> Ordinary | None:
     if not 1 <= axes <= 3 or windows.taps > MOST_TAPS:
         return None
     ones = (1,) * axes
-    if direction is not Direction.TO_IMAGE:
+    if direction is not Direction.BACKWARD_DATA:
         grid = windows.grid
         geometry = grid, grid, ones, (0,) * axes, windows.kernel
         return Ordinary(windows, images, groups, channels, filters, *geometry, False)

@@ -8,7 +8,7 @@ from math import inf, prod
 
 from pycaffe_lite.backend.cpu.channels_last.ordinary import Ordinary
 from pycaffe_lite.backend.cpu.channels_last.tiling import Tiling
-from pycaffe_lite.backend.tensor import Shape
+from pycaffe_lite.ir.tensor import Shape
 
 
 class Kind(IntEnum):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pycaffe_lite.backend.cpu.channels_last.ordinary import Ordinary
 from pycaffe_lite.backend.cpu.machine import ceil_div
-from pycaffe_lite.backend.tensor import Shape
+from pycaffe_lite.ir.tensor import Shape
 
 
 class TileShape(NamedTuple):

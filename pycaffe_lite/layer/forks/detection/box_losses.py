@@ -8,16 +8,16 @@ from typing import ClassVar
 
 import numpy as np
 
-from pycaffe_lite.backend.forms import require_same
-from pycaffe_lite.backend.formula import Symbol, maximum, minimum, where
-from pycaffe_lite.backend.memory import Array
-from pycaffe_lite.backend.program import Program
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.builtin import between, exactly
-from pycaffe_lite.layer.compute import Pairs, Shapes, Tensors
+from pycaffe_lite.ir.forms import require_same
+from pycaffe_lite.ir.formula import Symbol, maximum, minimum, where
+from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.ir.program import Program
+from pycaffe_lite.layer.bases.builtin import between, exactly
+from pycaffe_lite.layer.bases.compute import Pairs, Shapes, Tensors
+from pycaffe_lite.layer.bases.host import HostLayer
+from pycaffe_lite.layer.bases.loss import LossLayer, batch_size, describe_total, fixed_divisor
 from pycaffe_lite.layer.forks.detection.boxes import best_first
-from pycaffe_lite.layer.host import HostLayer
-from pycaffe_lite.layer.loss import LossLayer, batch_size, describe_total, fixed_divisor
 from pycaffe_lite.layer.registry import namesake_of, register_layer
 from pycaffe_lite.proto.caffe_pb2 import LayerParameter
 

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from pycaffe_lite.backend.cpu import _boxes
-from pycaffe_lite.backend.memory import Array
-from pycaffe_lite.backend.tensor import Shape
 from pycaffe_lite.errors import InvalidInputError, require
+from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.ir.tensor import Shape
 
 TRUTH_COLUMNS = 8
 

@@ -10,18 +10,18 @@ from typing import ClassVar
 import numpy as np
 
 from pycaffe_lite.backend.cpu import _boxes
-from pycaffe_lite.backend.forms import require_same
-from pycaffe_lite.backend.memory import Array
-from pycaffe_lite.backend.tensor import Shape
 from pycaffe_lite.data.geometry import areas
 from pycaffe_lite.errors import require, require_known
-from pycaffe_lite.layer.base import Blobs
-from pycaffe_lite.layer.builtin import at_least, between
-from pycaffe_lite.layer.compute import Shapes
+from pycaffe_lite.ir.forms import require_same
+from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.ir.tensor import Shape
+from pycaffe_lite.layer.bases.builtin import at_least, between
+from pycaffe_lite.layer.bases.compute import Shapes
+from pycaffe_lite.layer.bases.host import HostLayer
+from pycaffe_lite.layer.bases.layer import Blobs
 from pycaffe_lite.layer.forks.detection.boxes import best_first
 from pycaffe_lite.layer.forks.detection.region_pooling import require_regions
-from pycaffe_lite.layer.host import HostLayer
-from pycaffe_lite.layer.pooler import image_size
+from pycaffe_lite.layer.parts.pooler import image_size
 from pycaffe_lite.layer.registry import register_layer
 from pycaffe_lite.proto import caffe_pb2
 from pycaffe_lite.proto.caffe_pb2 import BoxGroupOutputParameter, BoxOutputParameter, LayerParameter

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.data.annotations.formats import read_names_and_sizes
 from pycaffe_lite.data.augment.fitting import in_pixels
 from pycaffe_lite.data.geometry import overlaps
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.base import Blobs
-from pycaffe_lite.layer.builtin import exactly
-from pycaffe_lite.layer.compute import Shapes
+from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.layer.bases.builtin import exactly
+from pycaffe_lite.layer.bases.compute import Shapes
+from pycaffe_lite.layer.bases.host import HostLayer
+from pycaffe_lite.layer.bases.layer import Blobs
 from pycaffe_lite.layer.forks.detection.boxes import Truth, best_first
-from pycaffe_lite.layer.host import HostLayer
 from pycaffe_lite.layer.registry import register_layer
 
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.data.geometry import overlaps
 from pycaffe_lite.errors import require
+from pycaffe_lite.ir.memory import Array
 from pycaffe_lite.proto import caffe_pb2
 from pycaffe_lite.proto.caffe_pb2 import MultiBoxLossParameter
 

@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pycaffe_lite.backend.memory import Array
-from pycaffe_lite.backend.program import Program
-from pycaffe_lite.backend.tensor import Tensor
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.builtin import exactly
-from pycaffe_lite.layer.compute import ComputeLayer, Shapes, Tensors
-from pycaffe_lite.layer.pooler import image_size
+from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.ir.program import Program
+from pycaffe_lite.ir.tensor import Tensor
+from pycaffe_lite.layer.bases.builtin import exactly
+from pycaffe_lite.layer.bases.compute import ComputeLayer, Shapes, Tensors
+from pycaffe_lite.layer.parts.pooler import image_size
 from pycaffe_lite.layer.registry import register_layer
 from pycaffe_lite.proto.caffe_pb2 import PriorBoxParameter
 

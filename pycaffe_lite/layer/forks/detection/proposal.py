@@ -10,14 +10,14 @@ from math import inf, prod
 import numpy as np
 
 from pycaffe_lite.backend.cpu import _boxes
-from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.errors import CaffeError, require
-from pycaffe_lite.layer.base import Blobs
-from pycaffe_lite.layer.builtin import between, exactly
-from pycaffe_lite.layer.compute import Shapes
+from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.layer.bases.builtin import between, exactly
+from pycaffe_lite.layer.bases.compute import Shapes
+from pycaffe_lite.layer.bases.host import HostLayer
+from pycaffe_lite.layer.bases.layer import Blobs
 from pycaffe_lite.layer.forks.detection.boxes import best_first
-from pycaffe_lite.layer.host import HostLayer
-from pycaffe_lite.layer.pooler import image_size
+from pycaffe_lite.layer.parts.pooler import image_size
 from pycaffe_lite.layer.registry import register_layer, stands_in_for
 from pycaffe_lite.proto import caffe_pb2
 from pycaffe_lite.proto.caffe_pb2 import PriorBoxParameter, ProposalParameter

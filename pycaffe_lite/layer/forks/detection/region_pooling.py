@@ -6,15 +6,15 @@ from math import prod
 from operator import truediv
 from typing import Any, ClassVar
 
-from pycaffe_lite.backend import ops
-from pycaffe_lite.backend.formula import Symbol, floor, maximum, sign
-from pycaffe_lite.backend.program import Program
-from pycaffe_lite.backend.tensor import Shape, Tensor
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.builtin import exactly
-from pycaffe_lite.layer.compute import ComputeLayer, Pairs, Shapes, Tensors
-from pycaffe_lite.layer.labels import describe_range_check, whole
-from pycaffe_lite.layer.pooler import image_size
+from pycaffe_lite.ir import ops
+from pycaffe_lite.ir.formula import Symbol, floor, maximum, sign
+from pycaffe_lite.ir.program import Program
+from pycaffe_lite.ir.tensor import Shape, Tensor
+from pycaffe_lite.layer.bases.builtin import exactly
+from pycaffe_lite.layer.bases.compute import ComputeLayer, Pairs, Shapes, Tensors
+from pycaffe_lite.layer.parts.labels import describe_range_check, whole
+from pycaffe_lite.layer.parts.pooler import image_size
 from pycaffe_lite.layer.registry import register_layer
 
 

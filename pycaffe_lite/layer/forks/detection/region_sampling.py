@@ -6,14 +6,14 @@ from typing import ClassVar
 
 import numpy as np
 
-from pycaffe_lite.backend.formula import Symbol, maximum, where
-from pycaffe_lite.backend.program import Program
-from pycaffe_lite.backend.tensor import Tensor
-from pycaffe_lite.layer.compute import Pairs, Shapes, Tensors
+from pycaffe_lite.ir.formula import Symbol, maximum, where
+from pycaffe_lite.ir.program import Program
+from pycaffe_lite.ir.tensor import Tensor
+from pycaffe_lite.layer.bases.compute import Pairs, Shapes, Tensors
 from pycaffe_lite.layer.forks.detection.region_pooling import RegionLayer, rounded
-from pycaffe_lite.layer.labels import whole
+from pycaffe_lite.layer.parts.labels import whole
+from pycaffe_lite.layer.parts.sampler import Sampler, clamped
 from pycaffe_lite.layer.registry import register_layer
-from pycaffe_lite.layer.sampler import Sampler, clamped
 
 
 def _rounded_points(low: Symbol, high: Symbol, share: Symbol, scale: Symbol) -> tuple[Symbol, ...]:

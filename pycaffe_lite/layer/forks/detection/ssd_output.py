@@ -8,10 +8,11 @@ from math import inf, prod
 import numpy as np
 
 from pycaffe_lite.backend.cpu import _boxes
-from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.builtin import between
-from pycaffe_lite.layer.compute import Shapes
+from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.layer.bases.builtin import between
+from pycaffe_lite.layer.bases.compute import Shapes
+from pycaffe_lite.layer.bases.host import HostLayer
 from pycaffe_lite.layer.forks.detection.boxes import (
     best_first,
     decoded,
@@ -19,7 +20,6 @@ from pycaffe_lite.layer.forks.detection.boxes import (
     prior_count,
     top_of,
 )
-from pycaffe_lite.layer.host import HostLayer
 from pycaffe_lite.layer.registry import namesake_of, register_layer
 from pycaffe_lite.proto import caffe_pb2
 

@@ -9,15 +9,15 @@ from math import inf, prod
 import numpy as np
 
 from pycaffe_lite.backend.cpu import _boxes
-from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.data.geometry import overlaps
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.builtin import at_least, exactly
-from pycaffe_lite.layer.compute import Shapes
+from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.layer.bases.builtin import at_least, exactly
+from pycaffe_lite.layer.bases.compute import Shapes
+from pycaffe_lite.layer.bases.host import HostLayer, HostLoss
 from pycaffe_lite.layer.forks.detection.boxes import best_first, detection_rows, top_of
 from pycaffe_lite.layer.forks.detection.ssd_output import DetectionOutput
-from pycaffe_lite.layer.host import HostLayer, HostLoss
-from pycaffe_lite.layer.pooler import image_size
+from pycaffe_lite.layer.parts.pooler import image_size
 from pycaffe_lite.layer.registry import namesake_of, register_layer
 from pycaffe_lite.proto import caffe_pb2
 from pycaffe_lite.proto.caffe_pb2 import LayerParameter

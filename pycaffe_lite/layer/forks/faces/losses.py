@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from math import inf, prod
 
-from pycaffe_lite.backend import ops
-from pycaffe_lite.backend.formula import Symbol, identity, maximum, minimum, product, square, where
-from pycaffe_lite.backend.program import Program
-from pycaffe_lite.backend.tensor import Tensor
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.builtin import between, canonical_axis
-from pycaffe_lite.layer.compute import Pairs, Shapes, Tensors
-from pycaffe_lite.layer.labels import describe_range_check, whole
-from pycaffe_lite.layer.loss import LossLayer, describe_total
+from pycaffe_lite.ir import ops
+from pycaffe_lite.ir.formula import Symbol, identity, maximum, minimum, product, square, where
+from pycaffe_lite.ir.program import Program
+from pycaffe_lite.ir.tensor import Tensor
+from pycaffe_lite.layer.bases.builtin import between, canonical_axis
+from pycaffe_lite.layer.bases.compute import Pairs, Shapes, Tensors
+from pycaffe_lite.layer.bases.loss import LossLayer, describe_total
+from pycaffe_lite.layer.parts.labels import describe_range_check, whole
 from pycaffe_lite.layer.registry import register_layer
 from pycaffe_lite.layer.stock.class_losses import ClassLoss
 
@@ -39,7 +39,7 @@ class CenterLoss(LossLayer):
         centres, labels = self.weights[0].data, bottom[1].grouped()
         away = self.scratch("away", self.view)
         describe_range_check(self, program, "the label", labels, centres.shape[0])
-        program.add(ops.Rows(centres[None], labels, away[None]))
+        program.add(ops.Gather(centres[None], labels, away[None]))
         program.map(away, lambda x, centre: x - centre, bottom[0].reshape(*self.view), away)
         describe_total(program, top[0], 2 * max(self.view[0], 1), square, away)
 
@@ -52,7 +52,7 @@ class CenterLoss(LossLayer):
             members = self.scratch("members", (classes, 1))
             index = self.counting(classes)[:, None]
             program.copy(total, 0.0)
-            program.add(ops.Rows(total[None], labels, away[None], "add"))
+            program.add(ops.Gather(total[None], labels, away[None], "add"))
             program.sum(members, lambda label, index: whole(label) == index, labels, index)
             program.map(centres.diff, lambda d, t, n: d - t / (1 + n), centres.diff, total, members)
         if bottom[0].wanted:

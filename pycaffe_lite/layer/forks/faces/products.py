@@ -7,8 +7,9 @@ import math
 from math import prod
 from typing import Any
 
-from pycaffe_lite.backend import ops
-from pycaffe_lite.backend.formula import (
+from pycaffe_lite.errors import require, require_known
+from pycaffe_lite.ir import ops
+from pycaffe_lite.ir.formula import (
     Function,
     Symbol,
     identity,
@@ -20,13 +21,12 @@ from pycaffe_lite.backend.formula import (
     square,
     where,
 )
-from pycaffe_lite.backend.program import Program
-from pycaffe_lite.backend.tensor import Tensor
-from pycaffe_lite.errors import require, require_known
-from pycaffe_lite.layer.builtin import between, canonical_axis, exactly
-from pycaffe_lite.layer.compute import ComputeLayer, Pair, Pairs, Shapes, Tensors
-from pycaffe_lite.layer.counting import CountingLayer
-from pycaffe_lite.layer.labels import class_view, describe_pick, describe_range_check, whole
+from pycaffe_lite.ir.program import Program
+from pycaffe_lite.ir.tensor import Tensor
+from pycaffe_lite.layer.bases.builtin import between, canonical_axis, exactly
+from pycaffe_lite.layer.bases.compute import ComputeLayer, Pair, Pairs, Shapes, Tensors
+from pycaffe_lite.layer.bases.counting import CountingLayer
+from pycaffe_lite.layer.parts.labels import class_view, describe_pick, describe_range_check, whole
 from pycaffe_lite.layer.registry import namesake_of, register_layer
 from pycaffe_lite.layer.stock.inner_product import (
     InnerProduct,
@@ -239,7 +239,7 @@ class MarginInnerProduct(CountingLayer):
         labels = bottom[1].data.reshape(self.view[0], 1, 1)
         own_dy = describe_pick(self, program, dy[:, :, None], labels)[:, 0]
         own_rows = self.scratch("own rows", x.data.shape)
-        program.add(ops.Rows(rows.data[None], labels.grouped(), own_rows[None]))
+        program.add(ops.Gather(rows.data[None], labels.grouped(), own_rows[None]))
         program.map(
             x.diff,
             lambda dx, dy, row, x, along_row, along_x: (

@@ -6,14 +6,14 @@ import itertools
 
 import numpy as np
 
-from pycaffe_lite.backend.forms import require_same
-from pycaffe_lite.backend.formula import Symbol, product, sign
-from pycaffe_lite.backend.program import Program
-from pycaffe_lite.backend.tensor import Tensor
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.builtin import exactly
-from pycaffe_lite.layer.compute import ComputeLayer, Pairs, Shapes, Tensors
-from pycaffe_lite.layer.pooler import image_size
+from pycaffe_lite.ir.forms import require_same
+from pycaffe_lite.ir.formula import Symbol, product, sign
+from pycaffe_lite.ir.program import Program
+from pycaffe_lite.ir.tensor import Tensor
+from pycaffe_lite.layer.bases.builtin import exactly
+from pycaffe_lite.layer.bases.compute import ComputeLayer, Pairs, Shapes, Tensors
+from pycaffe_lite.layer.parts.pooler import image_size
 from pycaffe_lite.layer.registry import register_layer
 
 

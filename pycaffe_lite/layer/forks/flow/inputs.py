@@ -6,16 +6,16 @@ from math import prod
 
 import numpy as np
 
-from pycaffe_lite.backend.formula import Symbol, product, where
-from pycaffe_lite.backend.program import Program
-from pycaffe_lite.backend.tensor import Shape, Tensor
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.base import Blobs
-from pycaffe_lite.layer.builtin import Stored, at_least
-from pycaffe_lite.layer.compute import ComputeLayer, Shapes, Tensors
-from pycaffe_lite.layer.pooler import image_size
+from pycaffe_lite.ir.formula import Symbol, product, where
+from pycaffe_lite.ir.program import Program
+from pycaffe_lite.ir.tensor import Shape, Tensor
+from pycaffe_lite.layer.bases.builtin import Stored, at_least
+from pycaffe_lite.layer.bases.compute import ComputeLayer, Shapes, Tensors
+from pycaffe_lite.layer.bases.layer import Blobs
+from pycaffe_lite.layer.parts.pooler import image_size
+from pycaffe_lite.layer.parts.resampler import ResamplingLayer, Taps
 from pycaffe_lite.layer.registry import register_layer
-from pycaffe_lite.layer.resampler import ResamplingLayer, Taps
 from pycaffe_lite.proto.arrays import StoredBlob
 from pycaffe_lite.proto.reading import read_blob
 

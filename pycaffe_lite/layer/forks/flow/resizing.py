@@ -7,17 +7,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pycaffe_lite.backend.forms import require_same
-from pycaffe_lite.backend.formula import where
-from pycaffe_lite.backend.memory import Array
-from pycaffe_lite.backend.program import Program
-from pycaffe_lite.backend.tensor import Shape, Tensor
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.builtin import at_least, between
-from pycaffe_lite.layer.compute import Pairs, Shapes, Tensors
-from pycaffe_lite.layer.pooler import image_size
+from pycaffe_lite.ir.forms import require_same
+from pycaffe_lite.ir.formula import where
+from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.ir.program import Program
+from pycaffe_lite.ir.tensor import Shape, Tensor
+from pycaffe_lite.layer.bases.builtin import at_least, between
+from pycaffe_lite.layer.bases.compute import Pairs, Shapes, Tensors
+from pycaffe_lite.layer.parts.pooler import image_size
+from pycaffe_lite.layer.parts.resampler import Resampler, ResamplingLayer, Taps
 from pycaffe_lite.layer.registry import register_layer
-from pycaffe_lite.layer.resampler import Resampler, ResamplingLayer, Taps
 
 LARGEST_SHARE_OF_NAN = 0.5
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from math import prod
 
-from pycaffe_lite.backend.formula import exp, identity, product, sqrt, square
-from pycaffe_lite.backend.program import Program
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.compute import ComputeLayer, Pairs, Shapes, Tensors
-from pycaffe_lite.layer.elementwise import ElementwiseLayer, Rule
+from pycaffe_lite.ir.formula import exp, identity, product, sqrt, square
+from pycaffe_lite.ir.program import Program
+from pycaffe_lite.layer.bases.compute import ComputeLayer, Pairs, Shapes, Tensors
+from pycaffe_lite.layer.bases.elementwise import ElementwiseLayer, Rule
 from pycaffe_lite.layer.registry import register_layer
 
 NORM_EPS = 1e-9

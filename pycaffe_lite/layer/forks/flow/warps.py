@@ -5,15 +5,15 @@ from __future__ import annotations
 import math
 from typing import ClassVar
 
-from pycaffe_lite.backend.formula import Symbol, where
-from pycaffe_lite.backend.program import Program
-from pycaffe_lite.backend.tensor import Shape
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.builtin import exactly
-from pycaffe_lite.layer.compute import ComputeLayer, Pairs, Shapes, Tensors
-from pycaffe_lite.layer.pooler import image_size
+from pycaffe_lite.ir.formula import Symbol, where
+from pycaffe_lite.ir.program import Program
+from pycaffe_lite.ir.tensor import Shape
+from pycaffe_lite.layer.bases.builtin import exactly
+from pycaffe_lite.layer.bases.compute import ComputeLayer, Pairs, Shapes, Tensors
+from pycaffe_lite.layer.parts.pooler import image_size
+from pycaffe_lite.layer.parts.sampler import Sampler
 from pycaffe_lite.layer.registry import namesake_of, register_layer
-from pycaffe_lite.layer.sampler import Sampler
 
 
 def _moved(

@@ -6,10 +6,10 @@ import os
 import struct
 
 from pycaffe_lite import names
-from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.errors import require
 from pycaffe_lite.files import replacing, using
-from pycaffe_lite.layer.base import Blobs
+from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.layer.bases.layer import Blobs
 from pycaffe_lite.layer.feeds.writer import BACKUPS_BY_LAYER, FileWriter, require_earlier_output
 from pycaffe_lite.layer.registry import register_layer
 

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.base import Blobs
-from pycaffe_lite.layer.builtin import exactly
-from pycaffe_lite.layer.compute import Shapes
-from pycaffe_lite.layer.host import HostLayer
-from pycaffe_lite.layer.labels import class_numbers, class_view
+from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.layer.bases.builtin import exactly
+from pycaffe_lite.layer.bases.compute import Shapes
+from pycaffe_lite.layer.bases.host import HostLayer
+from pycaffe_lite.layer.bases.layer import Blobs
+from pycaffe_lite.layer.parts.labels import class_numbers, class_view
 from pycaffe_lite.layer.registry import namesake_of, register_layer
 from pycaffe_lite.layer.stock.accuracy import Accuracy
 from pycaffe_lite.proto import caffe_pb2

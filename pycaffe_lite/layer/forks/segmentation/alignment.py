@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.errors import located, require
+from pycaffe_lite.ir.memory import Array
 from pycaffe_lite.layer.registry import builtin_class
 from pycaffe_lite.proto.caffe_pb2 import LayerParameter
 

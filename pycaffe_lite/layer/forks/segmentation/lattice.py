@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pycaffe_lite.backend.memory import Array
+from pycaffe_lite.ir.memory import Array
 
 
 def _simplices(features: Array) -> tuple[Array, Array, Array]:

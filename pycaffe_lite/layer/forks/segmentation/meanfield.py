@@ -8,16 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pycaffe_lite.backend.forms import require_same
-from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.data import lists
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.base import Blobs
-from pycaffe_lite.layer.builtin import exactly
-from pycaffe_lite.layer.compute import Shapes
+from pycaffe_lite.ir.forms import require_same
+from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.layer.bases.builtin import exactly
+from pycaffe_lite.layer.bases.compute import Shapes
+from pycaffe_lite.layer.bases.host import HostLayer
+from pycaffe_lite.layer.bases.layer import Blobs
 from pycaffe_lite.layer.forks.segmentation.lattice import Lattice
-from pycaffe_lite.layer.host import HostLayer
-from pycaffe_lite.layer.pooler import image_size
+from pycaffe_lite.layer.parts.pooler import image_size
 from pycaffe_lite.layer.registry import register_layer
 
 # The files that give the diagonals, and the published values for when they are absent.

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 
-from pycaffe_lite.backend.forms import require_same
-from pycaffe_lite.backend.program import Program
-from pycaffe_lite.backend.tensor import Tensor
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.compute import Pairs, Shapes, Tensors
+from pycaffe_lite.ir.forms import require_same
+from pycaffe_lite.ir.program import Program
+from pycaffe_lite.ir.tensor import Tensor
+from pycaffe_lite.layer.bases.compute import Pairs, Shapes, Tensors
 from pycaffe_lite.layer.forks.resizing import Upsample
-from pycaffe_lite.layer.pooler import image_size
+from pycaffe_lite.layer.parts.pooler import image_size
+from pycaffe_lite.layer.parts.resampler import Resampler, Taps
 from pycaffe_lite.layer.registry import register_layer
-from pycaffe_lite.layer.resampler import Resampler, Taps
 from pycaffe_lite.layer.stock.routing import Crop
 
 

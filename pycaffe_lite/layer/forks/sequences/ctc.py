@@ -7,14 +7,14 @@ from math import inf, prod
 
 import numpy as np
 
-from pycaffe_lite.backend.memory import Array
-from pycaffe_lite.backend.tensor import Shape
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.builtin import between, exactly
-from pycaffe_lite.layer.compute import Shapes
+from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.ir.tensor import Shape
+from pycaffe_lite.layer.bases.builtin import between, exactly
+from pycaffe_lite.layer.bases.compute import Shapes
+from pycaffe_lite.layer.bases.host import HostLoss
 from pycaffe_lite.layer.forks.sequences.labels import class_count, require_rows, without_blanks
-from pycaffe_lite.layer.host import HostLoss
-from pycaffe_lite.layer.labels import class_numbers
+from pycaffe_lite.layer.parts.labels import class_numbers
 from pycaffe_lite.layer.registry import register_layer
 
 

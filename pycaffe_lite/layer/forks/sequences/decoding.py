@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pycaffe_lite.backend.memory import Array
-from pycaffe_lite.layer.builtin import between, exactly
-from pycaffe_lite.layer.compute import Shapes
+from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.layer.bases.builtin import between, exactly
+from pycaffe_lite.layer.bases.compute import Shapes
+from pycaffe_lite.layer.bases.host import HostLayer
 from pycaffe_lite.layer.forks.sequences.labels import class_count, require_rows, without_blanks
-from pycaffe_lite.layer.host import HostLayer
 from pycaffe_lite.layer.registry import register_layer
 
 

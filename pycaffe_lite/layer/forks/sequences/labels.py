@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from math import prod
 
-from pycaffe_lite.backend.memory import Array
-from pycaffe_lite.backend.tensor import Shape
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.labels import class_numbers
+from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.ir.tensor import Shape
+from pycaffe_lite.layer.parts.labels import class_numbers
 
 
 def class_count(scores: Shape) -> int:

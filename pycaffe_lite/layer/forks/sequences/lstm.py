@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from math import prod
 
-from pycaffe_lite.backend.formula import maximum, minimum
-from pycaffe_lite.backend.program import Program
-from pycaffe_lite.backend.tensor import Tensor
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.builtin import Stored, between, exactly
-from pycaffe_lite.layer.compute import ComputeLayer, Pair, Pairs, Shapes, Tensors, WeightSpec
+from pycaffe_lite.ir.formula import maximum, minimum
+from pycaffe_lite.ir.program import Program
+from pycaffe_lite.ir.tensor import Tensor
+from pycaffe_lite.layer.bases.builtin import Stored, between, exactly
+from pycaffe_lite.layer.bases.compute import ComputeLayer, Pair, Pairs, Shapes, Tensors, WeightSpec
 from pycaffe_lite.layer.forks.rearranging import Transposing
 from pycaffe_lite.layer.registry import register_layer
 from pycaffe_lite.layer.stock.recurrent import LSTM

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Literal
 
-from pycaffe_lite.backend.formula import Formula
-from pycaffe_lite.backend.tensor import Shape, Tensor
-from pycaffe_lite.backend.windows import Windows
+from pycaffe_lite.ir.formula import Formula
+from pycaffe_lite.ir.tensor import Shape, Tensor
+from pycaffe_lite.ir.windows import Windows
 
 Operand = Tensor | float | None
 
@@ -75,16 +75,16 @@ class MatMul(Op):
 class Direction(IntEnum):
     """Which of a convolution's three arrays is computed from the other two."""
 
-    TO_OUTPUT = 0
-    TO_IMAGE = 1
-    TO_WEIGHTS = 2
+    FORWARD = 0
+    BACKWARD_DATA = 1
+    BACKWARD_WEIGHTS = 2
 
 
 @dataclass(slots=True)
 class Convolve(Op):
     """image (N, C, *image), weights (M, C / groups, *kernel) and output (N, M, *grid), all dense.
 
-    TO_WEIGHTS adds to the weights. The other directions overwrite their result, and add the bias.
+    BACKWARD_WEIGHTS adds to the weights. The others overwrite their result, and add the bias.
     If it `is_exact`, each result is a plain sum over its own window: no Winograd, and no FFT.
     """
 
@@ -104,10 +104,10 @@ class Convolve(Op):
 
     @property
     def source(self) -> Tensor:
-        return self.output if self.direction is Direction.TO_IMAGE else self.image
+        return self.output if self.direction is Direction.BACKWARD_DATA else self.image
 
     def reads(self) -> tuple[Operand, ...]:
-        gradient = self.output if self.direction is Direction.TO_WEIGHTS else None
+        gradient = self.output if self.direction is Direction.BACKWARD_WEIGHTS else None
         return self.source, self.weights, self.bias, gradient
 
     def writes(self) -> tuple[Operand, ...]:
@@ -115,7 +115,7 @@ class Convolve(Op):
 
 
 @dataclass(slots=True)
-class Rank(Op):
+class TopK(Op):
     """The largest of dense scores (outer, choices, inner), best first, as (outer, ranks, inner).
 
     A tie goes to the highest index, and a NaN is passed over. `passes` computes the same, for a
@@ -222,7 +222,7 @@ class Convert(Op):
 
 
 @dataclass(slots=True)
-class Rows(Op):
+class Gather(Op):
     """Moves rows[b, i] from or to table[b, indices[b, i]], in the order of i.
 
     All three are dense. Indices with one axis serve every b. One that is outside the table is

@@ -6,8 +6,8 @@ import functools
 from math import prod
 from typing import NamedTuple
 
-from pycaffe_lite.backend.tensor import Shape
 from pycaffe_lite.errors import InvalidInputError
+from pycaffe_lite.ir.tensor import Shape
 
 
 class Windows(NamedTuple):

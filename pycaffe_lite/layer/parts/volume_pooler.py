@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from math import prod
 from typing import NamedTuple
 
-from pycaffe_lite.backend import forms, ops
-from pycaffe_lite.backend.formula import floor
-from pycaffe_lite.backend.program import Program
-from pycaffe_lite.backend.tensor import Shape, Tensor
-from pycaffe_lite.backend.windows import pooling_grid
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.compute import ComputeLayer, Pair
-from pycaffe_lite.layer.pooler import Pooler
+from pycaffe_lite.ir import forms, ops
+from pycaffe_lite.ir.formula import floor
+from pycaffe_lite.ir.program import Program
+from pycaffe_lite.ir.tensor import Shape, Tensor
+from pycaffe_lite.ir.windows import pooling_grid
+from pycaffe_lite.layer.bases.compute import ComputeLayer, Pair
+from pycaffe_lite.layer.parts.pooler import Pooler
 from pycaffe_lite.proto.caffe_pb2 import PoolingParameter
 
 
@@ -86,7 +86,7 @@ class VolumePooler:
             if places is not None:
                 inner = self._scratch("inner places", stage)
                 table = places.reshape(stage.planes, length * rest, 1)
-                program.add(ops.Rows(table, found.grouped(1), inner.grouped(1, 3)))
+                program.add(ops.Gather(table, found.grouped(1), inner.grouped(1, 3)))
                 program.map(
                     found, lambda at, i, n, s: floor(at / n) * s + i, found, inner, rest, span
                 )

@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pycaffe_lite.backend import ops
-from pycaffe_lite.backend.formula import Symbol, where
-from pycaffe_lite.backend.memory import Array
-from pycaffe_lite.backend.program import Program
-from pycaffe_lite.backend.tensor import Shape, Tensor
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.compute import ComputeLayer, Pairs, Shapes, Tensors
-from pycaffe_lite.layer.pooler import image_size
+from pycaffe_lite.ir import ops
+from pycaffe_lite.ir.formula import Symbol, where
+from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.ir.program import Program
+from pycaffe_lite.ir.tensor import Shape, Tensor
+from pycaffe_lite.layer.bases.compute import ComputeLayer, Pairs, Shapes, Tensors
+from pycaffe_lite.layer.parts.pooler import image_size
 
 
 class Taps(NamedTuple):
@@ -88,14 +88,14 @@ class Resampler:
 
     def describe_forward(self, program: Program, x: Tensor, y: Tensor) -> None:
         for stage in self._stages(x, y):
-            program.add(ops.Rows(stage.old, stage.indices, stage.taken.grouped(1, 3)))
+            program.add(ops.Gather(stage.old, stage.indices, stage.taken.grouped(1, 3)))
             program.sum(stage.new, _weighted, stage.taken, stage.weights)
 
     def describe_backward(self, program: Program, dx: Tensor, dy: Tensor) -> None:
         for stage in reversed(self._stages(dx, dy)):
             program.map(stage.taken, _weighted, stage.new, stage.weights)
             program.copy(stage.old, 0.0)
-            program.add(ops.Rows(stage.old, stage.indices, stage.taken.grouped(1, 3), "add"))
+            program.add(ops.Gather(stage.old, stage.indices, stage.taken.grouped(1, 3), "add"))
 
 
 def _weighted(x: Symbol, weight: Symbol) -> Symbol:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from pycaffe_lite.backend.formula import (
+from pycaffe_lite.ir.formula import (
     Formula,
     Symbol,
     apply,

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from math import prod
 
-from pycaffe_lite.backend.memory import DType, Memory
-from pycaffe_lite.backend.tensor import Shape, Tensor, require_within_limits
+from pycaffe_lite.ir.memory import DType, Memory
+from pycaffe_lite.ir.tensor import Shape, Tensor, require_within_limits
 
 
 class Scratch:

@@ -7,14 +7,14 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from pycaffe_lite.backend import derivative, forms
-from pycaffe_lite.backend.elementwise import simplest_form
-from pycaffe_lite.backend.formula import Formula, literals_as_inputs, trace_afresh
-from pycaffe_lite.backend.program import Program
 from pycaffe_lite.errors import InvalidTypeError, UnsupportedError, located, require
-from pycaffe_lite.layer.base import Blobs, Layer
-from pycaffe_lite.layer.builtin import at_least
-from pycaffe_lite.layer.compute import ComputeLayer, Pair, Pairs, Shapes, Tensors
+from pycaffe_lite.ir import derivative, forms
+from pycaffe_lite.ir.elementwise import simplest_form
+from pycaffe_lite.ir.formula import Formula, literals_as_inputs, trace_afresh
+from pycaffe_lite.ir.program import Program
+from pycaffe_lite.layer.bases.builtin import at_least
+from pycaffe_lite.layer.bases.compute import ComputeLayer, Pair, Pairs, Shapes, Tensors
+from pycaffe_lite.layer.bases.layer import Blobs, Layer
 
 
 class _Computer(ComputeLayer):

@@ -5,13 +5,13 @@ from __future__ import annotations
 from math import prod
 from typing import ClassVar
 
-from pycaffe_lite.backend.formula import Function, maximum
-from pycaffe_lite.backend.program import Program
-from pycaffe_lite.backend.tensor import Shape, Tensor
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.builtin import exactly
-from pycaffe_lite.layer.compute import ComputeLayer
-from pycaffe_lite.layer.labels import counts, ignored_label
+from pycaffe_lite.ir.formula import Function, maximum
+from pycaffe_lite.ir.program import Program
+from pycaffe_lite.ir.tensor import Shape, Tensor
+from pycaffe_lite.layer.bases.builtin import exactly
+from pycaffe_lite.layer.bases.compute import ComputeLayer
+from pycaffe_lite.layer.parts.labels import counts, ignored_label
 from pycaffe_lite.proto.caffe_pb2 import LossParameter
 
 

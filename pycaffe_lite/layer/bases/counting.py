@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from pycaffe_lite.backend.program import Program
-from pycaffe_lite.backend.tensor import Tensor
-from pycaffe_lite.layer.base import Blobs
-from pycaffe_lite.layer.compute import ComputeLayer
+from pycaffe_lite.ir.program import Program
+from pycaffe_lite.ir.tensor import Tensor
+from pycaffe_lite.layer.bases.compute import ComputeLayer
+from pycaffe_lite.layer.bases.layer import Blobs
 
 
 class CountingLayer(ComputeLayer):

@@ -8,11 +8,11 @@ from typing import ClassVar
 
 import numpy as np
 
-from pycaffe_lite.backend.memory import Array
 from pycaffe_lite.errors import located, require
-from pycaffe_lite.layer.base import Blobs
-from pycaffe_lite.layer.builtin import BuiltinLayer
-from pycaffe_lite.layer.compute import Shapes
+from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.layer.bases.builtin import BuiltinLayer
+from pycaffe_lite.layer.bases.compute import Shapes
+from pycaffe_lite.layer.bases.layer import Blobs
 
 
 class HostLayer(BuiltinLayer):

@@ -6,13 +6,13 @@ from math import inf
 
 import numpy as np
 
-from pycaffe_lite.backend import forms, ops
-from pycaffe_lite.backend.formula import Symbol, identity, log, maximum, square, where
-from pycaffe_lite.backend.program import Program
-from pycaffe_lite.backend.tensor import Shape, Tensor
-from pycaffe_lite.backend.windows import Windows, pooling_grid
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.compute import ComputeLayer, Pair
+from pycaffe_lite.ir import forms, ops
+from pycaffe_lite.ir.formula import Symbol, identity, log, maximum, square, where
+from pycaffe_lite.ir.program import Program
+from pycaffe_lite.ir.tensor import Shape, Tensor
+from pycaffe_lite.ir.windows import Windows, pooling_grid
+from pycaffe_lite.layer.bases.compute import ComputeLayer, Pair
 from pycaffe_lite.proto import caffe_pb2
 from pycaffe_lite.proto.caffe_pb2 import PoolingParameter
 

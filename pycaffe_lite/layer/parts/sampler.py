@@ -5,12 +5,12 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 
-from pycaffe_lite.backend import ops
-from pycaffe_lite.backend.formula import Symbol, floor, maximum, minimum, product, where
-from pycaffe_lite.backend.program import Program
-from pycaffe_lite.backend.tensor import Shape, Tensor
 from pycaffe_lite.errors import require
-from pycaffe_lite.layer.compute import ComputeLayer, Tensors
+from pycaffe_lite.ir import ops
+from pycaffe_lite.ir.formula import Symbol, floor, maximum, minimum, product, where
+from pycaffe_lite.ir.program import Program
+from pycaffe_lite.ir.tensor import Shape, Tensor
+from pycaffe_lite.layer.bases.compute import ComputeLayer, Tensors
 
 MOST_PIXELS_IN_FLOAT32 = 2**24  # beyond which it cannot count them
 
@@ -76,9 +76,9 @@ class Sampler:
             program.map(results, _corner, *point, *corner, *self._settings, float(from_below))
             yield results
 
-    def _move(self, table: Tensor, places: Tensor, adds: bool = False) -> ops.Rows:
+    def _move(self, table: Tensor, places: Tensor, adds: bool = False) -> ops.Gather:
         parts = table.grouped(0, 3), places.grouped(), self._rows.grouped(0, 3)
-        return ops.Rows(*parts, "add" if adds else "take")
+        return ops.Gather(*parts, "add" if adds else "take")
 
     def describe_forward(self, program: Program, image: Tensor, result: Tensor) -> None:
         """`result` is (N, C, h, w)."""

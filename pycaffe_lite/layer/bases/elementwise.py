@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from pycaffe_lite.backend import forms
-from pycaffe_lite.backend.formula import Function, trace
-from pycaffe_lite.backend.program import Program
-from pycaffe_lite.layer.compute import ComputeLayer, Pairs, Shapes, Tensors
+from pycaffe_lite.ir import forms
+from pycaffe_lite.ir.formula import Function, trace
+from pycaffe_lite.ir.program import Program
+from pycaffe_lite.layer.bases.compute import ComputeLayer, Pairs, Shapes, Tensors
 
 
 class Rule(NamedTuple):

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from math import inf, prod
 
-from pycaffe_lite.backend import ops
-from pycaffe_lite.backend.formula import Symbol, floor, maximum, sign, where
-from pycaffe_lite.backend.memory import Array
-from pycaffe_lite.backend.program import Program
-from pycaffe_lite.backend.tensor import Shape, Tensor
 from pycaffe_lite.errors import InvalidInputError, require
-from pycaffe_lite.layer.builtin import canonical_axis
-from pycaffe_lite.layer.compute import ComputeLayer
+from pycaffe_lite.ir import ops
+from pycaffe_lite.ir.formula import Symbol, floor, maximum, sign, where
+from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.ir.program import Program
+from pycaffe_lite.ir.tensor import Shape, Tensor
+from pycaffe_lite.layer.bases.builtin import canonical_axis
+from pycaffe_lite.layer.bases.compute import ComputeLayer
 from pycaffe_lite.proto import caffe_pb2
 
 NO_LABEL = float("nan")  # equals nothing

@@ -2,21 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, Protocol
 
-from pycaffe_lite.backend import ops
-from pycaffe_lite.backend.exactness import math
-from pycaffe_lite.backend.formula import Formula, Function, identity, trace
-from pycaffe_lite.backend.memory import Memory
-from pycaffe_lite.backend.tensor import Tensor
+from pycaffe_lite.ir import ops
+from pycaffe_lite.ir.exactness import math
+from pycaffe_lite.ir.formula import Formula, Function, identity, trace
+from pycaffe_lite.ir.memory import Device, Memory
+from pycaffe_lite.ir.tensor import Tensor
 
-if TYPE_CHECKING:
-    from pycaffe_lite.backend.base import Backend, Call
+Call = Callable[[], object]
+
+
+class Binder(Protocol):
+    """What a program needs of a backend."""
+
+    device: Device | None
+
+    def rewritten(self, operations: list[ops.Op]) -> list[ops.Op]: ...
+
+    def bind(self, op: ops.Op) -> list[Call]: ...
+
+    def link(self, calls: Sequence[Call], is_whole_pass: bool = False) -> Call: ...
 
 
 class Bound(NamedTuple):
-    backend: Backend
+    backend: Binder
     is_exact: bool
     run: Call
     read: list[Memory]
@@ -91,7 +102,7 @@ class Program:
         """The memory whose contents from before the run are read."""
         return _needs(self.ops)
 
-    def run(self, backend: Backend) -> None:
+    def run(self, backend: Binder) -> None:
         if not self.ops:
             return
         bound = self._bound
@@ -107,7 +118,7 @@ class Program:
                 memory.overwrite(place)
         bound.run()
 
-    def _bind(self, backend: Backend) -> Bound:
+    def _bind(self, backend: Binder) -> Bound:
         is_exact = math.is_exact
         operations = backend.rewritten(self.ops)
         read = _needs(operations)

@@ -6,11 +6,11 @@ import functools
 from collections.abc import Collection
 from typing import Any, ClassVar
 
-from pycaffe_lite.backend.memory import DType
-from pycaffe_lite.backend.tensor import Shape
 from pycaffe_lite.containers import BlobList
 from pycaffe_lite.errors import InvalidInputError, InvalidTypeError, located, require
-from pycaffe_lite.layer.base import Blobs, Layer
+from pycaffe_lite.ir.memory import DType
+from pycaffe_lite.ir.tensor import Shape
+from pycaffe_lite.layer.bases.layer import Blobs, Layer
 from pycaffe_lite.proto.arrays import StoredBlob
 from pycaffe_lite.proto.caffe_pb2 import LayerParameter
 

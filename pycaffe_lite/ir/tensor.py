@@ -8,8 +8,8 @@ from math import prod
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pycaffe_lite.backend.memory import Array, DType, Memory
 from pycaffe_lite.errors import InvalidInputError
+from pycaffe_lite.ir.memory import Array, DType, Memory
 
 Shape = tuple[int, ...]
 MAX_AXES = 32

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from math import inf
 
-from pycaffe_lite.backend import forms
-from pycaffe_lite.backend.forms import Constant, Elementwise
-from pycaffe_lite.backend.formula import (
+from pycaffe_lite.ir import forms
+from pycaffe_lite.ir.forms import Constant, Elementwise
+from pycaffe_lite.ir.formula import (
     Formula,
     Function,
     Symbol,
@@ -20,7 +20,7 @@ from pycaffe_lite.backend.formula import (
     trace,
     trace_afresh,
 )
-from pycaffe_lite.backend.tensor import Tensor
+from pycaffe_lite.ir.tensor import Tensor
 
 IDENTITY = Elementwise(trace(identity, 1))
 SUM = Elementwise(trace(plus, 2))

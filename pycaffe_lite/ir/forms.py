@@ -13,12 +13,12 @@ from typing import Literal
 
 import numpy as np
 
-from pycaffe_lite.backend import ops
-from pycaffe_lite.backend.formula import Formula, evaluate
-from pycaffe_lite.backend.memory import Array
-from pycaffe_lite.backend.tensor import Shape, Tensor
-from pycaffe_lite.backend.windows import Windows, convolution_windows, pooling_grid
 from pycaffe_lite.errors import InvalidInputError
+from pycaffe_lite.ir import ops
+from pycaffe_lite.ir.formula import Formula, evaluate
+from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.ir.tensor import Shape, Tensor
+from pycaffe_lite.ir.windows import Windows, convolution_windows, pooling_grid
 
 Constant = Tensor | float
 """One number, or a tensor with one for each channel."""
@@ -74,7 +74,7 @@ class ShapedLike(View):
 
 
 @dataclass(frozen=True, eq=False)
-class Join(Form):
+class Concat(Form):
     """The inputs, side by side along an axis."""
 
     axis: int
@@ -122,7 +122,7 @@ class Activation(Form):
 
 
 @dataclass(frozen=True, eq=False)
-class Standardization(Form):
+class BatchNorm(Form):
     """(x - mean) * gain * scale + shift, for each channel. The tensors are (channels, 1).
 
     `stored` writes the mean and the gain from the weights. Without it they come from the batch,
@@ -259,7 +259,7 @@ class Convolution(Linear):
 
     @property
     def forwards(self) -> ops.Direction:
-        return ops.Direction.TO_IMAGE if self.is_transposed else ops.Direction.TO_OUTPUT
+        return ops.Direction.BACKWARD_DATA if self.is_transposed else ops.Direction.FORWARD
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,17 +11,17 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from pycaffe_lite.backend.forms import Form
-from pycaffe_lite.backend.memory import DType, Memory
 from pycaffe_lite.backend.mode import active
-from pycaffe_lite.backend.program import Program
-from pycaffe_lite.backend.tensor import Shape, Tensor
 from pycaffe_lite.blob import Blob
 from pycaffe_lite.errors import InvalidInputError, UnsupportedError, located, require
 from pycaffe_lite.filler import RANDOM, fill_on_first_use
-from pycaffe_lite.layer.base import Blobs
-from pycaffe_lite.layer.builtin import BuiltinLayer, require_dtype
-from pycaffe_lite.layer.scratch import Scratch
+from pycaffe_lite.ir.forms import Form
+from pycaffe_lite.ir.memory import DType, Memory
+from pycaffe_lite.ir.program import Program
+from pycaffe_lite.ir.tensor import Shape, Tensor
+from pycaffe_lite.layer.bases.builtin import BuiltinLayer, require_dtype
+from pycaffe_lite.layer.bases.layer import Blobs
+from pycaffe_lite.layer.parts.scratch import Scratch
 from pycaffe_lite.proto.caffe_pb2 import FillerParameter, LayerParameter
 
 Shapes = Sequence[Shape]

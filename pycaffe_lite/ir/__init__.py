@@ -1,0 +1,1 @@
+"""What layers and backends say to each other: tensors, formulas, operations, forms and steps."""

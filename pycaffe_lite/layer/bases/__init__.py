@@ -1,0 +1,1 @@
+"""The classes that layers derive from."""

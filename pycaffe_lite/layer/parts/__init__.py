@@ -1,0 +1,1 @@
+"""What several layers are built from, such as poolers and samplers."""
