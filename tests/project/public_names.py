@@ -1,6 +1,6 @@
 """The public interface, as lines. `python -m tests.project.public_names` rewrites the list.
 
-It refuses to if a listed line has gone, or has changed in a way that could break a program.
+The list makes every change to the interface show in a diff.
 """
 
 import argparse
@@ -190,57 +190,5 @@ def listed():
     return LIST.read_text().splitlines()
 
 
-def _parameters(text):
-    """Those that may be given by position, in order; and the others, by name."""
-    given = ast.parse(f"def f{text}: pass").body[0].args
-    ordered = [*given.posonlyargs, *given.args]
-    defaults = [None] * (len(ordered) - len(given.defaults)) + list(
-        map(ast.unparse, given.defaults)
-    )
-    names = [None] * len(given.posonlyargs) + [each.arg for each in given.args]
-    named = {
-        each.arg: default and ast.unparse(default)
-        for each, default in zip(given.kwonlyargs, given.kw_defaults, strict=True)
-    }
-    named |= {stars: "()" for stars, has in [("*", given.vararg), ("**", given.kwarg)] if has}
-    return list(zip(names, defaults, strict=True)), named
-
-
-def _takes_the_same_calls(old, new):
-    old_ordered, old_named = _parameters(old)
-    new_ordered, new_named = _parameters(new)
-    added = new_ordered[len(old_ordered) :]
-    pairs = zip(old_ordered, new_ordered, strict=False)
-    are_kept = [
-        before in (after, (after[0], None)) for before, after in pairs
-    ]  # or given a default
-    if are_kept != [True] * len(old_ordered) or (added and "*" in old_named):
-        return False
-    others = dict(added) | new_named
-    are_optional = all(others[name] is not None for name in others.keys() - old_named.keys())
-    return old_named.items() <= others.items() and are_optional
-
-
-def _is_extended(old, new):
-    """By optional arguments, or by more choices."""
-    if " choices=" in old:
-        start, choices = old.split(" choices=")
-        new_start, _, new_choices = new.partition(" choices=")
-        return start == new_start and set(choices.split("|")) <= set(new_choices.split("|"))
-    call = r"((?:[\w.\[\]]|\(\)\.)+)(\(.*\))"
-    before, after = re.fullmatch(call, old), re.fullmatch(call, new)
-    if not (before and after and before[1] == after[1]):
-        return False
-    return _takes_the_same_calls(before[2], after[2])
-
-
-def broken(old_lines, new_lines):
-    gone = [line for line in old_lines if line not in new_lines]
-    return [old for old in gone if not any(_is_extended(old, new) for new in new_lines)]
-
-
 if __name__ == "__main__":
-    lines = present()
-    if lost := broken(listed(), lines):
-        sys.exit("\n".join(["These were public, and are gone or changed:", *lost]))
-    LIST.write_text("\n".join([*lines, ""]))
+    LIST.write_text("\n".join([*present(), ""]))

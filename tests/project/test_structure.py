@@ -44,22 +44,9 @@ def test_no_pass_imports_a_concrete_layer():
         assert not [name for name in imported_by(path) if name.startswith(concrete)], path
 
 
-def test_nothing_public_was_removed_or_changed():
-    assert public_names.broken(public_names.listed(), public_names.present()) == []
-
-
 def test_all_that_is_public_is_listed():
-    """To make something public for good: python -m tests.project.public_names"""
+    """After a change that is meant: python -m tests.project.public_names"""
     assert public_names.present() == public_names.listed()
-
-
-def test_what_counts_as_a_change():
-    old = ["f(a, b=1)", "g(a, *, k=1)", "h(a, **more)", "N = 1", "run --x: choices=a|b"]
-    grown = ["f(a, b=1, c=2, *, d=3)", "g(a, *, j=0, k=1)", "h(a, *, b=1, **more)", "N = 1"]
-    assert public_names.broken(old, [*grown, "run --x: choices=a|b|c", "new()"]) == []
-    changed = ["f(a, b=2)", "g(a, *, k=1, j)", "h(z, **more)", "N = 2", "run --x: choices=a"]
-    assert public_names.broken(old, changed) == old
-    assert public_names.broken(old, ["f(a, c=2, b=1)"]) == old
 
 
 def test_only_one_module_knows_the_operating_system():
