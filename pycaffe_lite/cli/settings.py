@@ -1,0 +1,59 @@
+"""Flags that set something for the whole process, before a command's action runs."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+
+import pycaffe_lite as caffe
+from pycaffe_lite.layer.forks.dialects import FORKS
+
+
+def add_python_layers(parser: ArgumentParser) -> None:
+    either = parser.add_mutually_exclusive_group()
+    either.add_argument(
+        "--python-layers",
+        action="store_true",
+        help="import the modules that Python layers name, also in run, export and dnn",
+    )
+    either.add_argument(
+        "--no-python-layers",
+        action="store_true",
+        help="import no module, and write no file, that a layer names",
+    )
+
+
+def add_python2(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--python2", action="store_true", help="read your own scripts and layers as Python 2"
+    )
+
+
+def add_fork(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--fork", choices=FORKS, help="whose meaning a layer has, where its type has several"
+    )
+
+
+def add_no_file_writes(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--no-file-writes", action="store_true", help="write no file that a layer names"
+    )
+
+
+def add_exact(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--exact", action="store_true", help="convolve by plain sums of products, without Winograd"
+    )
+
+
+def apply(options: Namespace) -> None:
+    if getattr(options, "python_layers", False):
+        caffe.allow_python_layers(True)
+    if getattr(options, "no_python_layers", False):
+        caffe.allow_python_layers(False)
+    if getattr(options, "no_file_writes", False):
+        caffe.allow_file_writes(False)
+    if getattr(options, "fork", None):
+        caffe.set_fork(options.fork)
+    if getattr(options, "exact", False):
+        caffe.set_exact_math(True)
