@@ -31,12 +31,12 @@ def shapes_by_forms(segment: Segment, given: Sequence[Shape]) -> dict[Value, Sha
     for step in segment.steps:
         assert step.form
         try:
-            shape = step.form.result_shape([shapes[value] for value in step.inputs])
+            results = step.form.result_shapes([shapes[value] for value in step.inputs])
         except CaffeError as error:
             located(layer=step.name).mark(error)
             raise
-        assert shape
-        shapes[step.outputs[0]] = shape
+        assert results
+        shapes.update(zip(step.outputs, results, strict=True))
     return shapes
 
 
@@ -76,12 +76,10 @@ class Lowering:
 
     def _resolve(self, step: Step) -> None:
         given = [self.shapes[value] for value in step.inputs]
-        shape = step.form.result_shape(given) if step.form else None
-        if shape is None:
+        results: Sequence[Shape] | None = step.form.result_shapes(given) if step.form else None
+        if results is None:
             assert step.describer
             self._resolved[step], results = step.describer.resolved_for(given)
-        else:
-            results = [shape] * len(step.outputs)
         for value, result in zip(step.outputs, results, strict=False):
             require_within_limits(result)
             self.shapes[value] = result

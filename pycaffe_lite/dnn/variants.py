@@ -60,6 +60,11 @@ class TrailingReshape(Reshape):
         fitting = (first for first in range(start, stop) if prod(shape[first:stop]) == prod(sizes))
         return next(fitting, start)
 
+    def form(self) -> forms.Form:
+        """Which axes are replaced then depends on their sizes, so no rule holds for all."""
+        is_all_given = min(self.layer_param.reshape_param.shape.dim, default=0) > 0
+        return forms.View() if is_all_given else self.view
+
 
 class FractionalPriorBox(PriorBox):
     truncates_sizes = False

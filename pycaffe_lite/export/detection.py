@@ -6,8 +6,8 @@ import numpy as np
 
 from pycaffe_lite.errors import UnsupportedError
 from pycaffe_lite.export.builder import FLOAT, Builder, Wire, Wires, exports
+from pycaffe_lite.ir import forms
 from pycaffe_lite.layer.bases.compute import Shapes
-from pycaffe_lite.layer.forks.detection.prior_box import PriorBox
 from pycaffe_lite.layer.forks.detection.proposal import Proposal
 from pycaffe_lite.layer.forks.detection.ssd_output import DetectionOutput
 from pycaffe_lite.layer.forks.detection.yolo import Yolov3DetectionOutput
@@ -16,20 +16,20 @@ from pycaffe_lite.proto.caffe_pb2 import PriorBoxParameter
 NOTHING = -3e38  # the score of a box that is out of the running
 
 
-@exports(PriorBox)
-def _prior_box(onnx: Builder, layer: PriorBox, x: Wires, shapes: Shapes) -> Wire:
+@exports(forms.Priors)
+def _priors(onnx: Builder, form: forms.Priors, x: Wires, shapes: Shapes) -> Wire:
     if not onnx.dynamic_size:
-        return onnx("Identity", layer.priors())
+        return onnx("Identity", form.values(shapes))
     cells, image = (onnx("Gather", each.sizes(), [3, 2, 3, 2]).cast(FLOAT) for each in x)
-    if all(layer.fixed_image):
-        image = onnx.constant(np.array(layer.fixed_image * 2, float))
-    step = np.array(layer.fixed_step * 2) if all(layer.fixed_step) else image / cells
+    if form.image:
+        image = onnx.constant(np.array(form.image * 2, float))
+    step = np.array(form.step * 2) if form.step else image / cells
     grid = onnx("Concat", *[_cells(onnx, x[0])] * 2, axis=3)
-    corners = ((grid + layer.offsets) * step + layer.reaches) / image
-    corners = onnx("Clip", corners, 0.0, 1.0) if layer.clips else corners
-    return onnx(
-        "Concat", corners, onnx("Expand", layer.variances, corners.sizes()), axis=0
-    ).reshape(1, 2, -1)
+    offsets, reaches = np.hsplit(form.boxes, 2)
+    corners = ((grid + offsets) * step + reaches) / image
+    corners = onnx("Clip", corners, 0.0, 1.0) if form.clips else corners
+    variances = onnx("Expand", form.variances, corners.sizes())
+    return onnx("Concat", corners, variances, axis=0).reshape(1, 2, -1)
 
 
 def _moved_by_centre(onnx: Builder, low: Wire, sides: Wire, offsets: Wire, axis: int) -> Wire:

@@ -6,14 +6,15 @@ holds views of its layer's weights, and nothing that depends on the size of the 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from math import inf, prod
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from pycaffe_lite.errors import InvalidInputError
+from pycaffe_lite.errors import InvalidInputError, require
 from pycaffe_lite.ir import ops
 from pycaffe_lite.ir.formula import Formula, evaluate
 from pycaffe_lite.ir.memory import Array
@@ -48,9 +49,36 @@ def _misfit(shape: Shape, wanted: str) -> InvalidInputError:
     return InvalidInputError(f"the shape {shape} no longer fits the weights, which take {wanted}")
 
 
+class Size(NamedTuple):
+    """The product of the input's sizes on `axes`, times `times`, over `over`, which must divide."""
+
+    axes: tuple[int, ...]
+    times: int = 1
+    over: int = 1
+
+
+ShapeRule = tuple[Size, ...]
+"""One for each axis of a shape. It holds for inputs of the rank that it was made for."""
+
+
+def copied(axes: Iterable[int]) -> ShapeRule:
+    """The input's own sizes on these axes."""
+    return tuple(Size((axis,)) for axis in axes)
+
+
+def _shape_by(rule: ShapeRule, given: Shape, complaint: str) -> Shape:
+    """A shape with as many values as `given` has."""
+    products = [size.times * prod(given[axis] for axis in size.axes) for size in rule]
+    parts = [divmod(product, size.over) for product, size in zip(products, rule, strict=True)]
+    shape = tuple(quotient for quotient, _ in parts)
+    if prod(shape) != prod(given) or any(remainder for _, remainder in parts):
+        raise InvalidInputError(complaint.format(given))
+    return shape
+
+
 @dataclass(frozen=True, eq=False)
 class Form:
-    def result_shape(self, given: Sequence[Shape]) -> Shape | None:
+    def result_shapes(self, given: Sequence[Shape]) -> list[Shape] | None:
         """For inputs of these shapes, which are checked; None if only the layer can tell."""
         return None
 
@@ -62,15 +90,40 @@ class Identity(Form):
 
 @dataclass(frozen=True, eq=False)
 class View(Form):
-    """The input's values in their order, in another shape."""
+    """The input's values in their order, in the shape of the rule `sizes`, if one can tell it."""
+
+    sizes: ShapeRule | None = None
+    complaint: str = "the shape {} does not fit"
+    """About an input for which the rule fails. Its shape goes in the braces."""
+
+    def result_shapes(self, given: Sequence[Shape]) -> list[Shape] | None:
+        return None if self.sizes is None else [_shape_by(self.sizes, given[0], self.complaint)]
 
 
 @dataclass(frozen=True, eq=False)
 class ShapedLike(View):
     """The first input, in the shape of the second."""
 
-    def result_shape(self, given: Sequence[Shape]) -> Shape:
-        return given[1]
+    def result_shapes(self, given: Sequence[Shape]) -> list[Shape]:
+        return [given[1]]
+
+
+@dataclass(frozen=True, eq=False)
+class Permute(Form):
+    """The input is seen in the shape of the rule `seen`, and those axes are put in `order`. The
+    result is that, in the shape of the rule `sizes`. Both rules are of the input's shape."""
+
+    seen: ShapeRule
+    order: tuple[int, ...]
+    sizes: ShapeRule
+    complaint: str = View.complaint
+
+    def seen_shape(self, given: Shape) -> Shape:
+        return _shape_by(self.seen, given, self.complaint)
+
+    def result_shapes(self, given: Sequence[Shape]) -> list[Shape]:
+        self.seen_shape(given[0])
+        return [_shape_by(self.sizes, given[0], self.complaint)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +131,36 @@ class Concat(Form):
     """The inputs, side by side along an axis."""
 
     axis: int
+
+    def result_shapes(self, given: Sequence[Shape]) -> list[Shape]:
+        first, axis = given[0], self.axis
+        before, after = first[:axis], first[axis + 1 :]
+        for shape in given:
+            if (len(shape), shape[:axis], shape[axis + 1 :]) != (len(first), before, after):
+                raise InvalidInputError(f"the shapes {first} and {shape} differ off axis {axis}")
+        return [(*before, sum(shape[axis] for shape in given), *after)]
+
+
+@dataclass(frozen=True, eq=False)
+class Slice(Form):
+    """The input, cut along an axis at each of the `points`. With none, into equal `parts`."""
+
+    axis: int
+    points: tuple[int, ...]
+    parts: int = 1
+
+    def result_shapes(self, given: Sequence[Shape]) -> list[Shape]:
+        shape, axis = given[0], self.axis
+        length = shape[axis]
+        if self.points:
+            sizes = [stop - start for start, stop in pairwise([0, *self.points, length])]
+            rises = all(sizes[:-1]) and min(sizes) >= 0
+            require(rises, f"{list(self.points)} must rise from 1 to {length}")
+        else:
+            divides = length % self.parts == 0
+            require(divides, f"{length} cannot be cut into {self.parts} equal parts")
+            sizes = [length // self.parts] * self.parts
+        return [(*shape[:axis], size, *shape[axis + 1 :]) for size in sizes]
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,9 +173,61 @@ class Part(Form):
     def of(self, whole: Tensor) -> Tensor:
         return whole[:, self.first : self.first + self.count]
 
-    def result_shape(self, given: Sequence[Shape]) -> Shape:
+    def result_shapes(self, given: Sequence[Shape]) -> list[Shape]:
         images, _, *size = given[0]
-        return images, self.count, *size
+        return [(images, self.count, *size)]
+
+
+@dataclass(frozen=True, eq=False)
+class Crop(Form):
+    """The first input from `offsets` on, of which there is one for every axis. The second input
+    gives only its sizes, from `axis` on."""
+
+    axis: int
+    offsets: tuple[int, ...]
+
+    def result_shapes(self, given: Sequence[Shape]) -> list[Shape]:
+        shape, model = given
+        result = shape[: self.axis] + model[self.axis :]
+        ends = zip(self.offsets, result, shape, strict=True)
+        if any(offset + size > length for offset, size, length in ends):
+            raise InvalidInputError(f"a crop of {result} at {self.offsets} does not fit in {shape}")
+        return [result]
+
+
+@dataclass(frozen=True, eq=False)
+class Priors(Form):
+    """SSD's default boxes for the cells of the first input, and their variances. The second input
+    is the image. Both give only their shapes. Each pair is (x, y).
+
+    A row of `boxes` has the offsets of a box's corners (x, y, x, y) within its cell, in cells, and
+    then their reaches in pixels: corner = ((cell + offset) * step + reach) / image.
+    """
+
+    boxes: Array
+    variances: tuple[float, ...]
+    clips: bool
+    image: tuple[int, int] | None
+    """Without it, the second input's size."""
+    step: tuple[float, float] | None
+    """Without it, image / cells."""
+
+    def _cells_and_image(self, given: Sequence[Shape]) -> tuple[Shape, Shape]:
+        return given[0][:1:-1], self.image or given[1][:1:-1]
+
+    def result_shapes(self, given: Sequence[Shape]) -> list[Shape]:
+        cells, image = self._cells_and_image(given)
+        require(all(image + cells), "the feature map or the image is empty")
+        return [(1, 2, prod(cells) * 4 * len(self.boxes))]
+
+    def values(self, given: Sequence[Shape]) -> Array:
+        cells, image = self._cells_and_image(given)
+        step = self.step or np.divide(image, cells)
+        grid = np.tile(np.dstack(np.meshgrid(*map(np.arange, cells))), 2)[:, :, None]
+        offsets, reaches = np.hsplit(self.boxes, 2)
+        corners = ((grid + offsets) * np.tile(step, 2) + reaches) / np.tile(image, 2)
+        corners = corners.clip(0, 1) if self.clips else corners
+        return np.stack([corners, np.broadcast_to(self.variances, corners.shape)]).reshape(1, 2, -1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,15 +290,15 @@ class Elementwise(Form):
     constants: tuple[Tensor | float, ...] = ()
     broadcasts: bool = False
 
-    def result_shape(self, given: Sequence[Shape]) -> Shape:
+    def result_shapes(self, given: Sequence[Shape]) -> list[Shape]:
         constants = [each.shape for each in self.constants if isinstance(each, Tensor)]
         if self.broadcasts:
-            return broadcast_shape([*given, *constants])
+            return [broadcast_shape([*given, *constants])] * len(self.formula.results)
         require_same(given)
         for constant in constants:
             if constant and constant[0] != given[0][1]:
                 raise _misfit(given[0], f"{constant[0]} channels")
-        return given[0]
+        return [given[0]] * len(self.formula.results)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -182,9 +317,13 @@ class Linear(Form):
     has_residual: bool = False
     activation: Activation | None = None
 
-    def _require_fitting(self, given: Sequence[Shape], result: Shape) -> None:
+    def _results(self, given: Sequence[Shape], result: Shape) -> list[Shape]:
         """Further inputs are the residual, or else have results of their own."""
-        require_same([result, given[1]] if self.has_residual else given)
+        if self.has_residual:
+            require_same([result, given[1]])
+            return [result]
+        require_same(given)
+        return [result] * len(given)
 
     @property
     def channels(self) -> int:
@@ -203,13 +342,11 @@ class Linear(Form):
 class Dense(Linear):
     """The weights are (filters, channels), or the reverse. All axes from `axis` on are channels."""
 
-    def result_shape(self, given: Sequence[Shape]) -> Shape:
+    def result_shapes(self, given: Sequence[Shape]) -> list[Shape]:
         shape = given[0]
         if prod(shape[self.axis :]) != self.channels:
             raise _misfit(shape, f"{self.channels} values")
-        result = (*shape[: self.axis], self.filters)
-        self._require_fitting(given, result)
-        return result
+        return self._results(given, (*shape[: self.axis], self.filters))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -232,15 +369,13 @@ class Convolution(Linear):
         settings = self.kernel, self.pad, self.stride, self.dilation
         return convolution_windows(Windows(size, *settings), self.is_transposed)
 
-    def result_shape(self, given: Sequence[Shape]) -> Shape:
+    def result_shapes(self, given: Sequence[Shape]) -> list[Shape]:
         shape = given[0]
         if shape[self.axis] != self.channels:
             raise _misfit(shape, f"{self.channels} channels")
         windows = self.windows(shape[self.axis + 1 :])
         size = windows.image if self.is_transposed else windows.grid
-        result = (*shape[: self.axis], self.filters, *size)
-        self._require_fitting(given, result)
-        return result
+        return self._results(given, (*shape[: self.axis], self.filters, *size))
 
     def op(
         self,
@@ -275,9 +410,9 @@ class Pool(Form):
     def windows(self, size: Shape) -> Windows:
         return Windows(size, self.kernel or size, self.pad, self.stride, (1,) * len(size))
 
-    def result_shape(self, given: Sequence[Shape]) -> Shape:
+    def result_shapes(self, given: Sequence[Shape]) -> list[Shape]:
         shape = given[0]
-        return shape[:2] + pooling_grid(self.windows(shape[2:]), self.rounds_up)
+        return [shape[:2] + pooling_grid(self.windows(shape[2:]), self.rounds_up)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -289,8 +424,8 @@ class LocalResponse(Form):
     alpha: float
     beta: float
 
-    def result_shape(self, given: Sequence[Shape]) -> Shape:
-        return given[0]
+    def result_shapes(self, given: Sequence[Shape]) -> list[Shape]:
+        return [given[0]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -299,5 +434,5 @@ class Softmax(Form):
 
     axis: int
 
-    def result_shape(self, given: Sequence[Shape]) -> Shape:
-        return given[0]
+    def result_shapes(self, given: Sequence[Shape]) -> list[Shape]:
+        return [given[0]]

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from math import prod
 
 from pycaffe_lite.errors import require
+from pycaffe_lite.ir import forms
+from pycaffe_lite.ir.forms import Size, copied
 from pycaffe_lite.ir.program import Program
 from pycaffe_lite.ir.tensor import Shape, Tensor
 from pycaffe_lite.layer.bases.builtin import canonical_axis
@@ -14,15 +15,25 @@ from pycaffe_lite.layer.parts.pooler import image_size
 from pycaffe_lite.layer.registry import register_layer
 from pycaffe_lite.layer.stock.routing import Cropping
 
+MAX_PERMUTED_AXES = 8
+IMAGES, HEIGHT, WIDTH = copied([0, 2, 3])
+
 
 class Transposing(ComputeLayer):
-    """The top is the bottom, seen in the shape `view`, with those axes put in `order`."""
+    def permutation_of(self, shape: Shape) -> forms.Permute:
+        raise NotImplementedError
 
-    view: Shape
-    order: Shape
+    def resolve(self, bottom: Shapes) -> Shapes:
+        self.permutation = self.permutation_of(bottom[0])
+        self.view, self.order = self.permutation.seen_shape(bottom[0]), self.permutation.order
+        return self.permutation.result_shapes(bottom)
+
+    def form(self) -> forms.Form | None:
+        form = self.permutation
+        return form if max(len(form.seen), len(form.sizes)) <= MAX_PERMUTED_AXES else None
 
     def _views(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-        moved = x.reshape(*self.view).transpose(*self.order)
+        moved = x.reshape(*self.permutation.seen_shape(x.shape)).transpose(*self.permutation.order)
         return moved, y.reshape(*moved.shape)
 
     def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:
@@ -32,35 +43,35 @@ class Transposing(ComputeLayer):
         program.copy(*self._views(bottom[0].diff, top[0].diff))
 
 
+def _transposition(order: Sequence[int], listed: Sequence[int], shape: Shape) -> forms.Permute:
+    axes = range(len(shape))
+    require(sorted(order) == list(axes), f"{list(listed)} is not an order of the axes of {shape}")
+    return forms.Permute(copied(axes), tuple(order), copied(order))
+
+
 @register_layer("Permute")
 class Permute(Transposing):
     """Axes that `order` leaves out follow in their old order."""
 
     blocks = ("permute_param",)
 
-    def resolve(self, bottom: Shapes) -> Shapes:
-        self.view, listed = bottom[0], list(self.layer_param.permute_param.order)
-        self.order = (*listed, *(axis for axis in range(len(self.view)) if axis not in listed))
-        require(
-            len(self.order) == len(self.view),
-            f"{listed} is not an order of the axes of {self.view}",
-        )
-        return [tuple(self.view[axis] for axis in self.order)]
+    def permutation_of(self, shape: Shape) -> forms.Permute:
+        listed = self.layer_param.permute_param.order
+        others = [axis for axis in range(len(shape)) if axis not in listed]
+        return _transposition([*listed, *others], listed, shape)
 
 
 @register_layer("ShuffleChannel")
 class ShuffleChannel(Transposing):
     blocks = ("shuffle_channel_param",)
 
-    def resolve(self, bottom: Shapes) -> Shapes:
-        shape, groups = bottom[0], self.layer_param.shuffle_channel_param.group
-        fits = groups and len(shape) >= 2 and shape[1] % groups == 0
-        require(fits, f"group {groups} does not divide the channels of {shape}")
-        self.view, self.order = (
-            (shape[0], groups, shape[1] // groups, prod(shape[2:])),
-            (0, 2, 1, 3),
-        )
-        return bottom
+    def permutation_of(self, shape: Shape) -> forms.Permute:
+        groups = self.layer_param.shuffle_channel_param.group
+        complaint = f"group {groups} does not divide the channels of {{}}"
+        require(groups and len(shape) >= 2, complaint.format(shape))
+        pixels = Size(tuple(range(2, len(shape))))
+        seen = IMAGES, Size((), groups), Size((1,), over=groups), pixels
+        return forms.Permute(seen, (0, 2, 1, 3), copied(range(len(shape))), complaint)
 
 
 @register_layer("CropCenter")
@@ -86,11 +97,9 @@ class Transpose(Transposing):
 
     blocks = ("transpose_param",)
 
-    def resolve(self, bottom: Shapes) -> Shapes:
-        self.view, self.order = bottom[0], tuple(self.layer_param.transpose_param.dim)
-        is_order = sorted(self.order) == list(range(len(self.view)))
-        require(is_order, f"{list(self.order)} is not an order of the axes of {self.view}")
-        return [tuple(self.view[axis] for axis in self.order)]
+    def permutation_of(self, shape: Shape) -> forms.Permute:
+        order = self.layer_param.transpose_param.dim
+        return _transposition(order, order, shape)
 
 
 @register_layer("Reorg")
@@ -99,21 +108,21 @@ class Reorg(Transposing):
 
     blocks = ("reorg_param",)
 
-    def resolve(self, bottom: Shapes) -> Shapes:
-        param, (height, width) = self.layer_param.reorg_param, image_size(bottom[0])
-        images, channels = bottom[0][:2]
+    def permutation_of(self, shape: Shape) -> forms.Permute:
+        param = self.layer_param.reorg_param
+        image_size(shape)
         stride = param.stride
         require(stride, "stride is missing or 0")
-        area = stride * stride
-        fits = channels % area == 0 and (param.reverse or height % stride == width % stride == 0)
-        require(fits, f"stride {stride} does not divide the shape {bottom[0]}")
+        complaint = f"stride {stride} does not divide the shape {{}}"
+        phases = Size((), stride)
+        depth = Size((1,), over=stride**2)
         if param.reverse:
-            self.view = images, stride, stride, channels // area, height, width
-            self.order = 0, 3, 4, 1, 5, 2
-            return [(images, channels // area, height * stride, width * stride)]
-        self.view = images, channels // area, height, stride, width, stride
-        self.order = 0, 3, 5, 1, 2, 4
-        return [(images, channels * area, height // stride, width // stride)]
+            seen = IMAGES, phases, phases, depth, HEIGHT, WIDTH
+            sizes = IMAGES, depth, Size((2,), stride), Size((3,), stride)
+            return forms.Permute(seen, (0, 3, 4, 1, 5, 2), sizes, complaint)
+        seen = IMAGES, depth, HEIGHT, phases, WIDTH, phases
+        sizes = IMAGES, Size((1,), stride**2), Size((2,), over=stride), Size((3,), over=stride)
+        return forms.Permute(seen, (0, 3, 5, 1, 2, 4), sizes, complaint)
 
 
 @register_layer("Tiling")
@@ -122,13 +131,16 @@ class Tiling(Transposing):
 
     blocks = ("tiling_param",)
 
-    def resolve(self, bottom: Shapes) -> Shapes:
-        side, (height, width) = self.layer_param.tiling_param.tile_dim, image_size(bottom[0])
-        images, channels = bottom[0][:2]
-        require(side and channels % side**2 == 0, f"tile_dim {side} does not suit {bottom[0]}")
-        self.view = images, channels // side**2, side, side, height, width
-        self.order = 0, 1, 4, 2, 5, 3
-        return [(*self.view[:2], height * side, width * side)]
+    def permutation_of(self, shape: Shape) -> forms.Permute:
+        side = self.layer_param.tiling_param.tile_dim
+        image_size(shape)
+        complaint = f"tile_dim {side} does not suit {{}}"
+        require(side, complaint.format(shape))
+        phases = Size((), side)
+        depth = Size((1,), over=side**2)
+        seen = IMAGES, depth, phases, phases, HEIGHT, WIDTH
+        sizes = IMAGES, depth, Size((2,), side), Size((3,), side)
+        return forms.Permute(seen, (0, 1, 4, 2, 5, 3), sizes, complaint)
 
 
 class Mirroring(ComputeLayer):

@@ -6,6 +6,7 @@ from math import prod
 
 from pycaffe_lite.errors import require
 from pycaffe_lite.ir import forms
+from pycaffe_lite.ir.forms import Size, copied
 from pycaffe_lite.ir.tensor import Shape
 from pycaffe_lite.layer.bases.builtin import canonical_axis
 from pycaffe_lite.layer.bases.compute import ComputeLayer, Shapes
@@ -15,8 +16,17 @@ from pycaffe_lite.layer.registry import register_layer
 class View(ComputeLayer):
     shares_data = shares_diff = works_in_place = True
 
+    def view_of(self, shape: Shape) -> forms.View:
+        raise NotImplementedError
+
+    def resolve(self, bottom: Shapes) -> Shapes:
+        self.view = self.view_of(bottom[0])
+        shapes = self.view.result_shapes(bottom)
+        assert shapes
+        return shapes
+
     def form(self) -> forms.Form:
-        return forms.View()
+        return self.view
 
 
 @register_layer("Reshape")
@@ -25,8 +35,8 @@ class Reshape(View):
 
     blocks = ("reshape_param",)
 
-    def resolve(self, bottom: Shapes) -> Shapes:
-        param, shape = self.layer_param.reshape_param, bottom[0]
+    def view_of(self, shape: Shape) -> forms.View:
+        param = self.layer_param.reshape_param
         sizes = list(param.shape.dim)
         start = param.axis if param.axis >= 0 else len(shape) + 1 + param.axis
         stop = len(shape) if param.num_axes == -1 else start + param.num_axes
@@ -43,14 +53,16 @@ class Reshape(View):
         )
         start = self.first_replaced(shape, start, stop)
         self.span = start, stop
-        copied = [size or shape[axis] for axis, size in enumerate(sizes, start)]
-        top = [*shape[:start], *copied, *shape[stop:]]
-        if -1 in top:
-            # An empty batch still has a size for each sample.
-            known = prod(size for size in top if size > 0)
-            top[top.index(-1)] = prod(filter(None, shape) if 0 in top else shape) // known
-        require(prod(top) == prod(shape), f"the shape {shape} cannot be reshaped by {sizes}")
-        return [tuple(top)]
+        copies = [axis for axis, size in enumerate(sizes, start) if size == 0]
+        kept = {*range(start), *copies, *range(stop, len(shape))}
+        rest = tuple(axis for axis in range(len(shape)) if axis not in kept)
+        inferred = Size(rest, over=prod(size for size in sizes if size > 0))
+        replaced = [
+            inferred if size == -1 else Size((), size) if size else Size((axis,))
+            for axis, size in enumerate(sizes, start)
+        ]
+        rule = (*copied(range(start)), *replaced, *copied(range(stop, len(shape))))
+        return forms.View(rule, f"the shape {{}} cannot be reshaped by {sizes}")
 
     def first_replaced(self, shape: Shape, start: int, stop: int) -> int:
         return start
@@ -62,12 +74,13 @@ class Flatten(View):
 
     blocks = ("flatten_param",)
 
-    def resolve(self, bottom: Shapes) -> Shapes:
-        param, shape = self.layer_param.flatten_param, bottom[0]
+    def view_of(self, shape: Shape) -> forms.View:
+        param = self.layer_param.flatten_param
         start, end = (
             canonical_axis(param.axis, shape),
             canonical_axis(param.end_axis, shape, "end_axis"),
         )
         require(start <= end + 1, f"axis {param.axis} comes after end_axis {param.end_axis}")
         self.span = start, end + 1
-        return [(*shape[:start], prod(shape[start : end + 1]), *shape[end + 1 :])]
+        merged = Size(tuple(range(start, end + 1)))
+        return forms.View((*copied(range(start)), merged, *copied(range(end + 1, len(shape)))))

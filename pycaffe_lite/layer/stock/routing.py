@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator
 from math import prod
 
-from pycaffe_lite.errors import InvalidInputError, require
+from pycaffe_lite.errors import require
 from pycaffe_lite.ir import forms
 from pycaffe_lite.ir.formula import identity
 from pycaffe_lite.ir.program import Program
@@ -70,17 +70,9 @@ class Concat(ComputeLayer):
     bottoms = at_least(1)
 
     def resolve(self, bottom: Shapes) -> Shapes:
-        first = bottom[0]
-        self.axis = axis = _axis_or_legacy(self.layer_param.concat_param, "concat_dim", first)
+        self.axis = _axis_or_legacy(self.layer_param.concat_param, "concat_dim", bottom[0])
         self.shares_data = self.shares_diff = len(bottom) == 1
-        for shape in bottom:
-            if (len(shape), shape[:axis], shape[axis + 1 :]) != (
-                len(first),
-                first[:axis],
-                first[axis + 1 :],
-            ):
-                raise InvalidInputError(f"the shapes {first} and {shape} differ off axis {axis}")
-        return [(*first[:axis], sum(shape[axis] for shape in bottom), *first[axis + 1 :])]
+        return forms.Concat(self.axis).result_shapes(bottom)
 
     def form(self) -> forms.Form:
         return forms.Identity() if self.shares_data else forms.Concat(self.axis)
@@ -103,21 +95,16 @@ class Slice(ComputeLayer):
     tops = at_least(1)
 
     def resolve(self, bottom: Shapes) -> Shapes:
-        param, shape, parts = self.layer_param.slice_param, bottom[0], self.top_count
-        self.axis = axis = _axis_or_legacy(param, "slice_dim", shape)
+        param, parts = self.layer_param.slice_param, self.top_count
+        self.axis = _axis_or_legacy(param, "slice_dim", bottom[0])
         self.shares_data = self.shares_diff = parts == 1
-        points, length = list(param.slice_point), shape[axis]
-        if points:
-            require(len(points) == parts - 1, f"{parts} tops need {parts - 1} slice_point values")
-            sizes = [stop - start for start, stop in itertools.pairwise([0, *points, length])]
-            require(all(sizes[:-1]) and min(sizes) >= 0, f"{points} must rise from 1 to {length}")
-        else:
-            require(length % parts == 0, f"{length} cannot be cut into {parts} equal parts")
-            sizes = [length // parts] * parts
-        return [(*shape[:axis], size, *shape[axis + 1 :]) for size in sizes]
+        points = tuple(param.slice_point)
+        require(len(points) in (0, parts - 1), f"{parts} tops need {parts - 1} slice_point values")
+        self.slicing = forms.Slice(self.axis, points, parts)
+        return self.slicing.result_shapes(bottom)
 
-    def form(self) -> forms.Form | None:
-        return forms.Identity() if self.shares_data else None
+    def form(self) -> forms.Form:
+        return forms.Identity() if self.shares_data else self.slicing
 
     def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:
         for y, section in _sections(bottom[0], self.axis, top):
@@ -156,13 +143,13 @@ class Crop(Cropping):
         self.axis, cropped = axis, len(shape) - axis
         require(len(given) in (0, 1, cropped), f"{len(given)} offsets are given for {cropped} axes")
         offsets = [0] * axis + (given if len(given) > 1 else (given or [0]) * cropped)
-        top = shape[:axis] + model[axis:]
+        self.crop = forms.Crop(axis, tuple(offsets))
+        (top,) = self.crop.result_shapes(bottom)
         self.region = tuple(slice(at, at + size) for at, size in zip(offsets, top, strict=True))
-        require(
-            all(part.stop <= size for part, size in zip(self.region, shape, strict=True)),
-            f"a crop of {top} at {tuple(offsets)} does not fit in {shape}",
-        )
         return [top]
+
+    def form(self) -> forms.Form:
+        return self.crop
 
 
 @register_layer("Tile")

@@ -5,13 +5,13 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator
-from math import inf, prod
+from math import inf
 from typing import NamedTuple
 
 import numpy as np
 
 from pycaffe_lite.errors import require
-from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.ir import forms
 from pycaffe_lite.ir.program import Program
 from pycaffe_lite.ir.tensor import Tensor
 from pycaffe_lite.layer.bases.builtin import exactly
@@ -99,33 +99,30 @@ class PriorBox(ComputeLayer):
     def resolve(self, bottom: Shapes) -> Shapes:
         param = self.layer_param.prior_box_param
         require(len(param.variance) in (0, 1, 4), "give one variance or four")
-        # These pairs are (x, y); a 0 means that the bottoms decide.
-        self.fixed_image = param.img_w or param.img_size, param.img_h or param.img_size
-        self.fixed_step = param.step_w or param.step, param.step_h or param.step
-        self.cells = image_size(bottom[0])[::-1]
-        self.image = self.fixed_image if all(self.fixed_image) else image_size(bottom[1])[::-1]
-        require(all(self.image + self.cells), "the feature map or the image is empty")
+        image = param.img_w or param.img_size, param.img_h or param.img_size
+        step = param.step_w or param.step, param.step_h or param.step
+        for shape in bottom[:1] if all(image) else bottom:
+            image_size(shape)
         fork = self.layer_param.fork
-        boxes = np.array(priors_of_a_cell(param, fork, self.truncates_sizes), float)
-        sizes, offsets, shifts = boxes.swapaxes(0, 1)
-        self.offsets = np.tile(offsets, 2)
-        self.reaches = np.hstack([shifts - sizes / 2, shifts + sizes / 2])
+        priors = np.array(priors_of_a_cell(param, fork, self.truncates_sizes), float)
+        sizes, offsets, shifts = priors.swapaxes(0, 1)
+        boxes = np.hstack([offsets, offsets, shifts - sizes / 2, shifts + sizes / 2])
         clips_unless_told = self.clips_by_default or fork == "textboxes"
-        self.clips = param.clip if param.HasField("clip") else clips_unless_told
-        self.variances = np.resize(param.variance or [0.1], 4)
-        return [(1, 2, prod(self.cells) * self.reaches.size)]
-
-    def priors(self) -> Array:
-        step = self.fixed_step if all(self.fixed_step) else np.divide(self.image, self.cells)
-        cells = np.tile(np.dstack(np.meshgrid(*map(np.arange, self.cells))), 2)[:, :, None]
-        corners = ((cells + self.offsets) * np.tile(step, 2) + self.reaches) / np.tile(
-            self.image, 2
+        self.priors = forms.Priors(
+            boxes=np.ascontiguousarray(boxes),
+            variances=tuple(np.resize(param.variance or [0.1], 4).tolist()),
+            clips=param.clip if param.HasField("clip") else clips_unless_told,
+            image=image if all(image) else None,
+            step=step if all(step) else None,
         )
-        corners = corners.clip(0, 1) if self.clips else corners
-        return np.stack([corners, np.broadcast_to(self.variances, corners.shape)]).reshape(1, 2, -1)
+        return self.priors.result_shapes(bottom)
+
+    def form(self) -> forms.Form:
+        return self.priors
 
     def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:
-        program.copy(top[0], Tensor.holding(self.priors(), self.blobs.dtype))
+        values = self.priors.values([x.shape for x in bottom])
+        program.copy(top[0], Tensor.holding(values, self.blobs.dtype))
 
 
 @register_layer("PriorBoxClustered")

@@ -5,9 +5,11 @@ from __future__ import annotations
 from math import prod
 
 from pycaffe_lite.errors import require
+from pycaffe_lite.ir import forms
+from pycaffe_lite.ir.forms import copied
 from pycaffe_lite.ir.formula import maximum, minimum
 from pycaffe_lite.ir.program import Program
-from pycaffe_lite.ir.tensor import Tensor
+from pycaffe_lite.ir.tensor import Shape, Tensor
 from pycaffe_lite.layer.bases.builtin import Stored, between, exactly
 from pycaffe_lite.layer.bases.compute import ComputeLayer, Pair, Pairs, Shapes, Tensors, WeightSpec
 from pycaffe_lite.layer.forks.rearranging import Transposing
@@ -102,12 +104,18 @@ class Convert(Transposing):
 
     tops = between(1, 2)
 
+    def permutation_of(self, shape: Shape) -> forms.Permute:
+        complaint = "the bottom must be (N, C, 1, T) or (N, C, T), not {}"
+        require(len(shape) in (3, 4), complaint.format(shape))
+        last = len(shape) - 1
+        return forms.Permute(copied([0, 1, last]), (2, 0, 1), copied([last, 0, 1]), complaint)
+
     def resolve(self, bottom: Shapes) -> Shapes:
-        shape = bottom[0]
-        fits = len(shape) == 3 or (len(shape) == 4 and shape[2] == 1)
-        require(fits, f"the bottom must be (N, C, 1, T) or (N, C, T), not {shape}")
-        self.view, self.order = (*shape[:2], shape[-1]), (2, 0, 1)
-        return [(shape[-1], *shape[:2]), (shape[-1], shape[0])]
+        (shape,) = super().resolve(bottom)
+        return [shape, shape[:2]]
+
+    def form(self) -> forms.Form | None:
+        return self.permutation if self.top_count == 1 else None
 
     def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:
         super().describe_forward(program, bottom, top)
