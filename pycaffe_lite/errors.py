@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import importlib
 from collections.abc import Collection, Iterable
 from types import TracebackType
@@ -138,6 +137,8 @@ def import_extra(module: str, extra: str) -> Any:
 
 def suggestion(name: object, known: Iterable[str]) -> str:
     """The end of a message about a misspelt name; empty when nothing is close."""
+    import difflib
+
     if len(str(name)) > 200:  # no slip of the hand, and difflib would be slow
         return ""
     by_lower_case = {option.lower(): option for option in known}

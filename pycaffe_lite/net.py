@@ -32,7 +32,6 @@ from pycaffe_lite.graph.graph import Callback, Graph
 from pycaffe_lite.graph.rules import choose_state
 from pycaffe_lite.ir.memory import Array
 from pycaffe_lite.layer.bases.layer import Layer
-from pycaffe_lite.layer.feeds.memory import MemoryData
 from pycaffe_lite.proto import hdf5, reading
 from pycaffe_lite.proto import weights as caffemodel
 from pycaffe_lite.proto.caffe_pb2 import TEST, TRAIN, NetParameter
@@ -270,6 +269,8 @@ class Net:
 
     def set_input_arrays(self, data: ArrayLike, labels: ArrayLike) -> None:
         """Give the net's MemoryData layer its samples, which it reads in place from the start."""
+        from pycaffe_lite.layer.feeds.memory import MemoryData
+
         feeds = [layer for layer in self.layers if isinstance(layer, MemoryData)]
         with located(self._graph.file):
             require(feeds, "set_input_arrays needs a MemoryData layer")

@@ -2,26 +2,47 @@
 
 from __future__ import annotations
 
-import importlib
+import importlib.util
 import os
 import sys
+from importlib.machinery import ModuleSpec
+from types import ModuleType
 
 from pycaffe_lite.errors import require
 
 FOLDER = os.path.dirname(__file__)
-SUBMODULES = """
-    _caffe classifier coord_map detector dnn draw io model_libs net_spec proto proto.caffe_pb2
-    testing
-""".split()
+PACKAGE = "pycaffe_lite"
 
 
 def install_as_caffe() -> None:
     """Make `caffe` and its submodules resolve to ours. Call it before a real Caffe is imported."""
-    package = importlib.import_module("pycaffe_lite")
+    package = sys.modules[PACKAGE]
     require(sys.modules.get("caffe", package) is package, "another `caffe` is already imported")
     sys.modules["caffe"] = package
-    for name in SUBMODULES:
-        sys.modules[f"caffe.{name}"] = importlib.import_module(f"pycaffe_lite.{name}")
-    sys.modules["caffe.pycaffe"] = package.pycaffe
+    if _SUBMODULES not in sys.meta_path:
+        sys.meta_path.insert(0, _SUBMODULES)
     if FOLDER not in sys.path:
         sys.path.insert(1, FOLDER)  # scripts take the first entry for their own folder
+
+
+def _our_name(name: str) -> str:
+    return PACKAGE + name.removeprefix("caffe")
+
+
+class _Submodules:
+    """Makes `caffe.io` the module `pycaffe_lite.io`, where Python would run its file again."""
+
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        if not name.startswith("caffe.") or sys.modules.get("caffe") is not sys.modules[PACKAGE]:
+            return None
+        is_present = _our_name(name) in sys.modules or importlib.util.find_spec(_our_name(name))
+        return ModuleSpec(name, self) if is_present else None  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        sys.modules[module.__name__] = importlib.import_module(_our_name(module.__name__))
+
+
+_SUBMODULES = _Submodules()

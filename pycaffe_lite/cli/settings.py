@@ -5,7 +5,7 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 
 import pycaffe_lite as caffe
-from pycaffe_lite.layer.forks.dialects import FORKS
+from pycaffe_lite.layer.forks.choice import FORKS
 
 
 def add_python_layers(parser: ArgumentParser) -> None:

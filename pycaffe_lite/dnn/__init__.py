@@ -1,5 +1,8 @@
 """The Caffe half of OpenCV 4's cv2.dnn, which OpenCV 5 dropped. It does not need OpenCV."""
 
+from typing import TYPE_CHECKING
+
+from pycaffe_lite import lazy
 from pycaffe_lite.dnn.constants import (
     DNN_BACKEND_CUDA,
     DNN_BACKEND_DEFAULT,
@@ -14,11 +17,24 @@ from pycaffe_lite.dnn.constants import (
     DNN_TARGET_OPENCL,
     DNN_TARGET_OPENCL_FP16,
 )
-from pycaffe_lite.dnn.custom import registerLayer, unregisterLayer
-from pycaffe_lite.dnn.images import NMSBoxes, blobFromImage, blobFromImages
-from pycaffe_lite.dnn.in_cv2 import install_in_cv2
-from pycaffe_lite.dnn.net import Net
-from pycaffe_lite.dnn.reading import readNet, readNetFromCaffe
+
+if TYPE_CHECKING:
+    from pycaffe_lite.dnn.custom import registerLayer, unregisterLayer
+    from pycaffe_lite.dnn.images import NMSBoxes, blobFromImage, blobFromImages
+    from pycaffe_lite.dnn.in_cv2 import install_in_cv2
+    from pycaffe_lite.dnn.net import Net
+    from pycaffe_lite.dnn.reading import readNet, readNetFromCaffe
+else:
+    __getattr__, __dir__ = lazy.attach(
+        __name__,
+        {
+            "custom": "registerLayer unregisterLayer",
+            "images": "NMSBoxes blobFromImage blobFromImages",
+            "in_cv2": "install_in_cv2",
+            "net": "Net",
+            "reading": "readNet readNetFromCaffe",
+        },
+    )
 
 __all__ = [
     "DNN_BACKEND_CUDA",

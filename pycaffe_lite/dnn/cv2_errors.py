@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-import inspect
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any, ParamSpec, TypeVar
 
 from pycaffe_lite.errors import CaffeError
@@ -58,6 +58,6 @@ def raises_as_cv2(function: Callable[P, T]) -> Callable[P, T]:
 
 def methods_raise_as_cv2(cls: type[T]) -> type[T]:
     for name, member in list(vars(cls).items()):
-        if inspect.isfunction(member) and not name.startswith("_"):
+        if isinstance(member, FunctionType) and not name.startswith("_"):
             setattr(cls, name, raises_as_cv2(member))
     return cls

@@ -7,7 +7,8 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from pycaffe_lite.dnn import constants, custom, cv2_errors, reading
+from pycaffe_lite import dnn
+from pycaffe_lite.dnn import constants, cv2_errors
 
 CAFFE_SUFFIXES = ".caffemodel", ".prototxt"
 
@@ -24,13 +25,24 @@ def repair(cv2: Any) -> None:
     if not hasattr(cv2, "dnn") or hasattr(cv2.dnn, "readNetFromCaffe"):
         return
     cv2_errors.derive_from(cv2.error)
-    cv2.dnn.readNetFromCaffe = reading.readNetFromCaffe
+    cv2.dnn.readNetFromCaffe = _imported_when_called("readNetFromCaffe")
     cv2.dnn.readNet = _reading_caffe_too(cv2.dnn.readNet)
-    cv2.dnn_registerLayer = _both(cv2.dnn_registerLayer, custom.registerLayer)
-    cv2.dnn_unregisterLayer = _both(cv2.dnn_unregisterLayer, custom.unregisterLayer)
+    cv2.dnn_registerLayer = _both(cv2.dnn_registerLayer, _imported_when_called("registerLayer"))
+    cv2.dnn_unregisterLayer = _both(
+        cv2.dnn_unregisterLayer, _imported_when_called("unregisterLayer")
+    )
     for name, value in vars(constants).items():
         if name.startswith("DNN_") and not hasattr(cv2.dnn, name):
             setattr(cv2.dnn, name, value)
+
+
+def _imported_when_called(name: str) -> Callable[..., Any]:
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        return getattr(dnn, name)(*arguments, **keywords)
+
+    call.__name__ = name
+    call.__doc__ = f"See pycaffe_lite.dnn.{name}."
+    return call
 
 
 def _both(theirs: Callable[..., None], ours: Callable[..., None]) -> Callable[..., None]:
@@ -52,7 +64,7 @@ def _reading_caffe_too(theirs: Callable[..., Any]) -> Callable[..., Any]:
         if not any(map(_names_caffe, [*arguments, *keywords.values()])):
             return theirs(*arguments, **keywords)
         keywords.pop("engine", None)  # OpenCV 5's choice among its own, also the fourth argument
-        return reading.readNet(*arguments[:3], **keywords)
+        return dnn.readNet(*arguments[:3], **keywords)
 
     readNet.__doc__ = theirs.__doc__
     return readNet

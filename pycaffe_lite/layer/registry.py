@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import inspect
 import json
@@ -22,7 +23,9 @@ from pycaffe_lite.errors import (
 )
 from pycaffe_lite.layer.bases.builtin import BuiltinLayer
 from pycaffe_lite.layer.bases.layer import Layer, configure
+from pycaffe_lite.layer.catalog import MODULE_OF, STAND_INS
 from pycaffe_lite.layer.elsewhere import ORIGINS
+from pycaffe_lite.layer.forks.namesakes import NAMESAKES
 from pycaffe_lite.permissions import python_layers_allowed
 from pycaffe_lite.proto import hints
 from pycaffe_lite.proto.caffe_pb2 import LayerParameter, PythonParameter, UnknownField
@@ -36,11 +39,9 @@ HOW_TO_REGISTER = (
     "it finds its fork's blocks and fields in self.extra_params."
 )
 BLOCKS_THAT_NETS_READ = "param", "include", "exclude", "blobs", "python_param"
-Sign = Callable[[LayerParameter], object]
 
-_types: dict[str, type[Layer]] = {}
-_namesakes: dict[type[Layer], list[tuple[Sign, type[Layer]]]] = {}
-_stand_ins: dict[tuple[str, str], type[Layer]] = {}
+_built_in: dict[str, type[Layer]] = {}  # those of the catalog whose module has been imported
+_types: dict[str, type[Layer]] = {}  # the user's, which go first
 
 logger = logging.getLogger(__name__)
 
@@ -53,7 +54,8 @@ def register_layer(name: str) -> Callable[[L], L]:
     def register(cls: L) -> L:
         if not (isinstance(cls, type) and issubclass(cls, Layer)):
             raise InvalidTypeError(f"{cls!r} is not a subclass of Layer")
-        _types[name] = cls
+        is_built_in = MODULE_OF.get(name) == cls.__module__ and name not in _built_in
+        (_built_in if is_built_in else _types)[name] = cls
         if "type" not in vars(cls):
             cls.type = name
         return cls
@@ -61,29 +63,37 @@ def register_layer(name: str) -> Callable[[L], L]:
     return register
 
 
-def namesake_of(usual: type[Layer], sign: Sign) -> Callable[[L], L]:
-    """A class decorator, for a fork's layer that has the type of another. `sign` tells its own."""
+@functools.cache
+def _load(kind: str) -> type[Layer]:
+    importlib.import_module(MODULE_OF[kind])
+    return _built_in[kind]
 
-    def register(cls: L) -> L:
-        _namesakes.setdefault(usual, []).append((sign, cls))
-        return cls
 
-    return register
+def _usual_class(kind: str) -> type[Layer] | None:
+    if kind in _types:
+        return _types[kind]
+    return _load(kind) if kind in MODULE_OF else None
 
 
 def registered_class(message: LayerParameter) -> type[Layer] | None:
-    usual = _types.get(message.type)
-    namesakes = _namesakes.get(usual, []) if usual else []
-    return next((cls for sign, cls in namesakes if sign(message)), usual)
+    usual = _usual_class(message.type)
+    if usual is None or usual is not _built_in.get(usual.type):
+        return usual
+    for namesake in NAMESAKES.get(usual.type, ()):
+        if namesake.sign(message):
+            module = importlib.import_module(f"{__package__}.forks.{namesake.module}")
+            cls: type[Layer] = getattr(module, namesake.class_name)
+            return cls
+    return usual
 
 
 def layer_type_list() -> list[str]:
     """The names that a layer's `type` may have."""
-    return sorted([*_types, PYTHON])
+    return sorted({*MODULE_OF, *_types, PYTHON})
 
 
 def builtin_class(kind: str) -> type[BuiltinLayer] | None:
-    cls = _types.get(kind)
+    cls = _usual_class(kind)
     return cls if cls and issubclass(cls, BuiltinLayer) else None
 
 
@@ -113,7 +123,7 @@ def refuse_unknown(messages: list[LayerParameter]) -> None:
     for message in messages:
         kind = message.type
         notes = [note for note in message.unknown_field if not note.is_harmless]
-        if kind not in _types and kind != PYTHON:
+        if kind != PYTHON and not _usual_class(kind):
             if kind not in about_types:
                 about_types[kind] = _about_type(message, len(about_types) < MAX_LISTED)
             continue
@@ -165,16 +175,6 @@ def _python_class(param: PythonParameter) -> type[Layer]:
     return cls
 
 
-def stands_in_for(module: str, name: str) -> Callable[[L], L]:
-    """A class decorator, for a built-in layer that serves when this Python layer is absent."""
-
-    def register(cls: L) -> L:
-        _stand_ins[module, name] = cls
-        return cls
-
-    return register
-
-
 def _class_of(message: LayerParameter) -> type[Layer]:
     if cls := registered_class(message):
         return cls
@@ -182,7 +182,7 @@ def _class_of(message: LayerParameter) -> type[Layer]:
     try:
         return _python_class(param)
     except LayerImportError as error:
-        if (param.module, param.layer) not in _stand_ins:
+        if (param.module, param.layer) not in STAND_INS:
             raise
         if not python_layers_allowed():
             reason = "Python layers are switched off"
@@ -190,7 +190,7 @@ def _class_of(message: LayerParameter) -> type[Layer]:
             reason = "that module is not on PYTHONPATH"
         else:
             raise
-    stand_in = _stand_ins[param.module, param.layer]
+    stand_in = _load(STAND_INS[param.module, param.layer])
     logger.warning(
         "Layer %r: the built-in %s stands in for %s.%s, since %s",
         message.name,

@@ -14,14 +14,10 @@ from pycaffe_lite.ir.tensor import Shape, Tensor
 from pycaffe_lite.layer.bases.builtin import Stored, between
 from pycaffe_lite.layer.bases.compute import Pair, Pairs, Shapes, Tensors, WeightSpec
 from pycaffe_lite.layer.bases.counting import CountingLayer
+from pycaffe_lite.layer.forks.namesakes import has_five_blobs
 from pycaffe_lite.layer.forks.normalization import product_of_three
-from pycaffe_lite.layer.registry import namesake_of, register_layer
-from pycaffe_lite.layer.stock.normalization import (
-    BatchNorm,
-    Standardizer,
-    gain_of,
-    settings_for_five_blobs,
-)
+from pycaffe_lite.layer.registry import register_layer
+from pycaffe_lite.layer.stock.normalization import Standardizer, gain_of, settings_for_five_blobs
 from pycaffe_lite.proto import caffe_pb2
 from pycaffe_lite.proto.arrays import StoredBlob
 from pycaffe_lite.proto.caffe_pb2 import LayerParameter
@@ -165,13 +161,6 @@ class BN(ScalingStandardizer):
             program.map(total, moving_average, total, self.stat(name), keep)
 
 
-def has_five_blobs(message: LayerParameter) -> bool:
-    param = message.batch_norm_param
-    has_filler = param.HasField("scale_filler") or param.HasField("bias_filler")
-    return param.scale_bias or has_filler or len(message.param) > 3 or message.fork == "nvidia-0.15"
-
-
-@namesake_of(BatchNorm, lambda message: has_five_blobs(message) or message.fork == "nvidia")
 class NvidiaBatchNorm(CountingLayer, ScalingStandardizer):
     """The statistics are stored as they are, and the phase alone says whether they are used."""
 

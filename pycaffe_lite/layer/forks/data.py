@@ -9,10 +9,8 @@ from pycaffe_lite.data.sources.video import ClipSource, SegmentSource
 from pycaffe_lite.errors import require
 from pycaffe_lite.layer.bases.builtin import between, exactly
 from pycaffe_lite.layer.feeds.files import Data, FileFeed
+from pycaffe_lite.layer.forks.signs import C3D_FIELDS, TSN_FIELDS
 from pycaffe_lite.layer.registry import register_layer
-
-TSN_FIELDS = "num_segments", "modality", "name_pattern"
-C3D_FIELDS = "use_image", "use_temporal_jitter", "sampling_rate"
 
 
 @register_layer("AnnotatedData")

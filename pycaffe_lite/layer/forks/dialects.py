@@ -1,6 +1,6 @@
 """Says which fork's meaning each layer has, where only the rest of the net or the user can tell.
 
-A sign within one layer is with that layer's class: see `namesake_of`.
+A sign within one layer is in namesakes.py.
 """
 
 from __future__ import annotations
@@ -9,27 +9,13 @@ import contextlib
 from collections.abc import Mapping, Sequence
 
 from pycaffe_lite.errors import InvalidInputError, located, require_known
-from pycaffe_lite.layer.forks.detection.prior_box import priors_of_a_cell
+from pycaffe_lite.layer.forks.choice import FORKS, chosen_fork
 from pycaffe_lite.layer.forks.segmentation.alignment import align_crops
-from pycaffe_lite.layer.forks.signs import CHANGED_TYPES, NO_FORK, Signs, may_be_of
+from pycaffe_lite.layer.forks.signs import Signs, may_be_of
 from pycaffe_lite.proto.caffe_pb2 import LayerParameter
 
-FORKS = [*CHANGED_TYPES, NO_FORK]
 FORKS_WITH_OTHER_PRIORS = "textboxes", "sstd", "faceboxes"
 BETWEEN_HEAD_AND_DETECTOR = "Permute", "Flatten", "Reshape", "BatchNorm", "Scale", "BN", "Bias"
-
-_chosen = ""
-
-
-def set_fork(name: str | None) -> None:
-    """Give nets built from now on that fork's layers, where a type has several meanings.
-
-    A `fork` field in a net or a layer goes before this. With None, the files decide.
-    """
-    global _chosen
-    if name:
-        require_known("fork", name, FORKS)
-    _chosen = name or ""
 
 
 def fork_for(message: LayerParameter, forks_by_type: Mapping[str, str]) -> str:
@@ -39,9 +25,10 @@ def fork_for(message: LayerParameter, forks_by_type: Mapping[str, str]) -> str:
 
 def identify(messages: Sequence[LayerParameter], named: str, signs: Signs) -> list[LayerParameter]:
     """Sets the messages' `fork`; `named` is the net's. Returns those for which it was inferred."""
+    named = named or chosen_fork()
     for message in messages:
-        if not message.fork and (named or _chosen):
-            message.fork = named or _chosen
+        if named and not message.fork:
+            message.fork = named
         if message.fork:
             with located(layer=message.name):
                 require_known("fork", message.fork, FORKS)
@@ -61,6 +48,7 @@ def identify(messages: Sequence[LayerParameter], named: str, signs: Signs) -> li
 
 def _identify_priors(pairs: list[tuple[LayerParameter, LayerParameter]]) -> None:
     """By the count of offsets that the heads give for each cell."""
+    from pycaffe_lite.layer.forks.detection.prior_box import priors_of_a_cell
 
     def fits(fork: str) -> bool:
         counts = (len(priors_of_a_cell(prior.prior_box_param, fork)) for _, prior in pairs)

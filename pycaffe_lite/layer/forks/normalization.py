@@ -9,7 +9,7 @@ from pycaffe_lite.ir.formula import Symbol, magnitude, product, sign, sqrt, squa
 from pycaffe_lite.ir.program import Program
 from pycaffe_lite.layer.bases.builtin import Stored, between
 from pycaffe_lite.layer.bases.compute import ComputeLayer, Pair, Pairs, Shapes, Tensors
-from pycaffe_lite.layer.registry import namesake_of, register_layer
+from pycaffe_lite.layer.registry import register_layer
 from pycaffe_lite.proto.caffe_pb2 import LayerParameter
 
 FEATURE_EPS = {"L1": 1e-6, "L2": 1e-12}  # as on the GPU, where the fork's models were trained
@@ -70,12 +70,6 @@ def product_of_three(a: Symbol, b: Symbol, c: Symbol) -> Symbol:
     return a * b * c
 
 
-def _is_for_features(message: LayerParameter) -> bool:
-    is_chosen = message.fork == "happynear" and not message.HasField("norm_param")
-    return is_chosen or message.HasField("normalize_param")
-
-
-@namesake_of(Normalize, _is_for_features)
 class FeatureNormalize(ComputeLayer):
     """NormFace's: over the channels, with no scale. A second top has the divisors."""
 

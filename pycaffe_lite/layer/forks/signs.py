@@ -6,29 +6,15 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from pycaffe_lite.layer.forks.batch_norm import has_five_blobs
-from pycaffe_lite.layer.forks.data import C3D_FIELDS, TSN_FIELDS
+from pycaffe_lite.layer.forks.choice import CHANGED_TYPES
+from pycaffe_lite.layer.forks.choice import NO_FORK as NO_FORK
+from pycaffe_lite.layer.forks.namesakes import has_five_blobs
 from pycaffe_lite.proto.caffe_pb2 import LayerParameter, NetParameter
 from pycaffe_lite.proto.hints import NVIDIA_LAYER_FIELDS
 from pycaffe_lite.proto.weights import StoredLayer
 
-NO_FORK = "none"
-CHANGED_TYPES = {
-    "c3d": ["VideoData"],
-    "faceboxes": ["PriorBox"],
-    "happynear": ["Normalize"],
-    "hed": ["Crop", "SigmoidCrossEntropyLoss", "ImageLabelmapData"],
-    "liteflownet": ["Warp"],
-    "nvidia": ["BatchNorm"],
-    "nvidia-0.15": ["BatchNorm"],
-    "r-fcn": ["SmoothL1Loss"],
-    "rcf": ["SigmoidCrossEntropyLoss", "ImageLabelmapData"],
-    "segnet": ["Accuracy"],
-    "sstd": ["PriorBox"],
-    "textboxes": ["PriorBox"],
-    "textboxes++": ["DetectionOutput"],
-    "tsn": ["VideoData"],
-}
+TSN_FIELDS = "num_segments", "modality", "name_pattern"
+C3D_FIELDS = "use_image", "use_temporal_jitter", "sampling_rate"
 # The types and fields that show a fork, and those that rule it out.
 SHOWN_BY = {
     "c3d": "Convolution3D Pooling3D",

@@ -14,12 +14,11 @@ from pycaffe_lite.layer.bases.builtin import between
 from pycaffe_lite.layer.bases.compute import Pairs, Shapes, Tensors
 from pycaffe_lite.layer.bases.loss import describe_total
 from pycaffe_lite.layer.parts.labels import counts, describe_pick, whole
-from pycaffe_lite.layer.registry import namesake_of, register_layer
+from pycaffe_lite.layer.registry import register_layer
 from pycaffe_lite.layer.stock.class_losses import SOFTMAX_FLOOR, SoftmaxWithLoss
 from pycaffe_lite.layer.stock.distance_losses import SigmoidCrossEntropyLoss
 
 
-@namesake_of(SoftmaxWithLoss, lambda message: len(message.top) == 3)
 @register_layer("SoftmaxWithLossOHEM")
 class SoftmaxWithLossOHEM(SoftmaxWithLoss):
     """R-FCN's. A third top has each position's loss, undivided."""
@@ -57,7 +56,6 @@ class SoftmaxWithLossOHEM(SoftmaxWithLoss):
         )
 
 
-@namesake_of(SoftmaxWithLoss, lambda message: message.loss_param.weight_by_label_freqs)
 class ClassWeightedSoftmaxWithLoss(SoftmaxWithLossOHEM):
     """SegNet's. The divisor still counts the labels, and is not the sum of their weights."""
 
@@ -104,7 +102,6 @@ class WeightedSoftmaxWithLoss(ClassWeightedSoftmaxWithLoss):
         return self.labels(bottom[2]) if bottom[2:] else super().describe_weights(program, bottom)
 
 
-@namesake_of(SigmoidCrossEntropyLoss, lambda message: message.fork == "hed")
 class BalancedSigmoidCrossEntropyLoss(SigmoidCrossEntropyLoss):
     """HED's. In each picture, the ones weigh the zeros' share, and the zeros the ones'.
 
@@ -141,7 +138,6 @@ class BalancedSigmoidCrossEntropyLoss(SigmoidCrossEntropyLoss):
         program.map(x.diff, gradient, x.data, target, top[0].diff, self.batch, *tallies)
 
 
-@namesake_of(SigmoidCrossEntropyLoss, lambda message: message.fork == "rcf")
 class RcfSigmoidCrossEntropyLoss(BalancedSigmoidCrossEntropyLoss):
     gain_of_zeros = 1.1
     gradient_gain_of_others = 0.0

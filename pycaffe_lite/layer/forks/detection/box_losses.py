@@ -18,8 +18,7 @@ from pycaffe_lite.layer.bases.compute import Pairs, Shapes, Tensors
 from pycaffe_lite.layer.bases.host import HostLayer
 from pycaffe_lite.layer.bases.loss import LossLayer, batch_size, describe_total, fixed_divisor
 from pycaffe_lite.layer.forks.detection.boxes import best_first
-from pycaffe_lite.layer.registry import namesake_of, register_layer
-from pycaffe_lite.proto.caffe_pb2 import LayerParameter
+from pycaffe_lite.layer.registry import register_layer
 
 
 def _smooth(error: Symbol, steepness: Symbol) -> Symbol:
@@ -75,12 +74,6 @@ class SmoothL1Loss(LossLayer):
                 )
 
 
-def _is_rfcns(message: LayerParameter) -> bool:
-    is_normalized = message.HasField("loss_param") and len(message.bottom) == 3
-    return is_normalized or len(message.top) == 2 or message.fork == "r-fcn"
-
-
-@namesake_of(SmoothL1Loss, _is_rfcns)
 @register_layer("SmoothL1LossOHEM")
 class SmoothL1LossOHEM(SmoothL1Loss):
     """R-FCN's obeys loss_param. A second top has each position's loss, undivided."""

@@ -18,7 +18,7 @@ from pycaffe_lite.layer.bases.host import HostLayer
 from pycaffe_lite.layer.bases.layer import Blobs
 from pycaffe_lite.layer.forks.detection.boxes import best_first
 from pycaffe_lite.layer.parts.pooler import image_size
-from pycaffe_lite.layer.registry import register_layer, stands_in_for
+from pycaffe_lite.layer.registry import register_layer
 from pycaffe_lite.proto import caffe_pb2
 from pycaffe_lite.proto.caffe_pb2 import PriorBoxParameter, ProposalParameter
 from pycaffe_lite.proto.fields import assign
@@ -36,7 +36,6 @@ def _read_param_str(text: str, param: ProposalParameter) -> None:
         assign(param, YAML_KEYS[key], int(numbers[0]) if key == "feat_stride" else numbers)
 
 
-@stands_in_for("rpn.proposal_layer", "ProposalLayer")
 @register_layer("Proposal")
 class Proposal(HostLayer):
     """From scores, box deltas and im_info to regions, and on a second top their scores."""

@@ -20,7 +20,7 @@ from pycaffe_lite.layer.forks.detection.boxes import (
     prior_count,
     top_of,
 )
-from pycaffe_lite.layer.registry import namesake_of, register_layer
+from pycaffe_lite.layer.registry import register_layer
 from pycaffe_lite.proto import caffe_pb2
 
 CENTER_SIZE = caffe_pb2.PriorBoxParameter.CENTER_SIZE
@@ -135,7 +135,6 @@ class DetectionOutput(HostLayer):
         return boxes, kept
 
 
-@namesake_of(DetectionOutput, lambda message: message.fork == "textboxes++")
 class TextDetectionOutput(DetectionOutput):
     """A row goes on with four corners; or, without use_polygon, with two points and a height."""
 

@@ -16,11 +16,9 @@ from pycaffe_lite.layer.bases.builtin import at_least, exactly
 from pycaffe_lite.layer.bases.compute import Shapes
 from pycaffe_lite.layer.bases.host import HostLayer, HostLoss
 from pycaffe_lite.layer.forks.detection.boxes import best_first, detection_rows, top_of
-from pycaffe_lite.layer.forks.detection.ssd_output import DetectionOutput
 from pycaffe_lite.layer.parts.pooler import image_size
-from pycaffe_lite.layer.registry import namesake_of, register_layer
+from pycaffe_lite.layer.registry import register_layer
 from pycaffe_lite.proto import caffe_pb2
-from pycaffe_lite.proto.caffe_pb2 import LayerParameter
 
 TRUTH_COLUMNS = 5  # class, centre, size
 
@@ -105,16 +103,11 @@ class Yolov3DetectionOutput(HostLayer):
         return detection_rows(0, label + 1, scores[image, y, x, box, label], boxes)
 
 
-def _is_yolov2(message: LayerParameter) -> bool:
-    return len(message.bottom) == 1 or bool(message.detection_output_param.biases)
-
-
 def _corners(boxes: Array) -> Array:
     """From centres and sizes."""
     return np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2])
 
 
-@namesake_of(DetectionOutput, _is_yolov2)
 class Yolov2DetectionOutput(HostLayer):
     """A row ends in a centre and a size. Suppression goes in the cells' order, not by score."""
 

@@ -27,14 +27,9 @@ from pycaffe_lite.layer.bases.builtin import between, canonical_axis, exactly
 from pycaffe_lite.layer.bases.compute import ComputeLayer, Pair, Pairs, Shapes, Tensors
 from pycaffe_lite.layer.bases.counting import CountingLayer
 from pycaffe_lite.layer.parts.labels import class_view, describe_pick, describe_range_check, whole
-from pycaffe_lite.layer.registry import namesake_of, register_layer
-from pycaffe_lite.layer.stock.inner_product import (
-    InnerProduct,
-    describe_bias_backward,
-    describe_linear_backward,
-)
+from pycaffe_lite.layer.registry import register_layer
+from pycaffe_lite.layer.stock.inner_product import describe_bias_backward, describe_linear_backward
 from pycaffe_lite.proto import caffe_pb2
-from pycaffe_lite.proto.caffe_pb2 import LayerParameter
 
 ROW_EPS = 1e-12  # as in the fork's GPU form
 
@@ -75,11 +70,6 @@ class RowLayer(ComputeLayer):
         return rows
 
 
-def _is_normfaces(message: LayerParameter) -> bool:
-    return message.inner_product_param.normalize or len(message.bottom) > 1
-
-
-@namesake_of(InnerProduct, _is_normfaces)
 class GeneralInnerProduct(RowLayer):
     """It may normalize its rows, or take them from bottom 1, and its bias from bottom 2."""
 

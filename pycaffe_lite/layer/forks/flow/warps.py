@@ -13,7 +13,7 @@ from pycaffe_lite.layer.bases.builtin import exactly
 from pycaffe_lite.layer.bases.compute import ComputeLayer, Pairs, Shapes, Tensors
 from pycaffe_lite.layer.parts.pooler import image_size
 from pycaffe_lite.layer.parts.sampler import Sampler
-from pycaffe_lite.layer.registry import namesake_of, register_layer
+from pycaffe_lite.layer.registry import register_layer
 
 
 def _moved(
@@ -83,7 +83,6 @@ class FlowWarp(Warp):
             program.map(top[0], where, is_inside, top[0], math.nan)
 
 
-@namesake_of(Warp, lambda message: message.fork == "liteflownet")
 class AbsoluteWarp(Warp):
     """LiteFlowNet's. Bottom 1 holds the points themselves, and a neighbour outside is 0."""
 

@@ -14,12 +14,11 @@ from pycaffe_lite.layer.bases.compute import Shapes
 from pycaffe_lite.layer.bases.host import HostLayer
 from pycaffe_lite.layer.bases.layer import Blobs
 from pycaffe_lite.layer.parts.labels import class_numbers, class_view
-from pycaffe_lite.layer.registry import namesake_of, register_layer
+from pycaffe_lite.layer.registry import register_layer
 from pycaffe_lite.layer.stock.accuracy import Accuracy
 from pycaffe_lite.proto import caffe_pb2
 
 
-@namesake_of(Accuracy, lambda message: message.fork == "segnet")
 class SegNetAccuracy(Accuracy):
     """A class that the batch lacks scores 1."""
 
