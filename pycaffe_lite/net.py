@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import io
-import logging
 import os
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -32,6 +31,7 @@ from pycaffe_lite.graph.graph import Callback, Graph
 from pycaffe_lite.graph.rules import choose_state
 from pycaffe_lite.ir.memory import Array
 from pycaffe_lite.layer.bases.layer import Layer
+from pycaffe_lite.logs import logger
 from pycaffe_lite.proto import hdf5, reading
 from pycaffe_lite.proto import weights as caffemodel
 from pycaffe_lite.proto.caffe_pb2 import TEST, TRAIN, NetParameter
@@ -39,8 +39,6 @@ from pycaffe_lite.proto.caffe_pb2 import TEST, TRAIN, NetParameter
 T = TypeVar("T")
 Arrays = dict[str, Array]
 Names = Iterable[str] | None
-
-logger = logging.getLogger(__name__)
 
 
 class Net:

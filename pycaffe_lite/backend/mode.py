@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import logging
 import operator
 import threading
 from collections.abc import Iterator
@@ -16,6 +15,7 @@ from pycaffe_lite.backend.interop import DeviceArray, view_of
 from pycaffe_lite.errors import DeviceError
 from pycaffe_lite.ir.memory import Device
 from pycaffe_lite.ir.tensor import Tensor
+from pycaffe_lite.logs import logger
 
 if TYPE_CHECKING:
     from pycaffe_lite.backend.cuda.backend import CudaBackend
@@ -31,7 +31,6 @@ class _Mode(threading.local):
 
 
 active = _Mode()
-logger = logging.getLogger(__name__)
 
 
 @functools.cache

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import zipfile
 from collections.abc import Collection, Mapping
 from math import prod
@@ -17,12 +16,11 @@ from pycaffe_lite import names
 from pycaffe_lite.blob import checked_shape
 from pycaffe_lite.errors import CaffeError, InvalidInputError, require
 from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.logs import logger
 from pycaffe_lite.proto.opening import opened, size_of
 
 MAX_HEADER_BYTES = 2**16
 MAX_MEMBER_LENGTH = 1000  # characters; a zip file takes 65,535 bytes
-
-logger = logging.getLogger(__name__)
 
 
 def read_npy(path: str) -> Array:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterator, Sequence
@@ -22,6 +21,7 @@ from pycaffe_lite.errors import CaffeError, MissingFileError, require
 from pycaffe_lite.files import using
 from pycaffe_lite.io import array_to_datum
 from pycaffe_lite.ir.tensor import Shape
+from pycaffe_lite.logs import logger
 from pycaffe_lite.proto.caffe_pb2 import AnnotatedDatum, Datum
 
 LONGEST_KEY = 511  # LMDB's limit
@@ -35,7 +35,6 @@ ENCODINGS = {
     "webp": "WEBP",
 }
 
-logger = logging.getLogger(__name__)
 Made = tuple[Message, Shape]
 """A record, and its picture's shape."""
 

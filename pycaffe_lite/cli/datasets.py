@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import signal
 import sys
 from argparse import ArgumentParser, Namespace
@@ -18,11 +17,10 @@ from pycaffe_lite.errors import located, require
 from pycaffe_lite.files import replacing
 from pycaffe_lite.io import array_to_blobproto, array_to_datum
 from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.logs import logger
 from pycaffe_lite.net import Net
 from pycaffe_lite.proto.caffe_pb2 import TEST
 from pycaffe_lite.proto.recognise import Kind
-
-logger = logging.getLogger(__name__)
 
 
 def clean_up_when_terminated() -> None:

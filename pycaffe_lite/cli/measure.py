@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from argparse import ArgumentParser, Namespace
 
 import numpy as np
@@ -10,12 +9,11 @@ import numpy as np
 from pycaffe_lite.backend import mode
 from pycaffe_lite.cli import flags, glog, gpu_check, precision
 from pycaffe_lite.errors import require
+from pycaffe_lite.logs import logger
 from pycaffe_lite.permissions import without_file_writes
 from pycaffe_lite.proto.caffe_pb2 import TEST, Phase
 from pycaffe_lite.solver import detection, report
 from pycaffe_lite.timer import Timer
-
-logger = logging.getLogger(__name__)
 
 
 def _declare_shared(parser: ArgumentParser, needs_weights: bool) -> None:

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import logging
 import statistics
 
 import numpy as np
 
 from pycaffe_lite.cli import array_files
 from pycaffe_lite.errors import require
+from pycaffe_lite.logs import logger
 from pycaffe_lite.net import Net
 from pycaffe_lite.timer import Timer
 
 WARM_UPS = 3
 BOX_DECODERS = "DetectionOutput", "Proposal", "BoxOutput", "BoxGroupOutput"
-
-logger = logging.getLogger(__name__)
 
 
 def before_boxes(net: Net) -> list[str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 from argparse import Namespace
 from pathlib import Path, PureWindowsPath
@@ -13,6 +12,7 @@ from google.protobuf.message import DecodeError
 from pycaffe_lite.cli.pixels import Pixels, read_mean
 from pycaffe_lite.errors import CaffeError, InvalidInputError, located, require
 from pycaffe_lite.graph.rules import is_included
+from pycaffe_lite.logs import logger
 from pycaffe_lite.names import as_path
 from pycaffe_lite.net import Net
 from pycaffe_lite.proto.caffe_pb2 import TEST, LayerParameter, NetState
@@ -21,8 +21,6 @@ from pycaffe_lite.proto.weights import StoredLayer
 
 UNTRANSFORMED_TYPES = "DummyData", "HDF5Data", "Input"  # these do not read transform_param
 NORMALISING_TYPES = "Bias", "Power", "Scale"
-
-logger = logging.getLogger(__name__)
 
 
 def pixels_for(

@@ -16,6 +16,7 @@ from pycaffe_lite import system
 from pycaffe_lite.backend import mode
 from pycaffe_lite.cli import flags, glog
 from pycaffe_lite.errors import CaffeError, DeviceError, MissingExtraError, import_extra, require
+from pycaffe_lite.logs import logger
 from pycaffe_lite.proto.caffe_pb2 import SolverParameter
 from pycaffe_lite.proto.fields import assign
 from pycaffe_lite.proto.reading import read_solver
@@ -24,8 +25,6 @@ from pycaffe_lite.solver.solver import Solver
 from pycaffe_lite.solver.team import MpiTeam, Team
 
 TERMINATED = 128 + signal.SIGTERM  # as shells report a process that this signal ended
-
-logger = logging.getLogger(__name__)
 
 
 def declare(parser: ArgumentParser) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
@@ -17,6 +16,7 @@ from pycaffe_lite.data.prefetch import Numbers
 from pycaffe_lite.errors import CaffeError, InvalidInputError, located, require
 from pycaffe_lite.ir.memory import Array, DType
 from pycaffe_lite.ir.tensor import Shape
+from pycaffe_lite.logs import logger
 from pycaffe_lite.proto.caffe_pb2 import ResizeParameter, TransformationParameter
 from pycaffe_lite.proto.fields import all_values
 from pycaffe_lite.proto.reading import read_blob
@@ -27,8 +27,6 @@ Window = tuple[slice, slice, slice]
 CAFFES_FIELDS = "scale mirror crop_size mean_file mean_value force_color force_gray"
 CROP_FIELDS = "crop_h crop_w crop_height crop_width"
 PICTURE_FIELDS = "resize_param further_resize_param noise_param"
-
-logger = logging.getLogger(__name__)
 
 
 class Transform:

@@ -7,7 +7,6 @@ takes from it what it knows. So a stray field, one that is not in its layer's ow
 from __future__ import annotations
 
 import json
-import logging
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,12 +14,12 @@ from google.protobuf.message import Message
 
 from pycaffe_lite.errors import located, require
 from pycaffe_lite.layer.registry import apply_setting, builtin_class, layer_type_list
+from pycaffe_lite.logs import logger
 from pycaffe_lite.proto import hints
 from pycaffe_lite.proto.caffe_pb2 import LayerParameter, UnknownField
 from pycaffe_lite.proto.fields import assign, field_table
 from pycaffe_lite.proto.text import MAX_LISTED
 
-logger = logging.getLogger(__name__)
 Settings = Iterator[tuple[str, Any]]
 
 # OpenCV's own names for what Caffe has too, with the settings that they imply.

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import filecmp
 import itertools
-import logging
 import os
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from pycaffe_lite.files import permissions, replacing, using
-
-logger = logging.getLogger(__name__)
+from pycaffe_lite.logs import logger
 
 
 def free_suffix(paths: Sequence[str]) -> str:

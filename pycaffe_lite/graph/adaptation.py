@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import logging
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 
@@ -18,10 +17,10 @@ from pycaffe_lite.layer.forks.segmentation.alignment import align_crops
 from pycaffe_lite.layer.forks.signs import NO_FORK, Signs
 from pycaffe_lite.layer.overrides import is_stock
 from pycaffe_lite.layer.registry import registered_class
+from pycaffe_lite.logs import logger
 from pycaffe_lite.proto.caffe_pb2 import LayerParameter
 
 Settings = Mapping[Node, LayerParameter]
-logger = logging.getLogger(__name__)
 
 
 @contextmanager

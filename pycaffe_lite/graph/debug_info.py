@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import itertools
-import logging
 
 from pycaffe_lite.blob import Blob
 from pycaffe_lite.graph.node import Node
-
-logger = logging.getLogger(__name__)
+from pycaffe_lite.logs import logger
 
 
 def _log(direction: str, node: Node, what: str, total: float, blob: Blob) -> None:

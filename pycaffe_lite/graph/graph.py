@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Literal
@@ -28,14 +27,13 @@ from pycaffe_lite.layer.feeds.writer import protect_inputs
 from pycaffe_lite.layer.forks import dialects
 from pycaffe_lite.layer.forks.signs import Signs
 from pycaffe_lite.layer.registry import instantiate, refuse_unknown
+from pycaffe_lite.logs import logger
 from pycaffe_lite.proto.caffe_pb2 import LayerParameter, NetParameter
 from pycaffe_lite.proto.weights import StoredLayer
 
 AUTOMATIC_TOP = "(automatic)"
 Callback = Callable[[int], object]
 Moment = Literal["before_forward", "after_forward", "before_backward", "after_backward"]
-
-logger = logging.getLogger(__name__)
 
 
 class Graph:

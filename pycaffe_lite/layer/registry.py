@@ -6,7 +6,6 @@ import functools
 import importlib
 import inspect
 import json
-import logging
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -26,6 +25,7 @@ from pycaffe_lite.layer.bases.layer import Layer, configure
 from pycaffe_lite.layer.catalog import MODULE_OF, STAND_INS
 from pycaffe_lite.layer.elsewhere import ORIGINS
 from pycaffe_lite.layer.forks.namesakes import NAMESAKES
+from pycaffe_lite.logs import logger
 from pycaffe_lite.permissions import python_layers_allowed
 from pycaffe_lite.proto import hints
 from pycaffe_lite.proto.caffe_pb2 import LayerParameter, PythonParameter, UnknownField
@@ -42,8 +42,6 @@ BLOCKS_THAT_NETS_READ = "param", "include", "exclude", "blobs", "python_param"
 
 _built_in: dict[str, type[Layer]] = {}  # those of the catalog whose module has been imported
 _types: dict[str, type[Layer]] = {}  # the user's, which go first
-
-logger = logging.getLogger(__name__)
 
 
 def register_layer(name: str) -> Callable[[L], L]:

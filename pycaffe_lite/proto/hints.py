@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import logging
+from pycaffe_lite.logs import logger
 
 TYPES = "forward_type backward_type forward_math backward_math"
 NVIDIA_LAYER_FIELDS = [*TYPES.split(), "cudnn_math_override"]
@@ -25,8 +25,6 @@ ALTERING = {
     ("LayerParameter", "quantization_param"): UNQUANTISED,
     ("NetParameter", "bn_stats_batch_size"): "training takes statistics over the whole batch",
 }
-
-logger = logging.getLogger(__name__)
 
 
 def is_hint(message: str, field: str) -> bool:

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Callable
 
 import numpy as np
 
 from pycaffe_lite.errors import located, require
 from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.logs import logger
 from pycaffe_lite.net import Net
 from pycaffe_lite.solver import report, result_files
-
-logger = logging.getLogger(__name__)
 
 
 def _eleven_point(precisions: Array, recalls: Array) -> float:

@@ -8,9 +8,8 @@ from collections.abc import Callable, Iterator, Mapping
 import numpy as np
 
 from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.logs import logger
 from pycaffe_lite.net import Net
-
-logger = logging.getLogger(__name__)
 
 
 def outputs_of(net: Net) -> dict[str, Array]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import logging
 import math
 import re
 from typing import BinaryIO
@@ -18,6 +17,7 @@ from pycaffe_lite.files import replacing, using
 from pycaffe_lite.graph.node import Node
 from pycaffe_lite.layer.feeds.files import FileFeed
 from pycaffe_lite.layer.feeds.writer import BACKUPS_BY_LAYER, require_earlier_output
+from pycaffe_lite.logs import logger
 from pycaffe_lite.net import Net
 from pycaffe_lite.permissions import Writes, file_writes
 
@@ -28,8 +28,6 @@ FORMATS = {
     "ILSVRC": re.compile(rb".+ \d+ \S+( -?\d+){4}\r?\n"),
 }
 HEAD_BYTES = 2**12
-
-logger = logging.getLogger(__name__)
 
 
 def for_net(net: Net) -> list[ResultFiles]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import math
 import os
 import time
@@ -31,6 +30,7 @@ from pycaffe_lite.files.backups import Backups
 from pycaffe_lite.ir.memory import Array
 from pycaffe_lite.layer.bases.builtin import BuiltinLayer
 from pycaffe_lite.layer.feeds.writer import protect_inputs
+from pycaffe_lite.logs import logger
 from pycaffe_lite.net import Net
 from pycaffe_lite.proto.arrays import StoredBlob
 from pycaffe_lite.proto.caffe_pb2 import SolverParameter
@@ -50,8 +50,6 @@ from pycaffe_lite.solver.update import Updater
 
 LOSS_INTERVAL_ON_GPU = 20  # reading the loss makes the host wait for the device
 LAST_ITERATION = 2**31 - 1  # that a state can hold
-
-logger = logging.getLogger(__name__)
 
 
 class Solver:

@@ -163,7 +163,7 @@ def test_a_script_may_define_its_own_layers():
     assert python(written("script.py", script)).stdout == "6.0\n"
 
 
-@pytest.mark.parametrize("logger", ["", "pycaffe_lite", "pycaffe_lite.graph.debug_info"])
+@pytest.mark.parametrize("logger", ["", "pycaffe_lite"])
 def test_names_are_text_for_any_handler(logger, caplog):
     messages = []
     handler = logging.Handler()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import logging
 from collections.abc import Sequence
 
 from pycaffe_lite.backend.base import Backend, Call
@@ -31,8 +30,7 @@ from pycaffe_lite.ir.exactness import math
 from pycaffe_lite.ir.memory import DType
 from pycaffe_lite.ir.steps import Segment, Step
 from pycaffe_lite.ir.tensor import Shape, Tensor
-
-logger = logging.getLogger(__name__)
+from pycaffe_lite.logs import logger
 
 
 class _FusedLowering(Lowering):

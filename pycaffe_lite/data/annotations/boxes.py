@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,13 +12,12 @@ from pycaffe_lite.data.images import pictures
 from pycaffe_lite.errors import InvalidInputError, require, suggestion
 from pycaffe_lite.files import using
 from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.logs import logger
 from pycaffe_lite.proto import caffe_pb2
 
 FRAMES = "upright", "stored"
 """A labelling tool shows a photo as its EXIF orientation says, or else as it is stored."""
 MAX_CORNER = 1e6  # in picture sides
-
-logger = logging.getLogger(__name__)
 
 
 def _could_show(size: Size, stated: Size | None, objects: Sequence[Object]) -> bool:

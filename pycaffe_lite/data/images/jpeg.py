@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import logging
 from typing import Any
 
 import numpy as np
 
 from pycaffe_lite.errors import require
 from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.logs import logger
 
 END_MARKER = b"\xff\xd9"
 # What a file lacks is filled with grey, so a few bytes could ask for gigabytes.
 MOST_PIXELS_ON_TRUST = 2**24
 MOST_PIXELS_IN_A_BYTE = 2**9  # each block of 64 takes a bit, unless the coding is arithmetic
-
-logger = logging.getLogger(__name__)
 
 
 def _decode_into(pixels: Array, mode: str, content: bytes) -> Array:

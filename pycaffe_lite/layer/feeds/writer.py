@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -15,9 +14,8 @@ from pycaffe_lite.ir.memory import Array
 from pycaffe_lite.layer.bases.builtin import BuiltinLayer, exactly
 from pycaffe_lite.layer.bases.layer import Blobs, Layer
 from pycaffe_lite.layer.feeds.files import HDF5Data
+from pycaffe_lite.logs import logger
 from pycaffe_lite.permissions import Writes, file_writes
-
-logger = logging.getLogger(__name__)
 
 BACKUPS_BY_LAYER: defaultdict[str, Backups] = defaultdict(Backups)
 """By its name, for formats with no room to say who wrote them. A script may build a net often."""

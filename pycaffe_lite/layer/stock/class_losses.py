@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from math import prod
 from typing import ClassVar
 
@@ -27,14 +26,13 @@ from pycaffe_lite.layer.parts.labels import (
 )
 from pycaffe_lite.layer.registry import register_layer
 from pycaffe_lite.layer.stock.softmax import describe_softmax, softmax_axis
+from pycaffe_lite.logs import logger
 from pycaffe_lite.proto import caffe_pb2
 from pycaffe_lite.proto.reading import read_blob
 
 # Caffe keeps a probability at least this large before it takes the logarithm.
 SOFTMAX_FLOOR = float(np.finfo(np.float32).tiny)
 PROBABILITY_FLOOR = 1e-20
-
-logger = logging.getLogger(__name__)
 
 
 class ClassLoss(LossLayer):
