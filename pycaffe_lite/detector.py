@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import os
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -68,7 +69,8 @@ class Detector(PictureNet):
         """For each window of each (file, windows): its `filename`, `window` and `prediction`."""
         detections: list[dict[str, Any]] = []
         for filename, given in images_windows:
-            image, windows = io.load_image(filename, self.crop_dims[2] != 1), list(given)
+            source = Path(filename) if isinstance(filename, str) else filename  # never an address
+            image, windows = io.load_image(source, self.crop_dims[2] != 1), list(given)
             if not windows:
                 continue
             predictions = self._predict(self.crop(image, window) for window in windows)

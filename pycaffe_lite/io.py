@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
 from numpy.typing import ArrayLike
 
+from pycaffe_lite.data import addresses
 from pycaffe_lite.data.images import pictures, resize_skimage
-from pycaffe_lite.errors import InvalidInputError, UnknownNameError, require, suggestion
+from pycaffe_lite.errors import InvalidInputError, UnknownNameError, located, require, suggestion
 from pycaffe_lite.files import FilePath
 from pycaffe_lite.ir.memory import Array
 from pycaffe_lite.proto import arrays, caffe_pb2
@@ -79,13 +80,23 @@ def datum_to_array(datum: caffe_pb2.Datum) -> Array:
     return values.copy() if values.dtype == np.uint8 else values.astype(np.float64)
 
 
+def _picture(source: Any) -> Array:
+    if hasattr(source, "read"):
+        return pictures.decode(source)
+    if not addresses.is_address(source):
+        return pictures.read(source)
+    with located(source):
+        path = addresses.local_path(source)
+        return pictures.decode(addresses.download(source)) if path is None else pictures.read(path)
+
+
 def load_image(filename: FilePath | IO[bytes], color: bool = True) -> Array:
     """float32 from 0 to 1: three channels in RGB order, or without `color` one.
 
-    `filename` may also be a binary file, which is read from its start.
+    `filename` may also be a binary file, which is read from its start, or an http, https or file
+    address. A download fails after 20 seconds without data, or when it is slower than 8 KiB/s.
     """
-    is_open = hasattr(filename, "read")
-    picture = (pictures.decode if is_open else pictures.read)(filename)  # type: ignore[arg-type]
+    picture = _picture(filename)
     image = picture / (np.iinfo(picture.dtype).max if picture.dtype.kind == "u" else 1)
     if color:
         image = np.broadcast_to(image, (*image.shape[:2], 3))

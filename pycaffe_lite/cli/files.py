@@ -9,15 +9,18 @@ from google.protobuf import text_format
 from pycaffe_lite import names
 from pycaffe_lite.cli import flags
 from pycaffe_lite.cli.outputs import Product, require_replaceable
-from pycaffe_lite.errors import InvalidInputError, require
+from pycaffe_lite.errors import FileError, InvalidInputError, require
 from pycaffe_lite.export import export_onnx
 from pycaffe_lite.files import replacing, using
+from pycaffe_lite.graph import recovery
 from pycaffe_lite.net import Net
 from pycaffe_lite.permissions import without_file_writes, without_imports_by_default
 from pycaffe_lite.proto import reading, recognise, strings, text
 from pycaffe_lite.proto.caffe_pb2 import TEST, NetParameter, Phase
 from pycaffe_lite.proto.recognise import Kind
 from pycaffe_lite.proto.upgrade import upgrade_net
+
+TEXT_SUFFIXES = ".prototxt", ".pt", ".pbtxt", ".proto", ".txt"
 
 
 def _add_output(parser: ArgumentParser, text: str) -> None:
@@ -31,7 +34,7 @@ def _output(options: Namespace) -> str:
 
 
 def declare_draw(parser: ArgumentParser) -> None:
-    parser.add_argument("model", help="the net's prototxt")
+    parser.add_argument("model", help="the net's prototxt, or a caffemodel")
     _add_output(parser, "a .png, .svg, .pdf, .dot, ...")
     parser.add_argument("--rankdir", choices=["LR", "RL", "TB", "BT"], default="LR")
     parser.add_argument("--display_lrm", action="store_true", help="show each lr_mult")
@@ -84,13 +87,32 @@ def declare_upgrade(parser: ArgumentParser) -> None:
 
 
 def upgrade(options: Namespace) -> None:
-    """Rewrite an old net, solver or caffemodel in the current format."""
+    """Rewrite an old net, solver or caffemodel in the current format.
+
+    From a caffemodel to a .prototxt, it recovers the net's text.
+    """
     target = _output(options)
-    with using(options.input):
-        kind, content = _upgraded(options.input)
+    notes: list[str] = []
+    if target.lower().endswith(TEXT_SUFFIXES) and reading.holds_weights(options.input):
+        recovered, notes = recovery.recover(options.input).as_text()
+        kind, content = Kind.NET, names.to_bytes(recovered)
+        _require_no_original(target)
+    else:
+        with using(options.input):
+            kind, content = _upgraded(options.input)
     require_replaceable(target, kind)
     with replacing(target) as partial:
         partial.write_bytes(content)
+    for note in notes:
+        print(note)
+
+
+def _require_no_original(path: str) -> None:
+    """A prototxt that somebody wrote holds more than a caffemodel can give back."""
+    with using(path) as target:
+        start = reading.content_of(path, len(recovery.HEADING)) if target.is_file() else b""
+        if start and not start.startswith(recovery.HEADING.encode()):
+            raise FileError("a recovered net would replace this file: choose another name")
 
 
 def _upgraded(path: str) -> tuple[Kind, bytes]:

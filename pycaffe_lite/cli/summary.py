@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterable
 from math import prod
 
 import numpy as np
@@ -10,13 +11,14 @@ import numpy as np
 from pycaffe_lite.backend.loops import broadcast_loops
 from pycaffe_lite.blob import Blob
 from pycaffe_lite.cli import flags
-from pycaffe_lite.errors import FileError
+from pycaffe_lite.errors import FileError, located
 from pycaffe_lite.graph.graph import Graph
 from pycaffe_lite.graph.node import Node
 from pycaffe_lite.graph.rules import choose_state
+from pycaffe_lite.graph.splits import is_inserted
 from pycaffe_lite.ir import ops
 from pycaffe_lite.ir.program import Program
-from pycaffe_lite.ir.tensor import Tensor
+from pycaffe_lite.ir.tensor import Shape, Tensor
 from pycaffe_lite.layer.bases.builtin import SourceLayer
 from pycaffe_lite.layer.bases.compute import ComputeLayer
 from pycaffe_lite.layer.bases.layer import Layer
@@ -24,11 +26,12 @@ from pycaffe_lite.layer.registry import builtin_class, instantiate
 from pycaffe_lite.names import printable
 from pycaffe_lite.permissions import without_file_writes
 from pycaffe_lite.proto.caffe_pb2 import LayerParameter, Phase
-from pycaffe_lite.proto.reading import read_net
+from pycaffe_lite.proto.outline import type_of
+from pycaffe_lite.proto.reading import holds_weights, read_net, read_weights
 
 
 def declare(parser: ArgumentParser) -> None:
-    parser.add_argument("model", help="the net's prototxt")
+    parser.add_argument("model", help="the net's prototxt, or a caffemodel")
     flags.add_phase(parser, "TEST")
     flags.add_state(parser)
 
@@ -85,7 +88,33 @@ def _counts(node: Node) -> tuple[int, int]:
 
 @without_file_writes()
 def summary(options: Namespace) -> None:
-    """List each layer's output shapes, parameters and operations, without allocating the net."""
+    """List each layer's output shapes, parameters and operations, without allocating the net.
+
+    For a caffemodel, list the weights that it holds.
+    """
+    if holds_weights(options.model):
+        _list_weights(options.model)
+    else:
+        _list_layers(options)
+
+
+def _list_weights(path: str) -> None:
+    rows = [["Layer", "Type", "Weights", "Parameters"]]
+    total = 0
+    for stored in read_weights(path):
+        with located(path, stored.name):
+            kind = type_of(stored)
+        if is_inserted(kind, stored.name):
+            continue
+        blobs = stored.blobs.values()
+        count = sum(blob.data.size for blob in blobs)
+        total += count
+        shapes = _shapes(blob.shape for blob in blobs)
+        rows.append([printable(stored.name), printable(kind) or "?", shapes, f"{count:,}"])
+    _print_table([*rows, ["Total", "", "", f"{total:,}"]])
+
+
+def _list_layers(options: Namespace) -> None:
     message = read_net(options.model)
     choose_state(message, Phase.Value(options.phase), options.level, options.stage)
     written = {layer.name for layer in message.layer}
@@ -98,17 +127,21 @@ def summary(options: Namespace) -> None:
             continue
         counts = _counts(node)
         totals = [total + count for total, count in zip(totals, counts, strict=True)]
-        shapes = ", ".join(" x ".join(map(str, blob.shape)) or "scalar" for blob in node.top)
+        shapes = _shapes(blob.shape for blob in node.top)
         rows.append([name, node.message.type, shapes, *(f"{count:,}" for count in counts)])
     rows.append(["Total", "", "", *(f"{total:,}" for total in totals)])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print(
-            *(
-                f"{cell:{side}{width}}"
-                for cell, side, width in zip(row, "<<<>>", widths, strict=True)
-            ),
-            sep="  ",
-        )
+    _print_table(rows)
     if any(isinstance(node.layer, Unknown) for node in graph.nodes):
         print("? needs a Python layer (not imported) or a missing file; totals leave it out.")
+
+
+def _shapes(shapes: Iterable[Shape]) -> str:
+    return ", ".join(" x ".join(map(str, shape)) or "scalar" for shape in shapes)
+
+
+def _print_table(rows: list[list[str]]) -> None:
+    """Three columns of words, and then numbers."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = zip(row, "<<<>>", widths, strict=False)
+        print(*(f"{cell:{side}{width}}" for cell, side, width in cells), sep="  ")

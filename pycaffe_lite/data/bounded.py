@@ -17,14 +17,17 @@ MOST_FILE_BYTES = 2**30
 MOST_PIPED_BYTES = 2**26  # a pipe's size is known only once it is all in memory
 
 
+def require_file_size(size: int) -> None:
+    require(size <= MOST_FILE_BYTES, f"its {size:,} bytes are over the limit of 1 GiB")
+
+
 @contextmanager
 def reading(path: Path) -> Iterator[BinaryIO]:
     """The file can seek, even if it was a pipe or a device."""
     with opened(path) as file:
         status = os.fstat(file.fileno())
         if stat.S_ISREG(status.st_mode):
-            size = status.st_size
-            require(size <= MOST_FILE_BYTES, f"its {size:,} bytes are over the limit of 1 GiB")
+            require_file_size(status.st_size)
             yield file
         else:
             content = file.read(MOST_PIPED_BYTES + 1)

@@ -20,19 +20,30 @@ from pycaffe_lite.dnn.constants import (
 
 if TYPE_CHECKING:
     from pycaffe_lite.dnn.custom import registerLayer, unregisterLayer
+    from pycaffe_lite.dnn.high_level import (
+        ClassificationModel,
+        DetectionModel,
+        KeypointsModel,
+        Model,
+        SegmentationModel,
+    )
     from pycaffe_lite.dnn.images import NMSBoxes, blobFromImage, blobFromImages
     from pycaffe_lite.dnn.in_cv2 import install_in_cv2
     from pycaffe_lite.dnn.net import Net
     from pycaffe_lite.dnn.reading import readNet, readNetFromCaffe
+    from pycaffe_lite.dnn.shrinking import shrinkCaffeModel
 else:
     __getattr__, __dir__ = lazy.attach(
         __name__,
         {
             "custom": "registerLayer unregisterLayer",
+            "high_level": """Model ClassificationModel DetectionModel KeypointsModel
+                SegmentationModel""",
             "images": "NMSBoxes blobFromImage blobFromImages",
             "in_cv2": "install_in_cv2",
             "net": "Net",
             "reading": "readNet readNetFromCaffe",
+            "shrinking": "shrinkCaffeModel",
         },
     )
 
@@ -49,13 +60,19 @@ __all__ = [
     "DNN_TARGET_MYRIAD",
     "DNN_TARGET_OPENCL",
     "DNN_TARGET_OPENCL_FP16",
+    "ClassificationModel",
+    "DetectionModel",
+    "KeypointsModel",
+    "Model",
     "NMSBoxes",
     "Net",
+    "SegmentationModel",
     "blobFromImage",
     "blobFromImages",
     "install_in_cv2",
     "readNet",
     "readNetFromCaffe",
     "registerLayer",
+    "shrinkCaffeModel",
     "unregisterLayer",
 ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,6 +18,15 @@ from pycaffe_lite.ir.memory import Array
 from pycaffe_lite.layer.forks.detection.boxes import best_first
 
 CV_8U, CV_32F = 0, 5
+
+
+def is_umat(given: object) -> bool:
+    return type(given).__name__ == "UMat"  # by name, since OpenCV may not be installed
+
+
+def from_mat(name: str, given: Any) -> Array:
+    """Whatever OpenCV takes for an array."""
+    return as_numbers(name, given.get() if is_umat(given) else given)
 
 
 def per_channel(mean: ArrayLike | None, channels: int) -> Array:
@@ -66,7 +76,7 @@ def blobFromImages(
     ddepth: int = CV_32F,
 ) -> Array:
     """(N, C, H, W) of (pixel - mean) * scalefactor. `size` is (width, height)."""
-    pictures = [np.atleast_3d(as_numbers("the image", image)) for image in images]
+    pictures = [np.atleast_3d(from_mat("the image", image)) for image in images]
     require(
         pictures and all(p.ndim == 3 and p.size for p in pictures),
         "an image is height x width x channels",

@@ -1,4 +1,4 @@
-"""Puts the Caffe calls back into OpenCV 5."""
+"""Puts the Caffe calls back into OpenCV 5. It imports the engine only once a model is read."""
 
 from __future__ import annotations
 
@@ -8,24 +8,30 @@ from collections.abc import Callable
 from typing import Any
 
 from pycaffe_lite import dnn
-from pycaffe_lite.dnn import constants, cv2_errors
+from pycaffe_lite.dnn import constants, cv2_classes, cv2_errors
 
 CAFFE_SUFFIXES = ".caffemodel", ".prototxt"
 
 
-def install_in_cv2() -> None:
-    """Give OpenCV 5 back `readNetFromCaffe`, Caffe files in `readNet`, and custom layers for them.
+def install_in_cv2(replace: bool = False) -> None:
+    """Make cv2.dnn read Caffe models again: its readers, model classes and custom layers.
 
-    Other formats still go to OpenCV. An OpenCV that reads Caffe models itself is left as it is.
+    Other formats still go to OpenCV. An OpenCV that reads Caffe models itself is left as it is,
+    unless `replace` is true.
     """
-    repair(importlib.import_module("cv2"))
+    repair(importlib.import_module("cv2"), replace)
 
 
-def repair(cv2: Any) -> None:
-    if not hasattr(cv2, "dnn") or hasattr(cv2.dnn, "readNetFromCaffe"):
+def repair(cv2: Any, replace: bool = False) -> None:
+    if not hasattr(cv2, "dnn"):
+        return
+    reader = getattr(cv2.dnn, "readNetFromCaffe", None)
+    if reader and (reader.__module__ == __name__ or not replace):
         return
     cv2_errors.derive_from(cv2.error)
+    cv2_classes.replace(cv2, _is_for_caffe)
     cv2.dnn.readNetFromCaffe = _imported_when_called("readNetFromCaffe")
+    cv2.dnn.shrinkCaffeModel = _imported_when_called("shrinkCaffeModel")
     cv2.dnn.readNet = _reading_caffe_too(cv2.dnn.readNet)
     cv2.dnn_registerLayer = _both(cv2.dnn_registerLayer, _imported_when_called("registerLayer"))
     cv2.dnn_unregisterLayer = _both(
@@ -59,9 +65,13 @@ def _names_caffe(argument: object) -> bool:
     return text == "caffe" or text.endswith(CAFFE_SUFFIXES)
 
 
+def _is_for_caffe(arguments: list[object]) -> bool:
+    return any(_names_caffe(each) or cv2_classes.is_our_net(each) for each in arguments)
+
+
 def _reading_caffe_too(theirs: Callable[..., Any]) -> Callable[..., Any]:
     def readNet(*arguments: Any, **keywords: Any) -> Any:
-        if not any(map(_names_caffe, [*arguments, *keywords.values()])):
+        if not _is_for_caffe([*arguments, *keywords.values()]):
             return theirs(*arguments, **keywords)
         keywords.pop("engine", None)  # OpenCV 5's choice among its own, also the fourth argument
         return dnn.readNet(*arguments[:3], **keywords)

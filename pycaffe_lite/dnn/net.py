@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 
 from pycaffe_lite.backend import mode
 from pycaffe_lite.backend.cpu.backend import CPU
-from pycaffe_lite.data.feeding import as_numbers, layout_hint
+from pycaffe_lite.data.feeding import layout_hint
 from pycaffe_lite.dnn.constants import (
     DNN_TARGET_CPU,
     DNN_TARGET_CUDA,
@@ -23,7 +23,7 @@ from pycaffe_lite.dnn.constants import (
     HALF_TARGETS,
 )
 from pycaffe_lite.dnn.cv2_errors import methods_raise_as_cv2
-from pycaffe_lite.dnn.images import factor, per_channel
+from pycaffe_lite.dnn.images import factor, from_mat, per_channel
 from pycaffe_lite.dnn.layer import DnnLayer, as_mat
 from pycaffe_lite.dnn.structure import Structure
 from pycaffe_lite.errors import DeviceError, UnsupportedError, located, require
@@ -134,7 +134,7 @@ class Net(Structure):
         """The input becomes (blob - mean) * scalefactor, at any size that the net can take."""
         name = self._model.input_blob(name)
         with located(self._model.file):
-            values = as_numbers(name, blob).astype(np.float32)
+            values = from_mat(name, blob).astype(np.float32)
             hint = layout_hint(values.shape, self._model.inputs[name] or ())
             require(not hint, f"{name!r} has the shape {values.shape}{hint}; see blobFromImage")
         if np.any(mean) and values.ndim >= 2:

@@ -9,10 +9,16 @@ from pycaffe_lite.draw import layout, render
 from pycaffe_lite.draw.diagram import Diagram, diagram_of
 from pycaffe_lite.errors import import_extra, require
 from pycaffe_lite.files import FilePath, replacing
+from pycaffe_lite.graph.recovery import recover
 from pycaffe_lite.proto.caffe_pb2 import NetParameter
-from pycaffe_lite.proto.reading import read_net
+from pycaffe_lite.proto.reading import holds_weights, read_net
 
 __all__ = ["draw_net", "draw_net_to_file", "get_pydot_graph"]
+
+
+def _read(source: NetParameter | FilePath) -> NetParameter:
+    is_weights = isinstance(source, (str, os.PathLike)) and holds_weights(source)
+    return recover(source).net if is_weights else read_net(source)  # type: ignore[arg-type]
 
 
 def draw_net(
@@ -22,9 +28,12 @@ def draw_net(
     phase: int | None = None,
     display_lrm: bool = False,
 ) -> bytes:
-    """`rankdir` is LR, RL, TB or BT. `phase` chooses layers, and `display_lrm` adds lr_mult."""
+    """`rankdir` is LR, RL, TB or BT. `phase` chooses layers, and `display_lrm` adds lr_mult.
+
+    A path may be a prototxt's or a caffemodel's.
+    """
     require(rankdir in ("LR", "RL", "TB", "BT"), f"rankdir is LR, RL, TB or BT, not {rankdir!r}")
-    diagram: Diagram = diagram_of(read_net(caffe_net), phase, display_lrm)
+    diagram: Diagram = diagram_of(_read(caffe_net), phase, display_lrm)
     if ext.lower() in ("dot", "gv", "raw"):
         return render.dot(diagram, rankdir).encode()
     placed = layout.place(diagram, rankdir)
@@ -54,7 +63,7 @@ def get_pydot_graph(
     """The net as a `pydot.Dot`. This needs the `plot` extra."""
     pydot, diagram = (
         import_extra("pydot", "plot"),
-        diagram_of(read_net(caffe_net), phase, display_lrm),
+        diagram_of(_read(caffe_net), phase, display_lrm),
     )
     graph = pydot.Dot(render.quoted(diagram.name or "Net"), graph_type="digraph", rankdir=rankdir)
     for index, (lines, colour) in enumerate(diagram.boxes):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 
 from pycaffe_lite.errors import InvalidInputError, located, suggestion
@@ -49,4 +50,30 @@ def insert_splits(layers: list[LayerParameter]) -> list[LayerParameter]:
             for (reader, slot), top in zip(readers, split.top[-len(readers) :], strict=True):
                 layers[reader].bottom[slot] = top
             result.append(split)
+    return result
+
+
+def is_inserted(kind: str, name: str) -> bool:
+    """Whether a layer of this type and name is a Split that a net put in."""
+    return kind == "Split" and bool(re.search(r"_\d+_split$", name))
+
+
+def remove_splits(layers: list[LayerParameter]) -> list[LayerParameter]:
+    """Undoes `insert_splits`."""
+    sources: dict[str, str] = {}
+    writers: dict[str, LayerParameter] = {}
+    result = []
+    for layer in layers:
+        layer.bottom[:] = [sources.get(name, name) for name in layer.bottom]
+        if not (is_inserted(layer.type, layer.name) and len(layer.bottom) == 1):
+            # The earliest releases wrote in place under the Split's name for the blob.
+            layer.top[:] = [sources.get(name, name) for name in layer.top]
+            writers |= dict.fromkeys(layer.top, layer)
+            result.append(layer)
+            continue
+        (blob,) = layer.bottom
+        sources |= dict.fromkeys(layer.top, blob)
+        if any(layer.loss_weight) and (writer := writers.get(blob)):
+            writer.loss_weight.extend([0] * (len(writer.top) - len(writer.loss_weight)))
+            writer.loss_weight[list(writer.top).index(blob)] = layer.loss_weight[0]
     return result

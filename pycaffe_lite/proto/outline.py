@@ -6,7 +6,7 @@ from typing import Any
 
 from pycaffe_lite.proto import strings, wire
 from pycaffe_lite.proto.caffe_pb2 import LayerParameter, NetParameter, V1LayerParameter
-from pycaffe_lite.proto.upgrade import upgrade_net
+from pycaffe_lite.proto.upgrade import type_of_old, upgrade_net
 from pycaffe_lite.proto.weights import StoredLayer
 
 # Forks reuse the numbers of other fields, but not of these.
@@ -14,10 +14,21 @@ FIELDS = """name type bottom top include exclude phase layer python_param param_
     data_param image_data_param window_data_param scale mean_value mean_file meanfile""".split()
 
 
-def outline_of(stored: StoredLayer) -> LayerParameter:
+def _parsed(stored: StoredLayer) -> LayerParameter | V1LayerParameter:
     message = V1LayerParameter() if stored.is_old else LayerParameter()
     kept = _only_known(memoryview(stored.encoded), message.DESCRIPTOR)
     strings.merge(b"".join(kept), message)
+    return message
+
+
+def type_of(stored: StoredLayer) -> str:
+    """Also for the old syntax, where it is taken to have BVLC's number."""
+    message = _parsed(stored)
+    return type_of_old(message) if isinstance(message, V1LayerParameter) else stored.type
+
+
+def outline_of(stored: StoredLayer) -> LayerParameter:
+    message = _parsed(stored)
     if isinstance(message, LayerParameter):
         return message
     if message.bottom:

@@ -124,6 +124,18 @@ def is_hdf5(path: FilePath) -> bool:
             return recognise.is_hdf5(file, size_of(file) or 0)
 
 
+def holds_weights(path: FilePath) -> bool:
+    """False for a pipe, which can be read only once."""
+    with using(path) as source:
+        if not source.is_file():
+            return False
+        with opened(path) as file:
+            if recognise.is_hdf5(file, size_of(file) or 0):
+                return recognise.hdf5_kind(file) is Kind.HDF5_WEIGHTS
+            file.seek(0)
+            return recognise.kind_of(file.read(HEAD_BYTES)) is Kind.WEIGHTS
+
+
 def content_in_memory(source: Weights) -> bytes | None:
     """None for a path. That may be bytes too, but has none of a caffemodel's control characters."""
     if isinstance(source, Message):

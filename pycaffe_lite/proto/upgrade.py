@@ -123,7 +123,7 @@ def _fold_v0_padding(net: NetParameter) -> None:
 
 def _lift_v0(outer: V1LayerParameter) -> None:
     inner: V0LayerParameter = outer.layer
-    kind = V0_TYPES.get(inner.type, inner.type.upper())
+    kind = _v1_type(inner.type)
     require(kind in V1LayerParameter.LayerType.keys(), f"unknown layer type {inner.type!r}")  # noqa: SIM118
     assign(outer, "type", kind)
     for field, value in inner.ListFields():
@@ -143,6 +143,17 @@ def _lift_v0(outer: V1LayerParameter) -> None:
                     "Layer %r has no use for %r, which is ignored", inner.name, field.name
                 )
     outer.ClearField("layer")
+
+
+def _v1_type(v0_name: str) -> str:
+    return V0_TYPES.get(v0_name, v0_name.upper())
+
+
+def type_of_old(old: V1LayerParameter) -> str:
+    """Today's name for it, or "" for a fork's own number."""
+    if old.HasField("layer"):
+        return _current_type(_v1_type(old.layer.type))
+    return _current_type(V1LayerParameter.LayerType.Name(old.type)) if old.type else ""
 
 
 def _current_type(name: str) -> str:
