@@ -56,6 +56,9 @@ class Wire:
     def cast(self, kind: int) -> Wire:
         return self.builder("Cast", self, to=kind)
 
+    def knows(self, axis: int) -> bool:
+        return self.axes is not None and isinstance(self.axes[axis], int)
+
     def sizes(self, start: int = 0, stop: int | None = None) -> Wire:
         """A constant if they are known, since OpenCV 4 reads few sizes that are computed."""
         known = self.axes[start:stop] if self.axes else [None]

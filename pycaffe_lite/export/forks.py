@@ -17,8 +17,7 @@ from pycaffe_lite.layer.forks.flow.inputs import Mean
 from pycaffe_lite.layer.forks.flow.small import OverChannels
 from pycaffe_lite.layer.forks.flow.warps import Grid, Warp
 from pycaffe_lite.layer.forks.normalization import FeatureNormalize
-from pycaffe_lite.layer.forks.rearranging import Mirroring, Reorg, Tiling, Transpose
-from pycaffe_lite.layer.forks.segmentation.upsampling import Unpooling
+from pycaffe_lite.layer.forks.rearranging import Mirroring, Transposing
 from pycaffe_lite.layer.forks.sequences.decoding import CTCGreedyDecoder
 from pycaffe_lite.layer.forks.sequences.lstm import ContinuationIndicator, Convert, Lstm
 from pycaffe_lite.layer.forks.small import Insanity, MaskPooling
@@ -46,23 +45,6 @@ for _cls in BY_PROGRAM:
     exports(_cls)(programs.by_program)
 
 
-def holds_sizes(layer: object) -> bool:
-    """Whether its export takes no other batch."""
-    if isinstance(layer, Unpooling):
-        return not layer.unpools
-    return isinstance(layer, BY_PROGRAM) and layer.form() is None
-
-
-@exports(Unpooling)
-def _unpooling(onnx: Builder, layer: Unpooling, x: Wires, shapes: Shapes) -> Wire | Wires:
-    return (movement.upsample if layer.unpools else programs.by_program)(onnx, layer, x, shapes)
-
-
-@exports(Transpose)
-def _transpose(onnx: Builder, layer: Transpose, x: Wires, shapes: Shapes) -> Wire:
-    return onnx("Transpose", x[0], perm=layer.order)
-
-
 @exports(Mirroring)
 def _mirrored(onnx: Builder, layer: Mirroring, x: Wires, shapes: Shapes) -> Wire:
     count = len(layer.axes)
@@ -70,29 +52,17 @@ def _mirrored(onnx: Builder, layer: Mirroring, x: Wires, shapes: Shapes) -> Wire
     return onnx("Slice", x[0], *ends, layer.axes, [-1] * count) if count else onnx("Identity", x[0])
 
 
-@exports(Tiling)
-def _tiling(onnx: Builder, layer: Tiling, x: Wires, shapes: Shapes) -> Wire:
-    return onnx("DepthToSpace", x[0], blocksize=layer.view[2], mode="CRD")
-
-
-@exports(Reorg)
-def _reorg(onnx: Builder, layer: Reorg, x: Wires, shapes: Shapes) -> Wire:
-    param = layer.layer_param.reorg_param
-    stride = param.stride
-    if param.reverse:
-        return onnx("DepthToSpace", x[0], blocksize=stride, mode="DCR")
-    channels, size = shapes[0][1], x[0].sizes(2)
-    seen = x[0].reshape(0, channels // stride**2, size * stride)
-    return onnx("SpaceToDepth", seen, blocksize=stride).reshape(
-        0, channels * stride**2, size / stride
-    )
+@exports(Transposing)
+def _many_axes(onnx: Builder, layer: Transposing, x: Wires, shapes: Shapes) -> Wire:
+    return movement.permute(onnx, layer.permutation, x, shapes)
 
 
 @exports(Convert)
 def _convert(onnx: Builder, layer: Convert, x: Wires, shapes: Shapes) -> Wires:
-    y = onnx("Transpose", x[0].reshape(0, 0, -1), perm=layer.order)
+    """With its flags."""
+    y = movement.permute(onnx, layer.permutation, x, shapes)
     later = onnx("Min", onnx.counting(x[0].sizes(len(shapes[0]) - 1)), 1).cast(FLOAT)
-    return [y, onnx("Expand", later.reshape(-1, 1), y.sizes(0, 2))][: layer.top_count]
+    return [y, onnx("Expand", later.reshape(-1, 1), y.sizes(0, 2))]
 
 
 @exports(MaskPooling)

@@ -9,11 +9,12 @@ import numpy as np
 from onnx import GraphProto, ModelProto, TensorProto, helper
 
 from pycaffe_lite.errors import UnsupportedError, located, require
-from pycaffe_lite.export import arithmetic, detection, regions  # noqa: F401 (they register)
+from pycaffe_lite.export import arithmetic, detection, forks, regions  # noqa: F401 (they register)
 from pycaffe_lite.export.axes import axes_of
 from pycaffe_lite.export.builder import EXPORTERS, FLOAT, Axes, Builder, Exporter, Wire
-from pycaffe_lite.export.forks import holds_sizes
+from pycaffe_lite.export.programs import by_program
 from pycaffe_lite.flow.layer_step import LayerStep
+from pycaffe_lite.ir.forms import View
 from pycaffe_lite.ir.memory import Array
 from pycaffe_lite.ir.steps import Flow, Step, Value
 from pycaffe_lite.layer.bases.host import HostLayer
@@ -30,7 +31,8 @@ FEWEST_FED = 4096
 def _exporter(step: Step) -> tuple[Exporter, object] | None:
     """The function, and the form or the layer that it takes."""
     form = form_of(step.node.layer) if isinstance(step, LayerStep) else step.form
-    if type(form) in EXPORTERS:
+    has_no_rule = type(form) is View and form.sizes is None
+    if type(form) in EXPORTERS and not has_no_rule:
         return EXPORTERS[type(form)], form
     assert isinstance(step, LayerStep)
     layer = step.node.layer
@@ -61,8 +63,8 @@ class Translation:
         _refuse_unsupported(flow)
         self.flow = flow
         self.dynamic_size = dynamic_size
-        layers = (step.node.layer for step in flow.steps if isinstance(step, LayerStep))
-        self.axes = axes_of(flow, dynamic_size, is_fixed=any(map(holds_sizes, layers)))
+        exporters = [found[0] for found in map(_exporter, flow.steps) if found]
+        self.axes = axes_of(flow, dynamic_size, is_fixed=by_program in exporters)
         self._name = name
         self._builder = builder = Builder([*flow.inputs, *flow.outputs], dynamic_size)
         self.wires = {value: Wire(builder, name) for name, value in flow.inputs.items()}

@@ -2,19 +2,79 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
+import operator
 
 import numpy as np
 
-from pycaffe_lite.export.builder import END, INT, Builder, Wire, Wires, exports
+from pycaffe_lite.errors import UnsupportedError
+from pycaffe_lite.export.builder import BOOL, END, INT, Builder, Wire, Wires, exports
 from pycaffe_lite.ir import forms
+from pycaffe_lite.ir.forms import ShapeRule, Size, copied
+from pycaffe_lite.ir.resampling import Side, aligned_bilinear, nearest
 from pycaffe_lite.layer.bases.compute import Shapes
-from pycaffe_lite.layer.forks.rearranging import CropCenter, Permute, ShuffleChannel
-from pycaffe_lite.layer.forks.resizing import Interp, Upsample
-from pycaffe_lite.layer.stock.reshape import Flatten, Reshape
-from pycaffe_lite.layer.stock.routing import Crop, Slice, Tile
+from pycaffe_lite.layer.forks.rearranging import CropCenter
+from pycaffe_lite.layer.forks.resizing import Upsample
+from pycaffe_lite.layer.stock.reshape import View
+from pycaffe_lite.layer.stock.routing import Tile
 from pycaffe_lite.layer.stock.selection import BatchReindex, Embed
 from pycaffe_lite.layer.stock.sources import Parameter
+
+# The orders in which a pixel shuffle puts its six axes, with where it has its two blocks' sides.
+DEPTH_TO_SPACE = {(0, 1, 4, 2, 5, 3): ("CRD", 2), (0, 3, 4, 1, 5, 2): ("DCR", 1)}
+
+
+def _size(onnx: Builder, size: Size, source: Wire) -> Wire | int:
+    if not size.axes:
+        return size.times // size.over
+    result = functools.reduce(operator.mul, (source.sizes(axis, axis + 1) for axis in size.axes))
+    if size.times != 1:
+        result = result * size.times
+    return result if size.over == 1 else result / size.over
+
+
+def _reshaped(onnx: Builder, x: Wire, own: ShapeRule, wanted: ShapeRule, source: Wire) -> Wire:
+    """`x` has the shape `own`. Both rules are of the shape of `source`.
+
+    Sizes are left to Reshape's own 0 and -1 where they can be, since OpenCV reads few others.
+    """
+    if wanted == own:
+        return x
+    sizes: dict[int, Wire | int] = {
+        axis: 0 for axis, size in enumerate(wanted) if size.axes and own[axis : axis + 1] == (size,)
+    }
+
+    def difficulty(axis: int) -> tuple[bool, int]:
+        axes = wanted[axis].axes
+        return not all(source.knows(each) for each in axes), len(axes)
+
+    if derived := [axis for axis, size in enumerate(wanted) if size.axes and axis not in sizes]:
+        sizes[max(derived, key=difficulty)] = -1
+    parts = (sizes[i] if i in sizes else _size(onnx, size, source) for i, size in enumerate(wanted))
+    return x.reshape(*parts)
+
+
+@exports(forms.View)
+def _view(onnx: Builder, form: forms.View, x: Wires, shapes: Shapes) -> Wire:
+    assert form.sizes is not None
+    return _reshaped(onnx, x[0], copied(range(len(shapes[0]))), form.sizes, x[0])
+
+
+@exports(View)
+def _view_without_a_rule(onnx: Builder, layer: View, x: Wires, shapes: Shapes) -> Wire:
+    """By the rule that holds at this size."""
+    return _view(onnx, layer.view, x, shapes)
+
+
+@exports(forms.Permute)
+def permute(onnx: Builder, form: forms.Permute, x: Wires, shapes: Shapes) -> Wire:
+    if form.order in DEPTH_TO_SPACE and len(shapes[0]) == 4:
+        mode, axis = DEPTH_TO_SPACE[form.order]
+        return onnx("DepthToSpace", x[0], blocksize=form.seen[axis].times, mode=mode)
+    seen = _reshaped(onnx, x[0], copied(range(len(shapes[0]))), form.seen, x[0])
+    moved = onnx("Transpose", seen, perm=form.order) if form.order else seen
+    return _reshaped(onnx, moved, tuple(form.seen[axis] for axis in form.order), form.sizes, x[0])
 
 
 @exports(forms.ShapedLike)
@@ -23,15 +83,15 @@ def _shaped_like(onnx: Builder, form: forms.ShapedLike, x: Wires, shapes: Shapes
 
 
 @exports(forms.Concat)
-def _join(onnx: Builder, form: forms.Concat, x: Wires, shapes: Shapes) -> Wire:
+def _concat(onnx: Builder, form: forms.Concat, x: Wires, shapes: Shapes) -> Wire:
     return onnx("Concat", *x, axis=form.axis)
 
 
-@exports(Slice)
-def _slice(onnx: Builder, layer: Slice, x: Wires, shapes: Shapes) -> Wires:
-    if points := layer.layer_param.slice_param.slice_point:
-        return [x[0].cut(layer.axis, *ends) for ends in itertools.pairwise([0, *points, END])]
-    return onnx.several("Split", layer.top_count, x[0], axis=layer.axis)
+@exports(forms.Slice)
+def _slice(onnx: Builder, form: forms.Slice, x: Wires, shapes: Shapes) -> Wires:
+    if form.points:
+        return [x[0].cut(form.axis, *ends) for ends in itertools.pairwise([0, *form.points, END])]
+    return onnx.several("Split", form.parts, x[0], axis=form.axis)
 
 
 @exports(Tile)
@@ -41,39 +101,11 @@ def _tile(onnx: Builder, layer: Tile, x: Wires, shapes: Shapes) -> Wire:
     )
 
 
-def _replaced(x: Wire, rank: int, start: int, stop: int, sizes: list[int]) -> Wire:
-    return x.reshape(*[0] * start, *sizes, *([x.sizes(stop)] if stop < rank else []))
-
-
-@exports(Reshape)
-def _reshape(onnx: Builder, layer: Reshape, x: Wires, shapes: Shapes) -> Wire:
-    return _replaced(
-        x[0], len(shapes[0]), *layer.span, list(layer.layer_param.reshape_param.shape.dim)
-    )
-
-
-@exports(Flatten)
-def _flatten(onnx: Builder, layer: Flatten, x: Wires, shapes: Shapes) -> Wire:
-    return _replaced(x[0], len(shapes[0]), *layer.span, [-1])
-
-
-@exports(Permute)
-def _permute(onnx: Builder, layer: Permute, x: Wires, shapes: Shapes) -> Wire:
-    return onnx("Transpose", x[0], perm=layer.order)
-
-
-@exports(ShuffleChannel)
-def _shuffle(onnx: Builder, layer: ShuffleChannel, x: Wires, shapes: Shapes) -> Wire:
-    return onnx("Transpose", x[0].reshape(0, *layer.view[1:3], -1), perm=layer.order).reshape(
-        x[0].sizes()
-    )
-
-
-@exports(Crop)
-def _crop(onnx: Builder, layer: Crop, x: Wires, shapes: Shapes) -> Wire:
-    starts = [part.start for part in layer.region[layer.axis :]]
-    axes = list(range(layer.axis, len(shapes[0])))
-    return onnx("Slice", x[0], starts, x[1].sizes(layer.axis) + starts, axes)
+@exports(forms.Crop)
+def _crop(onnx: Builder, form: forms.Crop, x: Wires, shapes: Shapes) -> Wire:
+    starts = list(form.offsets[form.axis :])
+    axes = list(range(form.axis, len(shapes[0])))
+    return onnx("Slice", x[0], starts, x[1].sizes(form.axis) + starts, axes)
 
 
 @exports(CropCenter)
@@ -83,19 +115,9 @@ def _crop_center(onnx: Builder, layer: CropCenter, x: Wires, shapes: Shapes) -> 
 
 
 @exports(Upsample)
-def upsample(onnx: Builder, layer: Upsample, x: Wires, shapes: Shapes) -> Wire:
+def _unpool(onnx: Builder, layer: Upsample, x: Wires, shapes: Shapes) -> Wire:
+    """With a mask."""
     leading = len(shapes[0]) - 2
-    if not layer.unpools:
-        scales = np.array([1] * leading + list(layer.scales), float)
-        return onnx(
-            "Resize",
-            x[0],
-            None,
-            scales,
-            mode="nearest",
-            nearest_mode="floor",
-            coordinate_transformation_mode="asymmetric",
-        )
     size = x[0].sizes(leading) * layer.scales - np.array(layer.trims, int)
     size = onnx.constant(layer.fixed_size) if any(layer.fixed_size) else size
     shape = onnx.join(x[0].sizes(0, leading), size)
@@ -105,27 +127,43 @@ def upsample(onnx: Builder, layer: Upsample, x: Wires, shapes: Shapes) -> Wire:
     return onnx("ScatterElements", blank, mask.cast(INT), values, axis=1).reshape(shape)
 
 
-@exports(Interp)
-def _interp(onnx: Builder, layer: Interp, x: Wires, shapes: Shapes) -> Wire:
-    param, seen = layer.layer_param.interp_param, x[0]
-    if param.pad_beg or param.pad_end:
-        seen = onnx("Slice", seen, [-param.pad_beg] * 2, [param.pad_end or END] * 2, [2, 3])
-    if x[1:]:
-        size = x[1].sizes(2)
-    elif layer.is_fixed:
-        size = onnx.constant(layer.size)
+def _side(side: Side, old: Wire) -> Wire | int:
+    return (old - side.less) / side.over * side.times + side.plus if side.times else side.plus
+
+
+def _by_taps(onnx: Builder, form: forms.Resize, y: Wire, shapes: Shapes) -> Wire:
+    """For the samplings that ONNX's Resize lacks."""
+    if onnx.dynamic_size:
+        raise UnsupportedError("its export holds its sizes, which therefore cannot be free")
+    rows, columns = form.taps(shapes[0], form.result_shapes(shapes)[0])
+    for axis, indices, weights in (3, *columns), (2, rows.indices, rows.weights[..., None]):
+        taken = onnx("Gather", y, indices.astype(int), axis=axis)
+        # A NaN that has no weight does no harm.
+        terms = onnx("Where", onnx.constant(weights).cast(BOOL), taken * weights, 0.0)
+        y = onnx("ReduceSum", terms, [axis], keepdims=0)
+    return y
+
+
+@exports(forms.Resize)
+def _resize(onnx: Builder, form: forms.Resize, x: Wires, shapes: Shapes) -> Wire:
+    image = x[0]
+    if form.sampling is nearest and form.sides:
+        scales = np.array([1] * (len(shapes[0]) - 2) + [side.times for side in form.sides], float)
+        settings = {"nearest_mode": "floor", "coordinate_transformation_mode": "asymmetric"}
+        return onnx("Resize", image, None, scales, mode="nearest", **settings)
+    if form.sampling is not aligned_bilinear:
+        return _by_taps(onnx, form, image, shapes)
+    start, end = form.margins
+    if start or end:
+        image = onnx("Slice", image, [start] * 2, [-end or END] * 2, [2, 3])
+    if form.sides:
+        old = (x[0].sizes(axis, axis + 1) - (start + end) for axis in (2, 3))
+        size = onnx.join(*map(_side, form.sides, old))
     else:
-        size = (seen.sizes(2) - 1) / param.shrink_factor * param.zoom_factor + 1
-    shape = onnx.join(seen.sizes(0, 2), size)
-    return onnx(
-        "Resize",
-        seen,
-        None,
-        None,
-        shape,
-        mode="linear",
-        coordinate_transformation_mode="align_corners",
-    )
+        size = x[1].sizes(2)
+    shape = onnx.join(x[0].sizes(0, 2), size)
+    settings = {"mode": "linear", "coordinate_transformation_mode": "align_corners"}
+    return onnx("Resize", image, None, None, shape, **settings)
 
 
 @exports(Parameter)

@@ -18,6 +18,7 @@ from pycaffe_lite.errors import InvalidInputError, require
 from pycaffe_lite.ir import ops
 from pycaffe_lite.ir.formula import Formula, evaluate
 from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.ir.resampling import Sampling, Side, Taps
 from pycaffe_lite.ir.tensor import Shape, Tensor
 from pycaffe_lite.ir.windows import Windows, convolution_windows, pooling_grid
 
@@ -193,6 +194,31 @@ class Crop(Form):
         if any(offset + size > length for offset, size, length in ends):
             raise InvalidInputError(f"a crop of {result} at {self.offsets} does not fit in {shape}")
         return [result]
+
+
+@dataclass(frozen=True, eq=False)
+class Resize(Form):
+    """Resamples the last two axes, one after the other, to the height and width `sides`. Without
+    those, it takes the second input's. First the `margins` are cut off each axis's start and end.
+    """
+
+    sampling: Sampling
+    sides: tuple[Side, ...] | None
+    margins: tuple[int, int] = 0, 0
+
+    def _inner_size(self, shape: Shape) -> Shape:
+        return tuple(side - sum(self.margins) for side in shape[-2:])
+
+    def result_shapes(self, given: Sequence[Shape]) -> list[Shape]:
+        old = self._inner_size(given[0])
+        new = tuple(map(Side.of, self.sides, old)) if self.sides else given[1][-2:]
+        require(min(*old, *new) > 0, f"the size {old} cannot be resized to {new}")
+        return [given[0][:-2] + new]
+
+    def taps(self, given: Shape, result: Shape) -> list[Taps]:
+        """For the height, and for the width."""
+        both = (self.sampling(axis, self._inner_size(given), result[-2:]) for axis in (0, 1))
+        return [Taps(indices + self.margins[0], weights) for indices, weights in both]
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,6 @@ import pycaffe_lite as caffe
 from pycaffe_lite import dnn
 from pycaffe_lite.export import builder, detection
 from pycaffe_lite.ir import forms
-from pycaffe_lite.layer.forks.rearranging import Permute
 from pycaffe_lite.proto import caffe_pb2
 from pycaffe_lite.testing import Harness
 from tests.helpers import assert_close, command, conv, dense, inputs, layer, net_of, randomize
@@ -273,7 +272,7 @@ def test_the_check_sees_past_a_detector_that_finds_nothing(monkeypatch):
         patch.setattr(detection, "_decoded", lambda *given: decoded(*given) * 0.9)
         with pytest.raises(caffe.CaffeError, match=r"layer 'y'.*other results"):
             exported(net)
-    monkeypatch.setitem(builder.EXPORTERS, Permute, lambda onnx, layer, x, shapes: x[0])
+    monkeypatch.setitem(builder.EXPORTERS, forms.Permute, lambda onnx, layer, x, shapes: x[0])
     with pytest.raises(caffe.CaffeError, match=r"layer 'offsets2'.*other results"):
         exported(net)
 

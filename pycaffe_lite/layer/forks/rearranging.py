@@ -25,7 +25,6 @@ class Transposing(ComputeLayer):
 
     def resolve(self, bottom: Shapes) -> Shapes:
         self.permutation = self.permutation_of(bottom[0])
-        self.view, self.order = self.permutation.seen_shape(bottom[0]), self.permutation.order
         return self.permutation.result_shapes(bottom)
 
     def form(self) -> forms.Form | None:

@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-from math import prod
-from typing import NamedTuple
-
 import numpy as np
 
 from pycaffe_lite.errors import require
-from pycaffe_lite.ir import ops
+from pycaffe_lite.ir import forms, ops
 from pycaffe_lite.ir.forms import require_same
-from pycaffe_lite.ir.formula import identity, product
+from pycaffe_lite.ir.formula import identity
 from pycaffe_lite.ir.program import Program
+from pycaffe_lite.ir.resampling import Side, Taps, aligned_bilinear, fixed_sides, nearest
 from pycaffe_lite.ir.tensor import Shape, Tensor
 from pycaffe_lite.layer.bases.builtin import between
 from pycaffe_lite.layer.bases.compute import ComputeLayer, Pairs, Shapes, Tensors
 from pycaffe_lite.layer.parts.labels import describe_range_check
-from pycaffe_lite.layer.parts.pooler import image_size
-from pycaffe_lite.layer.parts.resampler import ResamplingLayer, Taps
+from pycaffe_lite.layer.parts.resampler import ResamplingLayer
 from pycaffe_lite.layer.registry import register_layer
 
 
@@ -56,6 +53,9 @@ class Upsample(ComputeLayer):
         require(min(size) > 0, f"these settings give the size {size}")
         return [shape[:-2] + size]
 
+    def form(self) -> forms.Form | None:
+        return None if self.unpools else forms.Resize(nearest, tuple(map(Side, self.scales)))
+
     def _repeated(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         rows, width = x.grouped(len(x.shape) - 1).shape
         return x.reshape(rows, 1, width, 1), y.reshape(rows, self.scales[0], width, self.scales[1])
@@ -82,23 +82,12 @@ def _planes(tensor: Tensor) -> Tensor:
     return tensor.grouped(len(tensor.shape) - 2)
 
 
-class _Neighbours(NamedTuple):
-    """For each new sample along an axis: the two old ones around it, and the second's share."""
-
-    first: Tensor
-    second: Tensor
-    share: Tensor
-
-
 @register_layer("Interp")
-class Interp(ComputeLayer):
+class Interp(ResamplingLayer):
     """Bilinear resizing with the corners aligned. An optional second bottom gives the size."""
 
     blocks = ("interp_param",)
     bottoms = between(1, 2)
-
-    def is_differentiable(self, bottom_index: int) -> bool:
-        return bottom_index == 0
 
     def resolve(self, bottom: Shapes) -> Shapes:
         param = self.layer_param.interp_param
@@ -107,65 +96,24 @@ class Interp(ComputeLayer):
             "pad_beg and pad_end crop, so cannot be positive",
         )
         require(min(param.zoom_factor, param.shrink_factor) >= 1, "the factors must be at least 1")
-        self.seen = tuple(size + param.pad_beg + param.pad_end for size in image_size(bottom[0]))
+        sides = None if bottom[1:] else self._sides()
+        margins = -param.pad_beg, -param.pad_end
+        return self.resized(bottom, forms.Resize(aligned_bilinear, sides, margins))
+
+    def _sides(self) -> tuple[Side, ...]:
+        param = self.layer_param.interp_param
         factors = param.HasField("zoom_factor") + param.HasField("shrink_factor")
-        self.is_fixed = factors != 1 and param.HasField("height") and param.HasField("width")
-        if bottom[1:]:
-            self.size = image_size(bottom[1])
-        elif self.is_fixed:
-            self.size = param.height, param.width
-        else:
-            require(factors, "give zoom_factor, shrink_factor, or height and width")
-            self.size = tuple(
-                (n - 1) // param.shrink_factor * param.zoom_factor + 1 for n in self.seen
-            )
-        require(
-            min(*self.seen, *self.size) > 0,
-            f"the size {self.seen} cannot be resized to {self.size}",
-        )
-        return [bottom[0][:2] + self.size]
+        if factors != 1 and param.HasField("height") and param.HasField("width"):
+            return fixed_sides((param.height, param.width))
+        require(factors, "give zoom_factor, shrink_factor, or height and width")
+        return (Side(less=1, over=param.shrink_factor, times=param.zoom_factor, plus=1),) * 2
 
-    def _neighbours(self, axis: int) -> _Neighbours:
-        old, new = self.seen[axis], self.size[axis]
-        position = np.arange(new) * ((old - 1) / max(new - 1, 1))
-        first, skipped = np.floor(position), -self.layer_param.interp_param.pad_beg
-        values = (
-            first + skipped,
-            np.minimum(first + 1, old - 1) + skipped,
-            (position - first)[:, None],
-        )
-        return _Neighbours(*(Tensor.holding(each, self.blobs.dtype) for each in values))
 
-    def _stages(self, x: Tensor, y: Tensor) -> list[tuple[Tensor, _Neighbours, Tensor]]:
-        """The width is resized first and then the height, each as the middle one of three axes."""
-        rows, planes = prod(x.shape[:3]), prod(x.shape[:2])
-        wide = self.scratch("wide", (planes, x.shape[2], self.size[1]))
-        return [
-            (
-                x.reshape(rows, x.shape[3], 1),
-                self._neighbours(1),
-                wide.reshape(rows, self.size[1], 1),
-            ),
-            (wide, self._neighbours(0), y.reshape(planes, *self.size)),
-        ]
-
-    def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:
-        for stage, (x, near, y) in enumerate(self._stages(bottom[0], top[0])):
-            other = self.scratch(f"other {stage}", y.shape)
-            program.add(ops.Gather(x, near.first, y))
-            program.add(ops.Gather(x, near.second, other))
-            program.map(y, lambda a, b, share: a + (b - a) * share, y, other, near.share)
-
-    def describe_backward(self, program: Program, top: Pairs, bottom: Pairs) -> None:
-        for stage, (dx, near, dy) in reversed(
-            list(enumerate(self._stages(bottom[0].diff, top[0].diff)))
-        ):
-            part = self.scratch(f"other {stage}", dy.shape)
-            program.copy(dx, 0.0)
-            program.map(part, lambda dy, share: dy * (1 - share), dy, near.share)
-            program.add(ops.Gather(dx, near.first, part, "add"))
-            program.map(part, product, dy, near.share)
-            program.add(ops.Gather(dx, near.second, part, "add"))
+def _scaled(size: Shape, *factors: float) -> tuple[Side, ...]:
+    """`size` serves where a factor is 0."""
+    require(all(0 <= factor < 2**15 for factor in factors), f"the factors cannot be {factors}")
+    pairs = zip(factors, size, strict=True)
+    return tuple(Side(times=factor) if factor else Side(plus=side) for factor, side in pairs)
 
 
 @register_layer("Resize")
@@ -176,19 +124,15 @@ class Resize(ResamplingLayer):
 
     def resolve(self, bottom: Shapes) -> Shapes:
         param = self.layer_param.resize_param
-        size = [param.height, param.width]
+        size = param.height, param.width
+        sides = fixed_sides(size)
         if param.is_pyramid_test:
-            size = _scaled(bottom[0], size, param.out_height_scale, param.out_width_scale)
-        return self.resized(bottom[0], size)
+            sides = _scaled(size, param.out_height_scale, param.out_width_scale)
+        return self.resized(bottom, forms.Resize(self._taps, sides))
 
-    def taps(self, axis: int, old: Shape) -> Taps:
-        return Taps.linear(np.arange(self.size[axis]) * old[axis] / self.size[axis], old[axis])
-
-
-def _scaled(shape: Shape, otherwise: list[int], *factors: float) -> list[int]:
-    require(all(0 <= factor < 2**15 for factor in factors), f"the factors cannot be {factors}")
-    sides = zip(image_size(shape), factors, otherwise, strict=True)
-    return [int(np.float32(side) * np.float32(by)) if by else other for side, by, other in sides]
+    @staticmethod
+    def _taps(axis: int, old: Shape, new: Shape) -> Taps:
+        return Taps.linear(np.arange(new[axis]) * old[axis] / new[axis], old[axis])
 
 
 @register_layer("MaskResize")
@@ -199,11 +143,12 @@ class MaskResize(ResamplingLayer):
 
     def resolve(self, bottom: Shapes) -> Shapes:
         param = self.layer_param.mask_resize_param
-        size = [param.output_height, param.output_width]
-        size = _scaled(bottom[0], size, param.factor_height, param.factor_width)
-        return self.resized(bottom[0], size)
+        size = param.output_height, param.output_width
+        sides = _scaled(size, param.factor_height, param.factor_width)
+        return self.resized(bottom, forms.Resize(self._taps, sides))
 
-    def taps(self, axis: int, old: Shape) -> Taps:
-        positions = np.arange(self.size[axis]) * old[axis] / self.size[axis]
+    @staticmethod
+    def _taps(axis: int, old: Shape, new: Shape) -> Taps:
+        positions = np.arange(new[axis]) * old[axis] / new[axis]
         indices, weights = Taps.linear(np.minimum(positions, old[axis] - 1), old[axis])
         return Taps(indices, weights * (positions <= old[axis] - 0.5))

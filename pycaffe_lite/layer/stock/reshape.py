@@ -52,7 +52,6 @@ class Reshape(View):
             0 not in sizes[len(shape) - start :], f"a 0 in {sizes} copies an axis {shape} lacks"
         )
         start = self.first_replaced(shape, start, stop)
-        self.span = start, stop
         copies = [axis for axis, size in enumerate(sizes, start) if size == 0]
         kept = {*range(start), *copies, *range(stop, len(shape))}
         rest = tuple(axis for axis in range(len(shape)) if axis not in kept)
@@ -81,6 +80,5 @@ class Flatten(View):
             canonical_axis(param.end_axis, shape, "end_axis"),
         )
         require(start <= end + 1, f"axis {param.axis} comes after end_axis {param.end_axis}")
-        self.span = start, end + 1
         merged = Size(tuple(range(start, end + 1)))
         return forms.View((*copied(range(start)), merged, *copied(range(end + 1, len(shape)))))

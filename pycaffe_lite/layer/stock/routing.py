@@ -140,7 +140,7 @@ class Crop(Cropping):
         param, (shape, model) = self.layer_param.crop_param, bottom
         require(len(shape) == len(model), f"the shapes {shape} and {model} differ in their axes")
         axis, given = canonical_axis(param.axis, shape), list(param.offset)
-        self.axis, cropped = axis, len(shape) - axis
+        cropped = len(shape) - axis
         require(len(given) in (0, 1, cropped), f"{len(given)} offsets are given for {cropped} axes")
         offsets = [0] * axis + (given if len(given) > 1 else (given or [0]) * cropped)
         self.crop = forms.Crop(axis, tuple(offsets))

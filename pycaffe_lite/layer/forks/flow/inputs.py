@@ -7,14 +7,16 @@ from math import prod
 import numpy as np
 
 from pycaffe_lite.errors import require
+from pycaffe_lite.ir import forms
 from pycaffe_lite.ir.formula import Symbol, product, where
 from pycaffe_lite.ir.program import Program
+from pycaffe_lite.ir.resampling import Taps, fixed_sides
 from pycaffe_lite.ir.tensor import Shape, Tensor
 from pycaffe_lite.layer.bases.builtin import Stored, at_least
 from pycaffe_lite.layer.bases.compute import ComputeLayer, Shapes, Tensors
 from pycaffe_lite.layer.bases.layer import Blobs
 from pycaffe_lite.layer.parts.pooler import image_size
-from pycaffe_lite.layer.parts.resampler import ResamplingLayer, Taps
+from pycaffe_lite.layer.parts.resampler import ResamplingLayer
 from pycaffe_lite.layer.registry import register_layer
 from pycaffe_lite.proto.arrays import StoredBlob
 from pycaffe_lite.proto.reading import read_blob
@@ -97,10 +99,11 @@ class DataAugmentation(ResamplingLayer):
         self.has_memory = bool(param.recompute_mean)
         shapes = [(1, 1, 1, 1), (1, channels, *crop), (1, channels, 1, 1)]
         self.expect_weights(*((shape, 0) for shape in shapes[: 1 + 2 * self.has_memory]))
-        return self.resized(bottom[0], crop)
+        return self.resized(bottom, forms.Resize(self._taps, fixed_sides(crop)))
 
-    def taps(self, axis: int, old: Shape) -> Taps:
-        positions = np.arange(self.size[axis]) + (old[axis] - self.size[axis]) / 2
+    @staticmethod
+    def _taps(axis: int, old: Shape, new: Shape) -> Taps:
+        positions = np.arange(new[axis]) + (old[axis] - new[axis]) / 2
         return Taps.linear(np.minimum(positions, old[axis] - CROP_MARGIN).clip(0), old[axis])
 
     def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:

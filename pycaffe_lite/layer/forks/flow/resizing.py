@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from pycaffe_lite.errors import require
+from pycaffe_lite.ir import forms
 from pycaffe_lite.ir.forms import require_same
 from pycaffe_lite.ir.formula import where
 from pycaffe_lite.ir.memory import Array
 from pycaffe_lite.ir.program import Program
+from pycaffe_lite.ir.resampling import Taps, aligned_bilinear, fixed_sides
 from pycaffe_lite.ir.tensor import Shape, Tensor
 from pycaffe_lite.layer.bases.builtin import at_least, between
 from pycaffe_lite.layer.bases.compute import Pairs, Shapes, Tensors
 from pycaffe_lite.layer.parts.pooler import image_size
-from pycaffe_lite.layer.parts.resampler import Resampler, ResamplingLayer, Taps
+from pycaffe_lite.layer.parts.resampler import Resampler, ResamplingLayer
 from pycaffe_lite.layer.registry import register_layer
+from pycaffe_lite.proto.caffe_pb2 import ResampleParameter
 
 LARGEST_SHARE_OF_NAN = 0.5
 
@@ -42,17 +46,19 @@ class Resample(ResamplingLayer):
     def resolve(self, bottom: Shapes) -> Shapes:
         param = self.layer_param.resample_param
         require(param.type != param.AREA, "the type AREA is refused, as in its fork")
-        size = image_size(bottom[1]) if bottom[1:] else (param.height, param.width)
-        return self.resized(bottom[0], size)
+        sides = None if bottom[1:] else fixed_sides((param.height, param.width))
+        sampling = functools.partial(self._taps, param.type, param.antialias)
+        return self.resized(bottom, forms.Resize(sampling, sides))
 
-    def taps(self, axis: int, old: Shape) -> Taps:
-        param, steps = self.layer_param.resample_param, np.divide(old, self.size)
-        positions = np.arange(self.size[axis]) * steps[axis] + steps[1 - axis] / 2 - 0.5
-        if param.type == param.NEAREST:
+    @staticmethod
+    def _taps(kind: int, antialias: bool, axis: int, old: Shape, new: Shape) -> Taps:
+        steps = np.divide(old, new)
+        positions = np.arange(new[axis]) * steps[axis] + steps[1 - axis] / 2 - 0.5
+        if kind == ResampleParameter.NEAREST:
             nearest = np.floor(positions + 0.5).clip(0, old[axis] - 1)[None]
             return Taps(nearest, np.ones(nearest.shape))
-        unit = steps[axis] if param.antialias and steps.max() > 1 else 1
-        weigh, reach = (_keys, 2) if param.type == param.CUBIC else (_triangle, 1)
+        unit = steps[axis] if antialias and steps.max() > 1 else 1
+        weigh, reach = (_keys, 2) if kind == ResampleParameter.CUBIC else (_triangle, 1)
         return Taps.around(positions, old[axis], reach * unit, lambda far: weigh(far / unit))
 
 
@@ -68,21 +74,23 @@ class Downsample(ResamplingLayer):
 
     def resolve(self, bottom: Shapes) -> Shapes:
         param = self.layer_param.downsample_param
-        size = image_size(bottom[1]) if bottom[1:] else (param.top_height, param.top_width)
-        return self.resized(bottom[0], size)
+        sides = None if bottom[1:] else fixed_sides((param.top_height, param.top_width))
+        return self.resized(bottom, forms.Resize(self._taps, sides))
 
-    def taps(self, axis: int, old: Shape) -> Taps:
-        step = max(old[axis] - 1, 1) / max(self.size[axis] - 1, 1)
-        positions = np.arange(self.size[axis]) * step
+    @staticmethod
+    def _taps(axis: int, old: Shape, new: Shape) -> Taps:
+        step = max(old[axis] - 1, 1) / max(new[axis] - 1, 1)
+        positions = np.arange(new[axis]) * step
         return Taps.around(positions, old[axis], step, lambda far: _triangle(far / step))
 
     def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:
         x, y = bottom[0], top[0]
         part, known = self.scratch("part", x.shape), self.scratch("known", y.shape)
+        resampler = Resampler(self, self.resize)
         program.map(part, lambda x: x == x, x)
-        self.resampler(x).describe_forward(program, part, known)
+        resampler.describe_forward(program, part, known)
         program.map(part, lambda x: where(x == x, x, 0), x)
-        self.resampler(x).describe_forward(program, part, y)
+        resampler.describe_forward(program, part, y)
         terms = y, known, LARGEST_SHARE_OF_NAN, math.nan
         program.map(y, lambda y, n, most, nan: where(1 - n > most * n, nan, y / n), *terms)
 
@@ -109,17 +117,16 @@ class Accum(ResamplingLayer):
         if not param.have_reference and (asked > size).all():
             size = np.array(asked)
         channels = sum(shape[1] for shape in bottom[: self.joined])
-        return self.resized((bottom[0][0], channels, 1, 1), size.tolist())
-
-    def taps(self, axis: int, old: Shape) -> Taps:
-        return Taps.linear(np.linspace(0, old[axis] - 1, self.size[axis]), old[axis])
+        form = forms.Resize(aligned_bilinear, fixed_sides(size.tolist()))
+        return self.resized([(bottom[0][0], channels, 1, 1)], form)
 
     def _parts(self, bottom: Tensors, y: Tensor) -> Iterator[tuple[Resampler, Tensor, Tensor]]:
         """Each bottom's channels of the top, and a dense stand-in for them."""
         start = 0
         for index, x in enumerate(bottom[: self.joined]):
             part = y[:, start : start + x.shape[1]]
-            yield self.resampler(x, str(index)), part, self.scratch(f"part {index}", part.shape)
+            resampler = Resampler(self, self.resize, str(index))
+            yield resampler, part, self.scratch(f"part {index}", part.shape)
             start += x.shape[1]
 
     def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:

@@ -2,18 +2,34 @@
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 
 from pycaffe_lite.errors import require
+from pycaffe_lite.ir import forms
 from pycaffe_lite.ir.forms import require_same
 from pycaffe_lite.ir.program import Program
-from pycaffe_lite.ir.tensor import Tensor
+from pycaffe_lite.ir.resampling import Taps, fixed_sides
+from pycaffe_lite.ir.tensor import Shape
 from pycaffe_lite.layer.bases.compute import Pairs, Shapes, Tensors
 from pycaffe_lite.layer.forks.resizing import Upsample
 from pycaffe_lite.layer.parts.pooler import image_size
-from pycaffe_lite.layer.parts.resampler import Resampler, Taps
+from pycaffe_lite.layer.parts.resampler import Resampler
 from pycaffe_lite.layer.registry import register_layer
 from pycaffe_lite.layer.stock.routing import Crop
+from pycaffe_lite.proto.caffe_pb2 import UnpoolingParameter
+
+
+def _spread(method: int, kernels: Shape, strides: Shape, axis: int, old: Shape, new: Shape) -> Taps:
+    length, stride = new[axis], strides[axis]
+    kernel = 1 if method == UnpoolingParameter.MAX else min(kernels[axis], length)
+    places = np.arange(length)
+    windows = places // stride - np.arange(-(-kernel // stride))[:, None]
+    weights = 1.0 * (places - windows * stride < kernel)
+    if method == UnpoolingParameter.AVE:
+        weights /= np.minimum(kernel, length - windows * stride)
+    return Taps.within(windows, weights, old[axis])
 
 
 @register_layer("Unpooling")
@@ -41,33 +57,24 @@ class Unpooling(Upsample):
         require(all(self._pair("kernel_size") + self.scales), "kernel and stride must be positive")
         require(not any(self._pair("pad")), "it takes no pad")
         require(not self.unpools or param.unpool == param.MAX, "only MAX takes a mask")
-        return [bottom[0][:2] + self.fixed_size]
+        sampling = functools.partial(_spread, param.unpool, self._pair("kernel_size"), self.scales)
+        self.resize = forms.Resize(sampling, fixed_sides(self.fixed_size))
+        return self.resize.result_shapes(bottom)
 
-    def _taps(self, axis: int, old: int) -> Taps:
-        param = self.layer_param.unpooling_param
-        new, stride = self.fixed_size[axis], self.scales[axis]
-        kernel = 1 if param.unpool == param.MAX else min(self._pair("kernel_size")[axis], new)
-        places = np.arange(new)
-        windows = places // stride - np.arange(-(-kernel // stride))[:, None]
-        weights = 1.0 * (places - windows * stride < kernel)
-        if param.unpool == param.AVE:
-            weights /= np.minimum(kernel, new - windows * stride)
-        return Taps.within(windows, weights, old)
-
-    def _resampler(self, x: Tensor) -> Resampler:
-        return Resampler(self, "", *map(self._taps, (0, 1), x.shape[2:]))
+    def form(self) -> forms.Form | None:
+        return None if self.unpools else self.resize
 
     def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:
         if self.unpools:
             super().describe_forward(program, bottom, top)
         else:
-            self._resampler(bottom[0]).describe_forward(program, bottom[0], top[0])
+            Resampler(self, self.resize).describe_forward(program, bottom[0], top[0])
 
     def describe_backward(self, program: Program, top: Pairs, bottom: Pairs) -> None:
         if self.unpools:
             super().describe_backward(program, top, bottom)
         else:
-            self._resampler(bottom[0].diff).describe_backward(program, bottom[0].diff, top[0].diff)
+            Resampler(self, self.resize).describe_backward(program, bottom[0].diff, top[0].diff)
 
 
 @register_layer("AutoCrop")
