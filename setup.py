@@ -172,6 +172,7 @@ MODULES = [
     extension(f"{CPU}._ranking"),
     extension(f"{CPU}._boxes"),
     extension("pycaffe_lite.data._pictures"),
+    extension("pycaffe_lite.proto._prototxt"),
     extension("pycaffe_lite.blas"),
     extension("pycaffe_lite.im2col"),
 ]

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+import codecs
 import io
-import re
 from contextlib import suppress
 from enum import Enum
 from typing import BinaryIO
 
 from pycaffe_lite.errors import InvalidInputError, require
 from pycaffe_lite.proto import wire
+from pycaffe_lite.proto._prototxt import Tokens
 from pycaffe_lite.proto.caffe_pb2 import NetParameter, SolverParameter
-from pycaffe_lite.proto.tokens import Tokens
 from pycaffe_lite.proto.wire import DELIMITED, FIXED32, FIXED64, VARINT
 
 
@@ -31,15 +31,14 @@ class Kind(Enum):
 HEAD_BYTES = 2**16
 HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _WORDS_LOOKED_AT = 2000
-_CONTROL_BYTES = re.compile(rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
-_IMPOSTORS = {
-    rb"\s*\Z": "the file is empty",
-    rb"version https://git-lfs": "this is a Git LFS pointer, not the file: run `git lfs pull`",
-    rb"(\xef\xbb\xbf)?\s*<(!doctype|html|head|\?xml)": "this is an HTML page, not the raw file",
-    rb"PK\x03\x04|\x1f\x8b": "this is a compressed archive: unpack it first",
-    rb"\xff\xfe|\xfe\xff": "this is UTF-16 text: save it as UTF-8",
-    rb"\x93NUMPY": "this is a NumPy array: caffe.io.array_to_blobproto converts one",
-    rb"\x89PNG\r\n|\xff\xd8\xff": "this is a picture",
+_CONTROL_BYTES = frozenset(range(32)) - frozenset(b"\t\n\v\f\r\x1b")
+_HTML_STARTS = b"<!doctype", b"<html", b"<head", b"<?xml"
+_IMPOSTORS = {  # by how they start
+    (b"version https://git-lfs",): "this is a Git LFS pointer, not the file: run `git lfs pull`",
+    (b"PK\x03\x04", b"\x1f\x8b"): "this is a compressed archive: unpack it first",
+    (b"\xff\xfe", b"\xfe\xff"): "this is UTF-16 text: save it as UTF-8",
+    (b"\x93NUMPY",): "this is a NumPy array: caffe.io.array_to_blobproto converts one",
+    (b"\x89PNG\r\n", b"\xff\xd8\xff"): "this is a picture",
 }
 _SWAPPED = ": are the model and the weights swapped?"
 _ADVICE = {  # by what was given, and what was wanted
@@ -63,8 +62,12 @@ _BLOB_ARRAYS = {(number, DELIMITED) for number in (5, 6, 7, 8, 9, 12)}
 _BLOB_ARRAYS |= {(5, FIXED32), (6, FIXED32), (8, FIXED64), (9, FIXED64)}
 
 
+def _has_control_bytes(content: bytes) -> bool:
+    return not _CONTROL_BYTES.isdisjoint(content[:4096])
+
+
 def is_text(content: bytes) -> bool:
-    return _prototxt_kind(content) is not None or not _CONTROL_BYTES.search(content[:4096])
+    return _prototxt_kind(content) is not None or not _has_control_bytes(content)
 
 
 def _prototxt_kind(content: bytes) -> Kind | None:
@@ -129,7 +132,7 @@ def kind_of(head: bytes) -> Kind:
         return hdf5_kind(io.BytesIO(head))
     if kind := _prototxt_kind(head):
         return kind
-    if not _CONTROL_BYTES.search(head[:4096]):
+    if not _has_control_bytes(head):
         return Kind.TEXT
     return _binary_kind(head) or Kind.BINARY
 
@@ -161,6 +164,8 @@ def require_binary(head: bytes, wanted: Kind) -> None:
 
 
 def refuse_impostors(content: bytes) -> None:
-    for pattern, complaint in _IMPOSTORS.items():
-        if re.match(pattern, content, re.IGNORECASE):
-            raise InvalidInputError(complaint)
+    require(content and not content.isspace(), "the file is empty")
+    words = content[:HEAD_BYTES].removeprefix(codecs.BOM_UTF8).lstrip().lower()
+    require(not words.startswith(_HTML_STARTS), "this is an HTML page, not the raw file")
+    for starts, complaint in _IMPOSTORS.items():
+        require(not content.startswith(starts), complaint)
