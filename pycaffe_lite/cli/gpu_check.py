@@ -18,11 +18,14 @@ from pycaffe_lite.net_spec import layers as L
 from pycaffe_lite.proto.caffe_pb2 import TRAIN
 
 SHAPE = 4, 8, 24, 24  # large enough for pinned copies, and for vectors
+BAND = 7  # rows of a letterbox, which end inside a tile of any size
 TOLERANCE = 1e-4
 CUDNN_PASSES = "cuDNN Forward", "cuDNN BackwardData", "cuDNN BackwardFilter"
+FUSED = ("cuDNN with an epilogue",)
 WINDOW = {"num_output": 8, "kernel_size": 3, "pad": 1}
 
 Body = Callable[[Any], Any]
+Feed = Callable[[int], Array]
 
 
 def _normalized(x: Any) -> Any:
@@ -32,6 +35,15 @@ def _normalized(x: Any) -> Any:
 
 def _rectified(x: Any) -> Any:
     return L.ReLU(L.Convolution(x, **WINDOW), in_place=True)
+
+
+def _with_residual(x: Any) -> Any:
+    shortcut = L.TanH(x)
+    return L.ReLU(L.Eltwise(L.Convolution(x, **WINDOW), shortcut), in_place=True)
+
+
+def _with_own_input(x: Any) -> Any:
+    return L.ReLU(L.Eltwise(L.Convolution(x, **WINDOW), x), in_place=True)
 
 
 def _net(body: Body, dtype: type) -> Net:
@@ -51,8 +63,23 @@ def _inputs(number: int) -> Array:
     return np.random.default_rng(number).normal(size=SHAPE).astype(np.float32)
 
 
+def _with_nan(number: int) -> Array:
+    x = _inputs(number)
+    x[number, 1, 5, 6] = np.nan
+    return x
+
+
+def _letterboxed(number: int) -> Array:
+    """Winograd's algorithms and FFTs would spill the rounding of the picture into its bands."""
+    x = 1e4 * _inputs(number)
+    x[:, :, :BAND] = x[:, :, -BAND:] = 0
+    return x
+
+
 def _require_close(what: str, got: Array, expected: Array) -> None:
-    error = np.abs(got - expected).max() / np.abs(expected).max()
+    if not np.array_equal(np.isnan(got), np.isnan(expected)):
+        raise DeviceError(f"{what} is wrong: its NaNs are not where they should be")
+    error = np.nanmax(np.abs(got - expected)) / np.nanmax(np.abs(expected))
     if not error <= TOLERANCE:
         raise DeviceError(f"{what} is wrong, by {error:.2g} of its largest value")
 
@@ -77,17 +104,27 @@ def _compare_passes(body: Body) -> None:
                     _require_close(what, values, expected[what])
 
 
-def _compare_frozen(run: Callable[[Any, Array], Array]) -> None:
-    frozen, reference = _net(_rectified, np.float32).freeze(), _net(_rectified, np.float64)
-    for x in map(_inputs, range(4)):
+def _forward(frozen: Any, x: Array) -> Array:
+    return np.asarray(frozen.forward(x=x)["y"])
+
+
+def _compare_frozen(
+    body: Body = _rectified, feed: Feed = _inputs, run: Callable[[Any, Array], Array] = _forward
+) -> None:
+    """Row by row, so that large values in one cannot hide an error in another."""
+    frozen = _net(body, np.float32).freeze()
+    reference = _net(body, np.float64)
+    for x in map(feed, range(4)):
         with mode.running_on(CPU):
-            expected = reference.forward(x=x)["y"]
-        _require_close("a frozen net's output", run(frozen, x), expected)
+            expected = reference.forward(x=x)["y"].reshape(SHAPE)
+        got = run(frozen, x).reshape(SHAPE)
+        for row in range(SHAPE[2]):
+            _require_close("a frozen net's output", got[:, :, row], expected[:, :, row])
 
 
 def _graphs() -> None:
     mode.set_gpu_graphs(True)
-    _compare_frozen(lambda frozen, x: frozen.forward(x=x)["y"])
+    _compare_frozen()
     _compare_passes(_normalized)
 
 
@@ -106,7 +143,11 @@ def _views() -> None:
             call("cuMemcpyDtoDAsync", *addresses, x.nbytes, LEGACY_STREAM)
         return np.asarray(frozen.forward_gpu(x=target)["y"].to_numpy())
 
-    _compare_frozen(run)
+    _compare_frozen(run=run)
+
+
+def _fused(body: Body, feed: Feed = _inputs) -> Callable[[], None]:
+    return lambda: _compare_frozen(body, feed)
 
 
 def _passes_of(body: Body) -> Callable[[], None]:
@@ -127,10 +168,11 @@ CHECKS: dict[str, tuple[Callable[[], None], tuple[str, ...]]] = {
         _passes_of(lambda x: L.Deconvolution(x, convolution_param=WINDOW | {"stride": 2})),
         CUDNN_PASSES,
     ),
-    "cuDNN bias and ReLU": (
-        lambda: _compare_frozen(lambda frozen, x: frozen.forward(x=x)["y"]),
-        ("cuDNN with a finish",),
-    ),
+    "cuDNN bias and ReLU": (_fused(_rectified), FUSED),
+    "cuDNN residual": (_fused(_with_residual), FUSED),
+    "cuDNN own residual": (_fused(_with_own_input), ("cuDNN Forward",)),
+    "cuDNN NaN": (_fused(_with_residual, _with_nan), FUSED),
+    "cuDNN letterbox": (_fused(_rectified, _letterboxed), FUSED),
     "Graph replay": (_graphs, ("graph",)),
     "Device views": (_views, ()),
 }

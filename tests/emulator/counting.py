@@ -7,6 +7,7 @@ import itertools
 from pycaffe_lite.backend.cuda import compiler
 from pycaffe_lite.backend.cuda.backend import CudaBackend
 from pycaffe_lite.backend.cuda.own_ops import Finished
+from pycaffe_lite.backend.cuda.probe import Probe
 from pycaffe_lite.ir import ops
 from pycaffe_lite.ir.tensor import Tensor
 from tests import emulator
@@ -88,6 +89,7 @@ def install():
     driver.ignore("cuMemFree", "cuMemcpyHtoDAsync", "cuMemcpyDtoDAsync", "cuStreamSynchronize")
     driver.ignore("cuEventRecord", "cuEventSynchronize", "cuStreamWaitEvent")
     compiler.cubin = lambda source, sm: b"\0"
+    Probe.is_right = lambda probe: True
     bind = CudaBackend.bind
 
     def counted(backend, op):

@@ -109,10 +109,11 @@ class Cudnn(Library):
         z, bias, out = (self._get("Tensor", number).layout for number in (z, bias, y))
         fits = z == out and bias[1] == (1, out[1][1], *[1] * len(out[1][2:]))
         insist(fits, self.unknown_error, "the descriptors disagree")
+        insist(start[3] not in (z_at, y_at), self.unknown_error, "x is also z or y")
         share = memory.view(share, out[0], (), ()).item()
         added = [(1, bias_at, bias), (share, z_at, z)]
         self._convolve("Forward", *start, ctypes.addressof(ZERO), y, y_at, added=added, mode=mode)
-        self._driver.counts["cudnn with a finish"] += 1
+        self._driver.counts["cudnn with an epilogue"] += 1
 
     def _problem(self, name, first, second, convolution, result):
         roles = zip(PASSES[name][0], (first, second, result), strict=True)
@@ -179,15 +180,22 @@ class Cudnn(Library):
             arrays = dict(zip(order, (*operands, np.zeros(out.shape)), strict=True))
             with np.errstate(all="ignore"):
                 total = alpha * _compute(order[2], settings, **arrays) + (beta * out if beta else 0)
-                total += sum(
-                    share * memory.view(at, *layout) for share, at, layout in added if share
-                )
-                out[...] = np.maximum(total, 0) if mode == RELU else total
+                if added:
+                    total += added_up([(a, memory.view(at, *layout)) for a, at, layout in added])
+                out[...] = rectified(total) if mode == RELU else total
             ctypes.memset(workspace, memory.POISON, nbytes)
 
         self._driver.counts.update(["cudnn", f"algorithm {algorithm}"])
         self._driver.counts["cudnn with atomics"] += algorithm in atomic
         self._driver.enqueue(self._get("Handle", handle).stream, touched, run)
+
+
+def added_up(addends):
+    return sum(share * values for share, values in addends if share)
+
+
+def rectified(values):
+    return np.maximum(values, 0)
 
 
 def _compute(wanted, settings, x, w, y):

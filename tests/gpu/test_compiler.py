@@ -119,7 +119,7 @@ def test_processes_share_the_cache():
 @pytest.mark.parametrize(
     ("prelude", "complaint"),
     [
-        ("sys.modules['cuda'] = None", r"pycaffe-lite\[cuda\]"),
+        ("sys.modules['cuda'] = None", r"pycaffe-lite\[cuda13\]"),
         ("os.environ['CUDA_VISIBLE_DEVICES'] = ''", "no NVIDIA driver|no device"),
     ],
 )

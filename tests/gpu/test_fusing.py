@@ -99,9 +99,12 @@ def test_a_frozen_convolution_takes_its_bias_residual_and_relu(on_gpu, driver):
     net, x = randomize(net_of(text, dtype=on_gpu.dtype)), on_gpu.gaussian(2, 4, 5, 5)
     with mode.running_on(CPU):
         expected = net.forward(x=x)["y"]
-    on_gpu.assert_close(net.freeze().forward(x=x)["y"], expected)
+    frozen = net.freeze()
+    frozen.forward(x=x)  # cuDNN's fused call is first tried on a known problem
+    driver.counts.clear()
+    on_gpu.assert_close(frozen.forward(x=x)["y"], expected)
     counts = driver.counts
-    assert (counts["cudnn"], counts["cudnn with a finish"], counts["depthwise_finished"]) == (
+    assert (counts["cudnn"], counts["cudnn with an epilogue"], counts["depthwise_finished"]) == (
         2,
         2,
         1,

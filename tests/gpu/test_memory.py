@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import pycaffe_lite as caffe
+from pycaffe_lite.backend import mode
+from pycaffe_lite.backend.cuda import transfers
 from pycaffe_lite.backend.cuda.device import Buffer
 from tests.helpers import conv, dense, inputs, layer, net_of
 from tests.threads import TIMEOUT, in_thread
@@ -92,6 +94,23 @@ def test_running_out_of_memory_leaves_the_net_usable(on_gpu, driver, monkeypatch
     monkeypatch.undo()
     net.blobs["x"].reshape(1, 2, 6, 6)
     on_gpu.assert_close(net.forward(x=x)["y"], expected)
+
+
+@pytest.mark.parametrize("has_pinned_memory", [True, False])
+def test_a_full_card_is_still_read_and_written(on_gpu, driver, monkeypatch, has_pinned_memory):
+    values = on_gpu.gaussian(256, 256)
+    blob = on_gpu.blob(values)
+    assert blob.gpu_data.shape == values.shape
+    gpu = mode.gpu_backend().device
+    with gpu:
+        monkeypatch.setattr(gpu, "transfers", transfers.Transfers(gpu.stream, gpu.allocate))
+    monkeypatch.setattr(driver.memory, "capacity", 0)
+    if not has_pinned_memory:
+        monkeypatch.setattr(transfers, "_Slot", lambda: gpu.allocate(1))
+    blob.scale_data(2)
+    np.testing.assert_array_equal(blob.data, 2 * values)
+    blob.data[...] = -values
+    np.testing.assert_array_equal(blob.gpu_data.to_numpy(), -values)
 
 
 def test_a_net_follows_the_device_and_the_thread(on_gpu, driver):

@@ -19,7 +19,7 @@ from pycaffe_lite.backend.cuda import (
     windows,
 )
 from pycaffe_lite.backend.cuda.cublas import Cublas, Matrices
-from pycaffe_lite.backend.cuda.cudnn import Cudnn
+from pycaffe_lite.backend.cuda.cudnn import Cudnn, give_up
 from pycaffe_lite.backend.cuda.device import Gpu
 from pycaffe_lite.backend.cuda.kernels import declared
 from pycaffe_lite.backend.cuda.replay import Eager, Rekey, Replay
@@ -30,7 +30,6 @@ from pycaffe_lite.ir.exactness import math
 from pycaffe_lite.ir.memory import DType
 from pycaffe_lite.ir.steps import Segment, Step
 from pycaffe_lite.ir.tensor import Shape, Tensor
-from pycaffe_lite.logs import logger
 
 
 class _FusedLowering(Lowering):
@@ -75,13 +74,12 @@ class CudaBackend(Backend):
     @functools.cached_property
     def cudnn(self) -> Cudnn | None:
         gpu = self.device
-        library = None if gpu.cudnn_fault else libraries.find_cudnn()
         with gpu:  # a card that cannot be opened is not cuDNN's fault
             try:
+                library = None if gpu.cudnn_fault else libraries.find_cudnn()
                 return library and Cudnn(gpu, library, self.tf32, self.deterministic)
             except (DeviceError, OutOfMemoryError, AttributeError) as error:
-                gpu.cudnn_fault = str(error)
-        logger.warning("cuDNN cannot start, so our own kernels run: %s", gpu.cudnn_fault)
+                give_up(gpu, error)
         return None
 
     @functools.cached_property
@@ -153,7 +151,9 @@ class CudaBackend(Backend):
 
     def _cudnn_for(self, op: ops.Convolve) -> Cudnn | None:
         is_exact = op.is_exact or math.is_exact
-        return self.cudnn if not is_exact and 1 <= len(op.windows.image) <= 3 else None
+        if is_exact or self.device.cudnn_fault or not 1 <= len(op.windows.image) <= 3:
+            return None
+        return self.cudnn
 
     def _convolve(self, op: ops.Convolve) -> list[Call]:
         def own_kernels() -> list[Call]:

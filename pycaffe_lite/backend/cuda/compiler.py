@@ -30,7 +30,7 @@ def _call(function: str, *arguments: object) -> Any:
         status, *results = getattr(bindings("nvrtc"), function)(*arguments)
     except RuntimeError as error:
         raise DeviceError(
-            f"NVRTC cannot be loaded ({error}): pip install 'pycaffe-lite[cuda]'"
+            f"NVRTC cannot be loaded ({error}): pip install 'pycaffe-lite[cuda13]'"
         ) from error
     if status:
         raise DeviceError(f"{function} failed with {status.name}")

@@ -9,13 +9,23 @@ from typing import Any
 
 from pycaffe_lite.backend.base import Call
 from pycaffe_lite.backend.cuda import descriptors, libraries
-from pycaffe_lite.backend.cuda.cudnn_api import CONSTANTS, PASSES, Api, Candidate, Declined
+from pycaffe_lite.backend.cuda.cudnn_api import (
+    CONSTANTS,
+    PASSES,
+    Api,
+    Candidate,
+    Declined,
+    Unusable,
+)
 from pycaffe_lite.backend.cuda.descriptors import Descriptors
 from pycaffe_lite.backend.cuda.device import Buffer, Gpu
-from pycaffe_lite.errors import OutOfMemoryError
+from pycaffe_lite.backend.cuda.probe import Probe
+from pycaffe_lite.errors import DeviceError, OutOfMemoryError
 from pycaffe_lite.ir import ops
+from pycaffe_lite.ir.memory import DType
 from pycaffe_lite.ir.ops import Direction
 from pycaffe_lite.ir.tensor import Tensor
+from pycaffe_lite.logs import logger
 
 # The heuristics' own flag is not trusted alone: these add with atomics.
 NOT_REPRODUCIBLE = {
@@ -34,9 +44,13 @@ PLAIN_SUMS = {
 }
 # The only algorithm that adds a bias without rectifying.
 PLAIN_PRODUCT = CONSTANTS["CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM"]
-MOST_CANDIDATES = 16
-MOST_WORKSPACE_BYTES = 2**30
-MOST_CHOICES = 4096
+MAX_CANDIDATES = 16
+MAX_WORKSPACE_BYTES = 2**30
+MAX_CHOICES = 4096
+# From 9.11 on, cuDNN starts on older cards, but has no kernels for them.
+VERSION_WITHOUT_OLD_CARDS = 91100
+MIN_CAPABILITY = 7, 5
+FUSED = "cuDNN with an epilogue"
 
 Finish = tuple[Tensor, Tensor | None, bool]
 """A bias, a residual, and whether the sum is rectified."""
@@ -50,11 +64,23 @@ def _in_call_order(
     return orders[direction]
 
 
+def give_up(gpu: Gpu, error: Exception) -> None:
+    if not gpu.cudnn_fault:
+        gpu.cudnn_fault = str(error)
+        logger.warning("cuDNN cannot run, so our own kernels do: %s", error)
+
+
 class Cudnn:
     def __init__(self, gpu: Gpu, library: Any, tf32: bool, deterministic: bool) -> None:
         self._gpu, self._tf32, self._deterministic = gpu, tf32, deterministic
         self._api, self._handle = Api(library), ctypes.c_void_p()
         self._choices: dict[object, tuple[int, int]] = {}
+        self._proven: dict[tuple[DType, bool, bool], bool] = {}
+        if self.version() >= VERSION_WITHOUT_OLD_CARDS and gpu.capability < MIN_CAPABILITY:
+            raise DeviceError(
+                f"the {gpu.name} is too old for cuDNN 9.11 and later: "
+                "pip install 'nvidia-cudnn-cu12<9.11'"
+            )
         with gpu:
             self._api("cudnnCreate", ctypes.byref(self._handle))
             self._api("cudnnSetStream", self._handle, int(gpu.stream))
@@ -66,25 +92,55 @@ class Cudnn:
         self, op: ops.Convolve, fallback: Callable[[], list[Call]], finish: Finish | None = None
     ) -> list[Call]:
         """cuDNN can decline a case as late as its first run."""
-        route = "cuDNN with a finish" if finish else f"cuDNN {PASSES[op.direction]}"
-        try:
-            calls = [self._finished(op, *finish) if finish else self._call(op)]
-        except Declined:
+        route = FUSED if finish else f"cuDNN {PASSES[op.direction]}"
+
+        def instead(error: DeviceError) -> list[Call]:
             self._gpu.routes[f"declined: {route}"] += 1
+            if isinstance(error, Unusable) and not finish:  # the plain call may still work
+                give_up(self._gpu, error)
             return fallback()
+
+        try:
+            if finish:
+                self._vet(op, *finish)
+            calls = [self._finished(op, *finish) if finish else self._call(op)]
+        except (Declined, Unusable) as error:
+            return instead(error)
         self._gpu.routes[route] += 1
 
         def run() -> None:
             try:
                 for call in calls:
                     call()
-            except Declined:
-                self._gpu.routes[f"declined: {route}"] += 1
-                calls[:] = fallback()
+            except (Declined, Unusable) as error:
+                calls[:] = instead(error)
                 for call in calls:
                     call()
 
         return [run]
+
+    def _vet(self, op: ops.Convolve, bias: Tensor, residual: Tensor | None, relu: bool) -> None:
+        """Declines a fused call that would not pay, or that cannot be trusted."""
+        if not relu and op.windows.taps > 1:
+            raise Declined("a faster algorithm would gain more than the pass that this saves")
+        if residual and residual.memory is op.image.memory:
+            raise Declined("cuDNN does not promise to take its input as the residual")
+        kind = op.image.dtype, residual is not None, relu
+        if kind not in self._proven:
+            self._proven[kind] = self._passes(Probe(self._gpu, *kind), relu)
+        if not self._proven[kind]:
+            raise Declined("it failed on a known problem")
+
+    def _passes(self, probe: Probe, relu: bool) -> bool:
+        try:
+            self._finished(probe.convolve, probe.bias, probe.residual, relu)()
+        except DeviceError as error:
+            logger.info("cuDNN refuses a fused convolution, so its steps run apart: %s", error)
+            return False
+        if probe.is_right():
+            return True
+        logger.warning("cuDNN miscomputes a fused convolution, so its steps run apart")
+        return False
 
     def _operands(
         self, op: ops.Convolve, described: Descriptors, only: int | None = None
@@ -110,8 +166,6 @@ class Cudnn:
     def _finished(
         self, op: ops.Convolve, bias: Tensor, residual: Tensor | None, rectifies: bool
     ) -> Call:
-        if not rectifies and op.windows.taps > 1:
-            raise Declined("a faster algorithm would gain more than the pass that this saves")
         api, dtype, address_of = self._api, op.image.dtype, self._gpu.address_of
         described = Descriptors(api, op, self._tf32)
         start, workspace, result = self._operands(
@@ -125,9 +179,9 @@ class Cudnn:
 
     def _ranked(self, op: ops.Convolve, problem: tuple[Any, ...]) -> Iterator[int]:
         """The algorithms that are allowed, in cuDNN's order."""
-        candidates, count = (Candidate * MOST_CANDIDATES)(), ctypes.c_int()
+        candidates, count = (Candidate * MAX_CANDIDATES)(), ctypes.c_int()
         name = f"cudnnGetConvolution{PASSES[op.direction]}Algorithm_v7"
-        self._api(name, self._handle, *problem, MOST_CANDIDATES, ctypes.byref(count), candidates)
+        self._api(name, self._handle, *problem, MAX_CANDIDATES, ctypes.byref(count), candidates)
         for candidate in candidates[: count.value]:
             repeats = candidate.determinism == CONSTANTS["CUDNN_DETERMINISTIC"]
             repeats = repeats and candidate.algo not in NOT_REPRODUCIBLE[op.direction]
@@ -143,13 +197,13 @@ class Cudnn:
         if choice := self._choices.get(key):
             with suppress(OutOfMemoryError):
                 return *choice, self._gpu.workspace(choice[1])
-        if len(self._choices) > MOST_CHOICES:
+        if len(self._choices) > MAX_CHOICES:
             self._choices.clear()
         name, nbytes = f"cudnnGetConvolution{PASSES[op.direction]}WorkspaceSize", ctypes.c_size_t()
         for algorithm in self._ranked(op, problem) if only is None else [only]:
             with suppress(Declined, OutOfMemoryError):
                 self._api(name, self._handle, *problem, algorithm, ctypes.byref(nbytes))
-                if nbytes.value <= MOST_WORKSPACE_BYTES:
+                if nbytes.value <= MAX_WORKSPACE_BYTES:
                     workspace = self._gpu.workspace(nbytes.value)
                     self._choices[key] = algorithm, nbytes.value
                     return algorithm, nbytes.value, workspace

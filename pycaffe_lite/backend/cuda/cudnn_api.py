@@ -59,6 +59,7 @@ CONSTANTS = {
     "CUDNN_STATUS_NOT_SUPPORTED": 3000,
     "CUDNN_STATUS_INTERNAL_ERROR": 4000,
     "CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED": 4004,
+    "CUDNN_STATUS_EXECUTION_FAILED": 5000,
 }
 
 
@@ -80,6 +81,10 @@ class Declined(DeviceError):
     """cuDNN will not run this case, and has touched nothing."""
 
 
+class Unusable(DeviceError):
+    """cuDNN cannot load a part of itself, or launch its kernels on this card."""
+
+
 class Api:
     def __init__(self, library: Any) -> None:
         self.functions = libraries.declare(library, SIGNATURES)
@@ -92,4 +97,9 @@ class Api:
             raise Declined(complaint)
         if status == CONSTANTS["CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED"]:
             raise OutOfMemoryError(complaint)
-        raise DeviceError(complaint)
+        is_internal = (
+            CONSTANTS["CUDNN_STATUS_INTERNAL_ERROR"]
+            <= status
+            < CONSTANTS["CUDNN_STATUS_EXECUTION_FAILED"]
+        )
+        raise (DeviceError if is_internal else Unusable)(complaint)

@@ -20,7 +20,7 @@ from pycaffe_lite.ir.memory import Array, DeviceBuffer
 from pycaffe_lite.ir.tensor import Tensor
 
 PORTABLE_AND_MAPPED = 3
-MOST_SPARES = 16
+MAX_SPARES = 16
 Mailbox = ctypes.c_double * 2  # a complaint's number, and the value that it is about
 
 
@@ -34,21 +34,13 @@ class Buffer:
         return Buffer(self.gpu, nbytes, self.address + offset, self)
 
     def upload(self, source: Array) -> None:
-        gpu = self.gpu
-        with gpu.working():  # either way, the source has been read by the time this returns
-            if self.nbytes >= transfers.FEWEST_BYTES:
-                gpu.transfers.upload(self.address, source.ctypes.data, self.nbytes)
-            else:
-                call("cuMemcpyHtoDAsync", self.address, source.ctypes.data, self.nbytes, gpu.stream)
+        with self.gpu.working():
+            self.gpu.transfers.upload(self.address, source.ctypes.data, self.nbytes)
 
     def download(self, target: Array) -> None:
-        gpu = self.gpu
-        with gpu.working():
-            if self.nbytes >= transfers.FEWEST_BYTES:
-                gpu.transfers.download(target.ctypes.data, self.address, self.nbytes)
-            else:
-                call("cuMemcpyDtoHAsync", target.ctypes.data, self.address, self.nbytes, gpu.stream)
-            gpu.synchronize()
+        with self.gpu.working():
+            self.gpu.transfers.download(target.ctypes.data, self.address, self.nbytes)
+            self.gpu.synchronize()
 
     def copy_from(self, source: DeviceBuffer) -> None:
         with self.gpu.working():
@@ -76,13 +68,14 @@ class Gpu:
         self.routes = collections.Counter[str]()
         """How often each way of computing was taken, so that a check can see a fallback."""
         self.cudnn_fault = ""
+        """Why cuDNN is not used on this card, though it is installed."""
         self._context: Any = None
         self._complaints: dict[tuple[str, str], int] = {}
         self._quiet = threading.RLock()
         self._postponed: list[tuple[str, object]] | None = None
         self._workspace: weakref.ref[Buffer] | None = None
         self._shared: weakref.WeakSet[DeviceBuffer] = weakref.WeakSet()
-        self._spares: collections.deque[Buffer] = collections.deque(maxlen=MOST_SPARES)
+        self._spares: collections.deque[Buffer] = collections.deque(maxlen=MAX_SPARES)
 
     def _open(self) -> None:
         with located(f"GPU {self.number}"):
@@ -92,7 +85,7 @@ class Gpu:
             # While a blocking stream records a graph, other libraries cannot use the default one.
             self.stream = call("cuStreamCreate", driver.NON_BLOCKING)
             self._event = call("cuEventCreate", driver.NO_TIMING)
-            self.transfers = transfers.Transfers(self)
+            self.transfers = transfers.Transfers(self.stream, self.allocate)
             mailbox = int(call("cuMemHostAlloc", ctypes.sizeof(Mailbox), PORTABLE_AND_MAPPED))
             self.mailbox_address = int(call("cuMemHostGetDevicePointer", mailbox, 0))
         finally:

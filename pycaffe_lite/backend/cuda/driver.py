@@ -15,7 +15,7 @@ OLDEST_CUDA = 12
 
 def bindings(name: str) -> Any:
     try:
-        return import_extra(f"cuda.bindings.{name}", "cuda")
+        return import_extra(f"cuda.bindings.{name}", "cuda13")
     except MissingExtraError as error:
         raise DeviceError(f"no GPU can be used: {error}") from error
 

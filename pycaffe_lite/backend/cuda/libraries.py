@@ -4,18 +4,13 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import importlib.util
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from pycaffe_lite import system
 from pycaffe_lite.errors import DeviceError, import_extra
 from pycaffe_lite.ir.memory import DType
-
-CUDNN_VERSION = 9  # version 10 may drop the calls that we use
 
 # A signature is a letter for the result, a colon, and a letter for each parameter.
 C_TYPES = {
@@ -28,22 +23,27 @@ C_TYPES = {
 }
 
 
+def _load(name: str, title: str) -> Any:
+    """None if it is not installed."""
+    finder = import_extra("cuda.pathfinder", "cuda13")
+    try:
+        return ctypes.CDLL(finder.load_nvidia_dynamic_lib(name).abs_path)
+    except finder.DynamicLibNotFoundError:
+        return None
+    except (OSError, RuntimeError) as error:
+        raise DeviceError(f"{title} cannot be loaded: {error}") from error
+
+
 @functools.cache
 def find_cublas() -> Any:
-    finder = import_extra("cuda.pathfinder", "cuda")
-    try:
-        return ctypes.CDLL(finder.load_nvidia_dynamic_lib("cublas").abs_path)
-    except (OSError, RuntimeError) as error:
-        raise DeviceError("cuBLAS cannot be loaded: pip install 'pycaffe-lite[cuda]'") from error
+    if library := _load("cublas", "cuBLAS"):
+        return library
+    raise DeviceError("cuBLAS is not installed: pip install 'pycaffe-lite[cuda13]'")
 
 
 @functools.cache
 def find_cudnn() -> Any:
-    """None if it is not installed. Older releases of cuda.pathfinder do not know it."""
-    find_cublas()
-    wheel = importlib.util.find_spec("nvidia") and importlib.util.find_spec("nvidia.cudnn")
-    folders = (wheel and wheel.submodule_search_locations) or []
-    return system.load_nvidia_library("cudnn", CUDNN_VERSION, map(Path, folders))
+    return _load("cudnn", "cuDNN")
 
 
 def declare(library: Any, signatures: Mapping[str, str]) -> dict[str, Any]:
