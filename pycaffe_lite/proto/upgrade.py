@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import logging
-
 from google.protobuf.message import Message
 
 from pycaffe_lite.errors import located, require
+from pycaffe_lite.logs import logger
 from pycaffe_lite.proto.caffe_pb2 import (
     BlobShape,
     LayerParameter,
@@ -67,8 +66,6 @@ TRANSFORM_FIELDS = "scale", "mean_file", "crop_size", "mirror"
 DATA_BLOCKS = "data_param", "image_data_param", "video_data_param", "window_data_param"
 VOLUME_TYPES = {"Convolution3D", "NdConvolution", "NdPooling", "Pooling3D"}
 SOLVER_TYPES = "SGD", "Nesterov", "AdaGrad", "RMSProp", "AdaDelta", "Adam"
-
-logger = logging.getLogger(__name__)
 
 
 def upgrade_net(net: NetParameter) -> None:
