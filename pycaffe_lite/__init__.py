@@ -50,6 +50,7 @@ if TYPE_CHECKING:
     from pycaffe_lite.layer.bases.layer import Layer
     from pycaffe_lite.layer.forks.choice import set_fork
     from pycaffe_lite.layer.registry import create_layer, layer_type_list, register_layer
+    from pycaffe_lite.legacy.setup import load_ipython_extension
     from pycaffe_lite.logs import init_log, log
     from pycaffe_lite.net import Net
     from pycaffe_lite.net_spec import NetSpec, layers, params, to_proto
@@ -91,6 +92,7 @@ else:
             "layer.bases.layer": "Layer",
             "layer.forks.choice": "set_fork",
             "layer.registry": "create_layer layer_type_list register_layer",
+            "legacy.setup": "load_ipython_extension",
             "logs": "init_log log",
             "net": "Net",
             "net_spec": "NetSpec layers params to_proto",
@@ -143,6 +145,7 @@ __all__ = [
     "io",
     "layer_type_list",
     "layers",
+    "load_ipython_extension",
     "log",
     "model_libs",
     "net_spec",

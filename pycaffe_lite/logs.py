@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import logging
 import os
 import sys
@@ -81,6 +82,21 @@ def init_log(level: int = 0, stderr: bool = True) -> None:
     """Log from `level` up (0 information, 1 warnings, 2 errors), and show it on standard error."""
     logger.setLevel(SEVERITIES[min(max(level, 0), 3)])
     (logger.addHandler if stderr else logger.removeHandler)(_handler)
+
+
+@functools.cache
+def log_to_folder(folder: str | None) -> None:
+    """Also write the log to a new file there, as glog's log_dir does."""
+    if not folder:
+        return
+    from pycaffe_lite.files import using
+
+    name = f"pycaffe-lite.log.INFO.{time.strftime('%Y%m%d-%H%M%S')}.{os.getpid()}"
+    with using(os.path.join(folder, name)) as path:
+        handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
+    handler.setFormatter(GlogFormatter())
+    handler.addFilter(is_severe_enough)
+    logger.addHandler(handler)
 
 
 def log(message: str) -> None:

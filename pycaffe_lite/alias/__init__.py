@@ -36,7 +36,17 @@ class _Submodules:
         if not name.startswith("caffe.") or sys.modules.get("caffe") is not sys.modules[PACKAGE]:
             return None
         is_present = _our_name(name) in sys.modules or importlib.util.find_spec(_our_name(name))
-        return ModuleSpec(name, self) if is_present else None  # type: ignore[arg-type]
+        ours = ModuleSpec(name, self) if is_present else None  # type: ignore[arg-type]
+        if ours and name != "caffe.model_libs":  # which SSD's users and forks add their nets to
+            return ours
+        return self._in_a_checkout(name) or ours
+
+    def _in_a_checkout(self, name: str) -> ModuleSpec | None:
+        """A fork's own module, if its python/ is on sys.path."""
+        *packages, _ = name.split(".")
+        folders = [os.path.join(entry, *packages) for entry in sys.path]
+        others = (finder for finder in sys.meta_path if finder is not self)
+        return next(filter(None, (finder.find_spec(name, folders) for finder in others)), None)
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None

@@ -8,7 +8,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Sequence
 
-from pycaffe_lite.cli import settings
+from pycaffe_lite.cli import settings, tools
 from pycaffe_lite.cli.parsing import Command, parse
 from pycaffe_lite.errors import CaffeError
 from pycaffe_lite.names import printable
@@ -35,11 +35,14 @@ COMMANDS = {
     ),
     "export": Command("Write a net as ONNX", "files", "export", "declare_export", RUNS_A_NET),
     "exec": Command(
-        "Run a script for pycaffe or OpenCV 4, unedited",
+        "Run an old script, notebook or command, unedited",
         "script",
         "execute",
         "declare",
         LETS_LAYERS_WRITE,
+    ),
+    "make-root": Command(
+        "Lay out a $CAFFE_ROOT for a project's scripts", "root", "make_root", "declare"
     ),
     "plot": Command("Draw loss and accuracy from a training log", "plot", "plot", "declare"),
     "convert_imageset": Command(
@@ -47,6 +50,21 @@ COMMANDS = {
     ),
     "convert_annoset": Command(
         "Make a database for SSD", "convert", "convert_annoset", "declare_annoset"
+    ),
+    "convert_mnist_data": Command(
+        "Make a database of MNIST's files", "raw_datasets", "convert_mnist_data", "declare_mnist"
+    ),
+    "convert_mnist_siamese_data": Command(
+        "Make one of pairs of them", "raw_datasets", "convert_mnist_siamese_data", "declare_siamese"
+    ),
+    "convert_cifar_data": Command(
+        "Make databases of CIFAR-10's files", "raw_datasets", "convert_cifar_data", "declare_cifar"
+    ),
+    "get_image_size": Command(
+        "List pictures' sizes for SSD", "ssd_lists", "get_image_size", "declare_sizes"
+    ),
+    "create_label_map": Command(
+        "Write a label map for SSD", "ssd_lists", "create_label_map", "declare_label_map"
     ),
     "compute_image_mean": Command(
         "Average the images of a database", "datasets", "compute_image_mean", "declare_mean"
@@ -65,21 +83,30 @@ COMMANDS = {
 INTERRUPTED, BROKEN_PIPE = 130, 141
 
 
-def _set_up(name: str, options: Namespace) -> None:
+def _set_up(name: str, options: Namespace, is_tool: bool) -> None:
     from pycaffe_lite.cli import script
     from pycaffe_lite.legacy.setup import Setup
 
-    settings.apply(options)
+    python2 = getattr(options, "python2", False)
+    setup = Setup(is_script=is_tool, python2=python2, settings=settings.calls(options))
     if name == "exec":
-        script.setup_for(options).apply()
-    else:
-        Setup(python2=getattr(options, "python2", False)).apply()
+        setup = script.with_target(setup, options)
+    setup = setup.with_inherited()
+    setup.apply()
+    if name == "exec":
+        setup.export()
+    if python2:
+        from pycaffe_lite.legacy.python2 import importing
+
+        importing.translator()  # a missing extra is reported now
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    name, options = parse(COMMANDS, list(sys.argv[1:] if arguments is None else arguments))
+    tool = tools.named_by(sys.argv[0]) if arguments is None else None
+    words = sys.argv[1:] if arguments is None else arguments
+    name, options = parse(COMMANDS, [*(tool.words if tool else ()), *words])
     try:
-        _set_up(name, options)
+        _set_up(name, options, is_tool=bool(tool))
     except CaffeError as error:
         print(f"pycaffe-lite: error: {error}", file=sys.stderr)
         return 1

@@ -89,7 +89,7 @@ def extract_features(options: Namespace) -> None:
     glog.start(options)
     clean_up_when_terminated()
     require(0 < len(options.blobs) == len(options.databases), "give blobs, and a database for each")
-    if options.device == "GPU":
+    if options.device == "GPU" and flags.gpus_to_use(str(options.device_id)):
         flags.use_gpu(options.device_id)
     net, counts = Net(options.model, TEST, weights=options.weights), [0] * len(options.blobs)
     net._require_weights(options.blobs)

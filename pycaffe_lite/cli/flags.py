@@ -57,6 +57,13 @@ def gpu_numbers(text: str) -> list[int]:
     return list(map(int, numbers))
 
 
+def gpus_to_use(text: str) -> list[int]:
+    """None on a machine that has none, if a recipe asks. Else `use_gpu` says what is missing."""
+    if text != "all" and not gpu_numbers(text):
+        return []
+    return [] if mode._stays_on_cpu() else gpu_numbers(text)
+
+
 def use_gpu(number: int) -> None:
     mode.set_device(number)
     mode.set_mode_gpu()
@@ -64,7 +71,7 @@ def use_gpu(number: int) -> None:
 
 
 def load_net(options: Namespace, weights: list[str], phase: int) -> Net:
-    for number in gpu_numbers(options.gpu)[:1]:
+    for number in gpus_to_use(options.gpu)[:1]:
         use_gpu(number)
     net = Net(options.model, phase, options.level, options.stage, dtype=options.dtype)
     for path in weights:

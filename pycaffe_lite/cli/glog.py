@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import argparse
-import logging
 import os
-import time
 
 from pycaffe_lite import logs
-from pycaffe_lite.files import using
 
 # The log always goes to standard error, at once, in plain lines, and has no verbose levels.
 IDLE_SWITCHES = "logtostderr alsologtostderr colorlogtostderr log_prefix stop_logging_if_full_disk"
@@ -33,15 +30,4 @@ def start(options: argparse.Namespace) -> None:
     if options.minloglevel is not None:
         os.environ["GLOG_minloglevel"] = str(options.minloglevel)  # noqa: SIM112
     logs.init_log()
-    log_to_folder(options.log_dir or os.environ.get("GLOG_log_dir"))  # noqa: SIM112
-
-
-def log_to_folder(folder: str | None) -> None:
-    if not folder:
-        return
-    name = f"pycaffe-lite.log.INFO.{time.strftime('%Y%m%d-%H%M%S')}.{os.getpid()}"
-    with using(os.path.join(folder, name)) as path:
-        handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
-    handler.setFormatter(logs.GlogFormatter())
-    handler.addFilter(logs.is_severe_enough)
-    logs.logger.addHandler(handler)
+    logs.log_to_folder(options.log_dir or os.environ.get("GLOG_log_dir"))  # noqa: SIM112

@@ -1,4 +1,4 @@
-"""`exec`: runs a script that was written for pycaffe, or for OpenCV 4."""
+"""`exec`: runs a script, a notebook or a command that was written for Caffe or OpenCV 4."""
 
 from __future__ import annotations
 
@@ -7,71 +7,110 @@ import importlib.util
 import os
 import runpy
 import sys
-import traceback
+from typing import NoReturn
 
-from pycaffe_lite import logs
-from pycaffe_lite.cli import glog
+from pycaffe_lite.errors import CaffeError
 from pycaffe_lite.legacy.setup import Setup
 
-PYTHON2_NAMES = {"xrange", "unicode", "basestring", "raw_input", "long", "execfile", "reload"}
-PYTHON2_NAMES |= {"cPickle", "cStringIO", "StringIO", "ConfigParser", "Queue", "urllib2"}
-PYTHON2_NAMES |= {"iteritems", "itervalues", "iterkeys", "has_key"}
-OF_WHAT_IS_NOT_TRANSLATED = AttributeError, ImportError, NameError, OverflowError, TypeError
+SHELL_SUFFIXES = ".sh", ".bash"
+BATCH_SUFFIXES = ".bat", ".cmd"
+# The statuses that a shell gives.
+CANNOT_RUN = 126
+NOT_FOUND = 127
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-m", dest="is_module", action="store_true", help="SCRIPT names a module, as in python -m"
     )
-    parser.add_argument("words", nargs=argparse.PARSER, metavar="SCRIPT")
+    parser.add_argument(
+        "words",
+        nargs=argparse.PARSER,
+        metavar="SCRIPT",
+        help="a Python file, a shell script, a notebook or a command; then its arguments",
+    )
 
 
-def setup_for(options: argparse.Namespace) -> Setup:
-    target = options.words[0]
+def _words(options: argparse.Namespace) -> list[str]:
+    words: list[str] = options.words
+    return words[1:] if words[0] == "--" else words
+
+
+def with_target(setup: Setup, options: argparse.Namespace) -> Setup:
+    target = _words(options)[0]
     if options.is_module:
-        return Setup(is_script=True, python2=options.python2, package=target.partition(".")[0])
-    return Setup(is_script=True, python2=options.python2, script=os.path.abspath(target))
+        return setup._replace(is_script=True, package=target.partition(".")[0])
+    return setup._replace(is_script=True, script=os.path.abspath(target))
 
 
 def execute(options: argparse.Namespace) -> int:
-    """Run a Python script, unedited, with `import caffe` and cv2.dnn's Caffe calls working."""
-    logs.init_log()  # pycaffe showed its log unless GLOG_minloglevel said otherwise
-    glog.log_to_folder(os.environ.get("GLOG_log_dir"))  # noqa: SIM112
-    sys.argv = options.words
-    try:
-        _run_module(options.words[0]) if options.is_module else _run_file(options)
-    except Exception as error:
-        if not (hint := _hint(error, options.python2)):
-            raise
-        traceback.print_exc()
-        print(f"pycaffe-lite: {hint}", file=sys.stderr)
-        return 1
+    """Run a script, a notebook or a command, unedited.
+
+    In it, and in each Python that it starts, `import caffe` and cv2.dnn's Caffe calls work.
+    """
+    sys.argv = _words(options)
+    target = sys.argv[0]
+    if options.is_module:
+        _run_module(target)
+    elif not os.path.isfile(target):
+        _run_command(sys.argv)
+    elif target.lower().endswith(".ipynb"):
+        return _run_notebook(target, options.python2)
+    elif (command := _command_for(target)) is not None:
+        _run_command([*command, *sys.argv[1:]])
+    else:
+        sys.path[0] = os.path.dirname(os.path.realpath(target))
+        runpy.run_path(target, run_name="__main__")
     return 0
 
 
-def _hint(error: Exception, python2: bool) -> str | None:
-    if python2 and isinstance(error, OF_WHAT_IS_NOT_TRANSLATED):
-        return "if Python 2 ran this, it is beyond --python2; docs/python2.md says what is covered"
-    if isinstance(error, SyntaxError) or getattr(error, "name", None) in PYTHON2_NAMES:
-        return None if python2 else "if this is Python 2, use `exec --python2`"
-    return None
+def _command_for(path: str) -> list[str] | None:
+    """What runs the file, or None for Python. Downloads often lose the permission to execute."""
+    if path.lower().endswith((".py", ".pyw", ".pyc", ".pyz", ".zip")):
+        return None
+    try:
+        with open(path, "rb") as file:
+            start = file.read(1024)
+    except OSError as error:
+        _fail(f"{path}: {error.strerror}", CANNOT_RUN)
+    line = os.fsdecode(start.partition(b"\n")[0])
+    local = os.path.join(os.curdir, path) if not os.path.dirname(path) else path
+    if line.startswith("#!") and (interpreter := line[2:].strip().split(maxsplit=1)):
+        names = map(os.path.basename, line[2:].split())
+        return None if any(name.startswith("python") for name in names) else [*interpreter, local]
+    if path.endswith(SHELL_SUFFIXES):
+        return ["bash", local]  # the shell that their authors typed the name into
+    return [local] if b"\0" in start or path.lower().endswith(BATCH_SUFFIXES) else None
+
+
+def _run_command(words: list[str]) -> NoReturn:
+    import shutil
+
+    if not (os.path.isfile(words[0]) or shutil.which(words[0])):
+        _fail(f"{words[0]}: No such file or command", NOT_FOUND)
+    try:
+        os.execvp(words[0], words)
+    except OSError as error:
+        _fail(f"{words[0]}: {error.strerror}", CANNOT_RUN)
+
+
+def _run_notebook(path: str, python2: bool) -> int:
+    from pycaffe_lite.legacy import notebook
+
+    try:
+        cells = notebook.read_cells(path)
+    except CaffeError as error:
+        _fail(str(error), 1)
+    return notebook.run(path, cells, python2)
 
 
 def _run_module(name: str) -> None:
     sys.path[0] = os.getcwd()
     if not name.partition(".")[0] or not importlib.util.find_spec(name.partition(".")[0]):
-        raise SystemExit(f"pycaffe-lite: error: there is no module {name!r}")
+        _fail(f"there is no module {name!r}", 1)
     runpy.run_module(name, run_name="__main__", alter_sys=True)
 
 
-def _run_file(options: argparse.Namespace) -> None:
-    script = options.words[0]
-    if not os.path.isfile(script):
-        raise SystemExit(f"pycaffe-lite: error: {script}: No such file")
-    sys.path[0] = os.path.dirname(os.path.realpath(script))
-    if options.python2:
-        from pycaffe_lite.legacy.python2.importing import SCRIPT
-
-        runpy.run_module(SCRIPT, run_name="__main__", alter_sys=True)
-    else:
-        runpy.run_path(script, run_name="__main__")
+def _fail(cause: str, status: int) -> NoReturn:
+    print(f"pycaffe-lite: error: {cause}", file=sys.stderr)
+    raise SystemExit(status)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
-import pycaffe_lite as caffe
 from pycaffe_lite.layer.forks.choice import FORKS
 
 
@@ -46,14 +45,13 @@ def add_exact(parser: ArgumentParser) -> None:
     )
 
 
-def apply(options: Namespace) -> None:
-    if getattr(options, "python_layers", False):
-        caffe.allow_python_layers(True)
-    if getattr(options, "no_python_layers", False):
-        caffe.allow_python_layers(False)
-    if getattr(options, "no_file_writes", False):
-        caffe.allow_file_writes(False)
-    if getattr(options, "fork", None):
-        caffe.set_fork(options.fork)
-    if getattr(options, "exact", False):
-        caffe.set_exact_math(True)
+def calls(options: Namespace) -> tuple[tuple[str, object], ...]:
+    """For each flag that is given, the package's function that it stands for, and the argument."""
+    by_flag = {
+        "python_layers": ("allow_python_layers", True),
+        "no_python_layers": ("allow_python_layers", False),
+        "no_file_writes": ("allow_file_writes", False),
+        "fork": ("set_fork", getattr(options, "fork", None)),
+        "exact": ("set_exact_math", True),
+    }
+    return tuple(call for flag, call in by_flag.items() if getattr(options, flag, None))

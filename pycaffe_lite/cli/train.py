@@ -20,7 +20,7 @@ from pycaffe_lite.logs import logger
 from pycaffe_lite.proto.caffe_pb2 import SolverParameter
 from pycaffe_lite.proto.fields import assign
 from pycaffe_lite.proto.reading import read_solver
-from pycaffe_lite.solver import launchers
+from pycaffe_lite.solver import launchers, progress
 from pycaffe_lite.solver.solver import Solver
 from pycaffe_lite.solver.team import MpiTeam, Team
 
@@ -54,7 +54,7 @@ def train(options: Namespace) -> int:
     require(not (options.snapshot and options.weights), "give -snapshot or -weights, not both")
     launch = launchers.detect()
     if launch is None:
-        if (ranks := len(flags.gpu_numbers(options.gpu))) > 1:
+        if (ranks := len(flags.gpus_to_use(options.gpu))) > 1:
             _start_ranks(ranks, options)
         return _train(options, Team())
     team = MpiTeam(launch)
@@ -81,10 +81,12 @@ def _start_ranks(count: int, options: Namespace) -> None:
 
 
 def _choose_device(options: Namespace, param: SolverParameter, team: Team) -> None:
-    if numbers := flags.gpu_numbers(options.gpu):
+    if numbers := flags.gpus_to_use(options.gpu):
         flags.use_gpu(numbers[team.local_rank % len(numbers)])
         return
-    if param.solver_mode == param.GPU:
+    if options.gpu:
+        _keep_the_batch(param, len(flags.comma_separated(options.gpu)) // team.size)
+    elif param.solver_mode == param.GPU:
         try:
             present = flags.gpu_numbers("all")
             mode.gpu_backend()
@@ -98,6 +100,13 @@ def _choose_device(options: Namespace, param: SolverParameter, team: Team) -> No
             )
             return
     logger.info("Use CPU.")
+
+
+def _keep_the_batch(param: SolverParameter, gpus: int) -> None:
+    """Each GPU would have taken a batch, and the recipe's learning rate is meant for them all."""
+    if gpus > 1:
+        param.iter_size *= gpus
+        logger.info("iter_size is now %d, to take the batches of %d GPUs.", param.iter_size, gpus)
 
 
 @contextmanager
@@ -138,24 +147,10 @@ def _train(options: Namespace, team: Team) -> int:
     solver._start(param, options.solver, options.dtype, team)
     if options.snapshot:
         solver.restore(options.snapshot)
+    if team.is_leader and os.isatty(2):
+        progress.show()
     with _signals_as_requests(options, solver._requests):
-        _solve_with_progress(solver, hidden=not (team.is_leader and os.isatty(2)))
+        solver.solve()
         # This also waits for the leader: a rank that left early would end it as it saves.
         is_terminated = solver._is_asked("terminate")
     return TERMINATED if is_terminated else 0
-
-
-def _solve_with_progress(solver: Solver, hidden: bool) -> None:
-    from tqdm import tqdm
-
-    total = solver.param.max_iter
-    with tqdm(total=total, initial=solver.iter, disable=hidden, dynamic_ncols=True) as bar:
-
-        def advance() -> None:
-            if not bar.disable:
-                bar.set_postfix_str(
-                    f"loss {solver._smoothed_loss:.4g}, lr {solver._rate:.3g}", False
-                )
-                bar.update()
-
-        solver._solve(None, advance)

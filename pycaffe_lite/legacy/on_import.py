@@ -16,36 +16,46 @@ Action = Callable[[ModuleType], None]
 
 
 def call_with(name: str, action: Action) -> None:
+    """To ask for the same action again does nothing."""
+    actions = _finder.actions.setdefault(name, [])
+    if action in actions:
+        return
+    actions.append(action)
     if name in sys.modules:
         action(sys.modules[name])
-    else:
-        sys.meta_path.insert(0, _Finder(name, action))
+    elif _finder not in sys.meta_path:
+        sys.meta_path.insert(0, _finder)
 
 
 class _Finder:
-    def __init__(self, name: str, action: Action) -> None:
-        self._name = name
-        self._action = action
-        self._is_busy = False
+    def __init__(self) -> None:
+        self.actions: dict[str, list[Action]] = {}
+        self._busy: set[str] = set()
 
     def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
-        if name != self._name or self._is_busy:
+        if name not in self.actions or name in self._busy:
             return None
-        spec: ModuleSpec | None = self._past_us(importlib.util.find_spec, name)
+        spec: ModuleSpec | None = self._past_us(name, importlib.util.find_spec, name)
         if spec and spec.loader:
             loader: Any = spec.loader
             execute = loader.exec_module
 
             def execute_and_act(module: ModuleType) -> None:
-                self._past_us(execute, module)  # cv2 imports its compiled half under the same name
-                self._action(sys.modules[name])
+                # cv2 imports its compiled half under the same name.
+                self._past_us(name, execute, module)
+                if module.__name__ == name:  # a zip file's modules share one loader
+                    for action in list(self.actions[name]):
+                        action(sys.modules[name])
 
             loader.exec_module = execute_and_act
         return spec
 
-    def _past_us(self, function: Callable[[Any], Any], argument: object) -> Any:
-        self._is_busy = True
+    def _past_us(self, name: str, function: Callable[[Any], Any], argument: object) -> Any:
+        self._busy.add(name)
         try:
             return function(argument)
         finally:
-            self._is_busy = False
+            self._busy.discard(name)
+
+
+_finder = _Finder()

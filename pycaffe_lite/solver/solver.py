@@ -39,6 +39,7 @@ from pycaffe_lite.solver import (
     detection,
     nets,
     objective,
+    progress,
     rehearsal,
     report,
     rules,
@@ -172,9 +173,6 @@ class Solver:
 
     def solve(self, resume_file: FilePath | None = None) -> None:
         """Train up to max_iter. A loss that is not finite raises an error."""
-        self._solve(resume_file, lambda: None)
-
-    def _solve(self, resume_file: FilePath | None, after_iteration: Callable[[], object]) -> None:
         param = self.param
         if resume_file is not None:
             self.restore(resume_file)
@@ -184,8 +182,9 @@ class Solver:
             self._warn("Nothing will be learned: max_iter is not positive. Set it in the solver")
         logger.info("Solving %s", self.net._graph.name)
         logger.info("Learning Rate Policy: %s", param.lr_policy)
-        for _ in self._iterate(param.max_iter, stop_on_divergence=True):
-            after_iteration()
+        with progress.bar(self.iter, param.max_iter) as advance:
+            for _ in self._iterate(param.max_iter, stop_on_divergence=True):
+                advance(self._smoothed_loss, self._rate)
         if param.snapshot_after_train and not self._is_due(param.snapshot):
             self.snapshot()
         if not self._has_stopped:

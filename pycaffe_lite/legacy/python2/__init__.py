@@ -1,7 +1,9 @@
 """Runs Python 2 source, translated in memory, with the results of Python 2.7 and NumPy 1.16.
 
 Translation:
-importing.py       which files are translated, and the import hook
+importing.py       which files are translated, and the hooks that catch them
+running.py         translates and runs a file, or the text of `python -c`
+cells.py           the same for a notebook's cells, and IPython
 syntax.py          Python 2's grammar to Python 3's tree, by fissix, with the user's line numbers
 meaning.py         rewrites operators, subscripts, calls and loops as calls of operations.py
 

@@ -1,107 +1,115 @@
-"""Sends the user's own files through the translation, and leaves installed packages alone."""
+"""Sends the user's own code through the translation, and leaves installed packages alone."""
 
 from __future__ import annotations
 
-import atexit
 import functools
-import importlib.metadata
-import importlib.util
-import multiprocessing
+import os
 import site
 import sys
 import sysconfig
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
-from types import CodeType, ModuleType
+from types import CodeType
 from typing import Any
 
-import numpy as np
+from pycaffe_lite.errors import import_extra
 
-from pycaffe_lite import system
-from pycaffe_lite.legacy.python2 import (
-    arrays,
-    built_ins,
-    meaning,
-    modules,
-    printing,
-    streams,
-    syntax,
-)
-from pycaffe_lite.legacy.python2.strings import as_string
-
-SCRIPT = "__python2_script__"
-"""The name by which the script is imported, so that spawned workers translate it too."""
-# runpy takes only code from a loader, and the built-in names must be set before the user's runs.
-START = compile(f"__import__({__name__!r}, fromlist=['run']).run(globals())", "<python2>", "exec")
+_named_scripts: set[str | None] = set()
+_named_packages: set[str | None] = set()
 
 
 def install(script: str | None, package: str | None) -> None:
+    _named_scripts.add(script)
+    _named_packages.add(package)
+    if _ScriptFinder in sys.path_hooks:
+        return
     _library_folders()  # sysconfig imports a module to find them, which must not come to the hook
-    streams.pass_bytes_through_standard_streams()
-    modules.ADDED["imp"] = {"load_source": _load_source}
-    atexit.register(printing.end_the_last_line)
-    if arrays.IS_NUMPY2:
-        np.set_printoptions(legacy="1.21")  # scalars print bare, also in a list
-    sys.meta_path.insert(sys.meta_path.index(PathFinder), _Finder(script, package))
-    if system.FORKS_SAFELY and multiprocessing.get_start_method(allow_none=True) is None:
-        # Python 2 forked, so its scripts seldom guard their main part.
-        multiprocessing.set_start_method("fork")
+    sys.meta_path.insert(sys.meta_path.index(PathFinder), _ModuleFinder())
+    sys.path_hooks.append(_ScriptFinder)
+    if sys.argv[0] in ("-c", "-", "") and not sys.flags.inspect:
+        sys.addaudithook(_run_text)
 
 
-def run(namespace: dict[str, Any]) -> None:
-    path = namespace["__file__"]
-    source, encoding = syntax.read(path)
-    if tree := syntax.parse(source, path, encoding):
-        if namespace["__name__"] == "__main__":
-            sys.argv[:] = map(as_string, sys.argv)
-        namespace["__builtins__"] = built_ins.NAMES
-        code = syntax.compiled(meaning.rewritten(tree), path)
-    else:
-        code = compile(source, path, "exec", dont_inherit=True)
-    exec(code, namespace)
+def translator() -> Any:
+    """Call it before the user's folders are on sys.path, where they could hide what it imports."""
+    import_extra("fissix", "python2")
+    from pycaffe_lite.legacy.python2 import running
+
+    return running
 
 
-class _Loader(SourceFileLoader):
+def calling(call: str) -> CodeType:
+    """runpy takes only code from a loader, and the built-in names must be set before the user's."""
+    source = f"__import__({__name__!r}, fromlist=['*']).{call}"
+    return compile(source, "<python2>", "exec")
+
+
+class Loader(SourceFileLoader):
     def get_code(self, fullname: str) -> CodeType:
-        return START
+        return calling("translator().run_file(globals(), __file__)")
 
 
-def _load_source(name: str, pathname: str, file: object = None) -> ModuleType:
-    """`imp`'s own would run the file as Python 3."""
-    loader = _Loader(name, pathname)
-    spec = ModuleSpec(name, loader, origin=pathname)
-    spec.has_location = True
-    sys.modules[name] = module = importlib.util.module_from_spec(spec)
-    loader.exec_module(module)
-    return module
-
-
-class _Finder:
-    def __init__(self, script: str | None, package: str | None) -> None:
-        self._script = script
-        self._package = package
-
+class _ModuleFinder:
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
-        if name == SCRIPT and self._script:
-            return ModuleSpec(name, _Loader(name, self._script), origin=self._script)
         spec = PathFinder.find_spec(name, path, target)
-        if spec is None or not isinstance(spec.loader, SourceFileLoader):
+        if spec is None or type(spec.loader) is not SourceFileLoader:
             return spec
-        file = Path(spec.loader.path).resolve()
-        if name.partition(".")[0] == self._package or not _is_installed(name, file):
-            spec.loader = _Loader(name, spec.loader.path)
+        if name.partition(".")[0] in _named_packages or not _is_installed(name, spec.loader.path):
+            spec.loader = Loader(name, spec.loader.path)
         return spec
+
+
+class _ScriptLoader(SourceFileLoader):
+    def get_code(self, fullname: str) -> CodeType:
+        return calling("run_script(globals())")
+
+
+class _ScriptFinder:
+    """`python FILE` and runpy first ask the path hooks, in case FILE is an archive with a main."""
+
+    def __init__(self, path: str) -> None:
+        if not os.path.isfile(path) or path.endswith(".pyc"):
+            raise ImportError("not a script")
+        if os.path.abspath(path) not in _named_scripts and _is_installed("", path):
+            raise ImportError("not the user's own")
+        translator()
+        self._path = path
+
+    def find_spec(self, name: str, target: object = None) -> ModuleSpec | None:
+        if name != "__main__":
+            return None
+        return ModuleSpec(name, _ScriptLoader(name, self._path), origin=self._path)
+
+
+def run_script(namespace: dict[str, Any]) -> None:
+    """Makes it a plain script again: multiprocessing and reloaders would take it for a module."""
+    path = namespace["__file__"]
+    namespace["__spec__"] = namespace["__package__"] = None
+    if sys.path[0] == path:
+        sys.path[0] = os.path.dirname(os.path.realpath(path))
+    translator().run_file(namespace, path)
+
+
+def _run_text(event: str, arguments: tuple[Any, ...]) -> None:
+    """Only an audit hook hears of `python -c` and `python <FILE` before Python compiles them."""
+    if event == "cpython.run_command":
+        translator().run(arguments[0], vars(sys.modules["__main__"]), "<string>")
+        raise SystemExit
+    if event == "cpython.run_stdin" and not sys.stdin.isatty():
+        translator().run_standard_input(vars(sys.modules["__main__"]))
+        raise SystemExit
 
 
 @functools.cache
 def _library_folders() -> list[Path]:
-    folders = [sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")]
+    folders = [sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib", "scripts")]
     folders += [site.getusersitepackages(), str(Path(__file__).parents[2])]
     return [Path(folder).resolve() for folder in folders]
 
 
-def _is_installed(name: str, file: Path) -> bool:
+def _is_installed(name: str, path: str) -> bool:
     """With Python or by pip, also under `pip install --target`."""
+    file = Path(path).resolve()
     if any(map(file.is_relative_to, _library_folders())):
         return True
     if {"site-packages", "dist-packages"} & set(file.parts):
@@ -113,5 +121,5 @@ def _is_installed(name: str, file: Path) -> bool:
 
 @functools.cache
 def _installed_in(folder: Path) -> set[str]:
-    records = map(importlib.metadata.Distribution.at, folder.glob("*.dist-info"))
-    return {file.parts[0] for record in records for file in record.files or ()}
+    records = [path.read_text("utf-8") for path in folder.glob("*.dist-info/RECORD")]
+    return {line.split(",")[0].split("/")[0] for each in records for line in each.splitlines()}
