@@ -30,6 +30,8 @@ else:
 FORKS_SAFELY = sys.platform == "linux"
 ACCESS_LIST = "system.posix_acl_access"
 SECONDS_FOR_A_SCANNER = 2
+MAX_PROCESSOR_GROUPS = 64
+GROUP_SIZE = 64
 
 
 # Processes and processors
@@ -40,30 +42,51 @@ def at_fork(**hooks: Callable[[], object]) -> None:
         os.register_at_fork(**hooks)
 
 
-def _sysctl(name: str) -> int:
-    """Of macOS; 0 if it has no such number."""
-    value = ctypes.c_int64()
-    size = ctypes.c_size_t(ctypes.sizeof(value))
+def _sysctl_bytes(name: str) -> bytes:
+    """Of macOS; empty if it has no such value."""
+    value = ctypes.create_string_buffer(64)
+    size = ctypes.c_size_t(len(value))
     function = ctypes.CDLL(None).sysctlbyname
-    function(name.encode(), ctypes.byref(value), ctypes.byref(size), None, ctypes.c_size_t())
-    return value.value
+    has_failed = function(name.encode(), value, ctypes.byref(size), None, ctypes.c_size_t())
+    return b"" if has_failed else value.raw[: size.value]
+
+
+def _sysctl(name: str) -> int:
+    return int.from_bytes(_sysctl_bytes(name), "little")
+
+
+def _apple_cores() -> set[int]:
+    """Without the efficiency cores, since every job would wait for one."""
+    levels = [f"hw.perflevel{level}" for level in range(_sysctl("hw.nperflevels"))]
+    fast = [level for level in levels if _sysctl_bytes(f"{level}.name") != b"Efficiency\0"]
+    count = sum(_sysctl(f"{level}.logicalcpu") for level in fast)
+    return set(range(count or os.cpu_count() or 1))
+
+
+def _windows_cores(kernel32: Any) -> set[int]:
+    """Processors come in groups of up to 64. Before Windows 11, a process has only one group."""
+    this_process = ctypes.c_void_p(-1)
+    room = (ctypes.c_uint16 * MAX_PROCESSOR_GROUPS)()
+    count = ctypes.c_uint16(len(room))
+    is_known = kernel32.GetProcessGroupAffinity(this_process, ctypes.byref(count), room)
+    groups = room[: count.value] if is_known else [0]
+    if len(groups) > 1:
+        sizes = {group: kernel32.GetActiveProcessorCount(group) for group in groups}
+        return {group * GROUP_SIZE + core for group, size in sizes.items() for core in range(size)}
+    ours, everyones = ctypes.c_size_t(), ctypes.c_size_t()
+    kernel32.GetProcessAffinityMask(this_process, ctypes.byref(ours), ctypes.byref(everyones))
+    return {groups[0] * GROUP_SIZE + core for core in range(GROUP_SIZE) if ours.value >> core & 1}
 
 
 def allowed_cores() -> set[int]:
-    """Their numbers. Of Apple's, only the fast ones: every job would wait for a slow one."""
-    count = os.cpu_count() or 1
+    """Their numbers."""
     if sys.platform == "linux":
         return os.sched_getaffinity(0)
     if sys.platform == "darwin":
-        count = _sysctl("hw.perflevel0.logicalcpu") or count
-    if sys.platform == "win32":
-        ours, everyones = ctypes.c_size_t(), ctypes.c_size_t()
-        this_process = ctypes.c_void_p(-1)
-        masks = ctypes.byref(ours), ctypes.byref(everyones)
-        ctypes.WinDLL("kernel32").GetProcessAffinityMask(this_process, *masks)
-        if ours.value != everyones.value:
-            return {core for core in range(ours.value.bit_length()) if ours.value >> core & 1}
-    return set(range(count))
+        return _apple_cores()
+    if sys.platform == "win32" and (cores := _windows_cores(ctypes.WinDLL("kernel32"))):
+        return cores
+    return set(range(os.cpu_count() or 1))
 
 
 class _WindowsProcessorRecord(ctypes.Structure):

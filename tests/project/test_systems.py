@@ -1,7 +1,9 @@
 """What differs between Linux, Windows and macOS, and must work on each."""
 
+import ctypes
 import os
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,11 +19,60 @@ FOLDER = "模型 é ш"
 
 
 def test_this_processor_has_tuned_kernels_and_the_system_tells_its_cores():
-    features = np._core._multiarray_umath.__cpu_features__
+    core = np._core if np.__version__ >= "2" else np.core
+    features = core._multiarray_umath.__cpu_features__
     needs = {"avx2": ["AVX2", "FMA3"], "avx512": ["AVX512F", "AVX512DQ"], "neon": ["ASIMD"]}
     expected = {name for name, flags in needs.items() if all(map(features.get, flags))}
     assert {variant.name for variant in supported_variants()} == {"portable", *expected}
     assert 1 <= len(system.allowed_cores()) <= os.cpu_count()
+
+
+@pytest.mark.parametrize(
+    ("levels", "expected"),
+    [
+        ({"Performance": 8, "Efficiency": 4}, 8),
+        ({"Super": 6, "Performance": 12}, 18),
+        ({"Super": 2, "Performance": 4, "Efficiency": 6}, 6),
+        ({}, os.cpu_count()),
+    ],
+)
+def test_a_mac_leaves_out_only_its_efficiency_cores(levels, expected, monkeypatch):
+    values = {"hw.nperflevels": bytes([len(levels), 0, 0, 0])} if levels else {}
+    for level, (name, count) in enumerate(levels.items()):
+        values[f"hw.perflevel{level}.name"] = name.encode() + b"\0"
+        values[f"hw.perflevel{level}.logicalcpu"] = bytes([count, 0, 0, 0])
+
+    def sysctlbyname(name, value, size, *new):
+        if name.decode() not in values:
+            return -1
+        value.raw = values[name.decode()]
+        size._obj.value = len(values[name.decode()])
+        return 0
+
+    monkeypatch.setattr(ctypes, "CDLL", lambda name: SimpleNamespace(sysctlbyname=sysctlbyname))
+    assert len(system._apple_cores()) == expected
+
+
+@pytest.mark.parametrize(
+    ("groups", "mask", "expected"),
+    [
+        pytest.param([0, 1], 2**48 - 1, [*range(48), *range(64, 112)], id="Windows 11"),
+        pytest.param([1], 2**48 - 1, range(64, 112), id="Windows 10"),
+        pytest.param([0], 0b1010, [1, 3], id="start /affinity"),
+    ],
+)
+def test_windows_with_two_groups_of_48_processors(groups, mask, expected):
+    def group_affinity(process, count, room):
+        count._obj.value = len(groups)
+        room[: len(groups)] = groups
+        return 1
+
+    kernel32 = SimpleNamespace(
+        GetProcessGroupAffinity=group_affinity,
+        GetActiveProcessorCount=lambda group: 48,
+        GetProcessAffinityMask=lambda process, ours, everyones: setattr(ours._obj, "value", mask),
+    )
+    assert system._windows_cores(kernel32) == set(expected)
 
 
 @pytest.mark.parametrize("form", ["BINARYPROTO", "HDF5"])
