@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from math import isfinite, prod, sqrt
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,7 +17,8 @@ from pycaffe_lite.ir.tensor import Shape
 from pycaffe_lite.proto.caffe_pb2 import FillerParameter
 from pycaffe_lite.proto.fields import assign
 
-Generator = np.random.Generator
+if TYPE_CHECKING:  # numpy.random is slow to import, and a net with weights draws nothing
+    from numpy.random import Generator
 
 
 def _between(values: Array, low: float, high: float, random: Generator) -> None:

@@ -6,7 +6,6 @@ takes from it what it knows. So a stray field, one that is not in its layer's ow
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -215,6 +214,8 @@ def _known(block: Message) -> Settings:
 
 def _unknown(note: UnknownField) -> Settings:
     """OpenCV does not look into `param`, `include` and their like."""
+    import json
+
     if not note.within or note.within[0].endswith("_param"):
         yield from _leaves(note.name, json.loads(note.json))
 

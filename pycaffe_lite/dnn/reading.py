@@ -14,7 +14,7 @@ from pycaffe_lite.dnn.leniency import warn_of_ignored
 from pycaffe_lite.dnn.model import Model
 from pycaffe_lite.dnn.net import Net
 from pycaffe_lite.errors import InvalidTypeError, located, require
-from pycaffe_lite.files import FilePath, using
+from pycaffe_lite.files import FilePath, naming
 from pycaffe_lite.ir.memory import Array
 from pycaffe_lite.proto import reading, recognise, weights
 from pycaffe_lite.proto.caffe_pb2 import NetParameter
@@ -51,7 +51,7 @@ def readNetFromCaffe(
     text: Any = prototxt if bufferProto is None else bufferProto
     binary: Any = caffeModel if bufferModel is None else bufferModel
     require(_is_given(text), "give the prototxt")
-    with using(text) if _is_path(text) else nullcontext():
+    with naming(text) if _is_path(text) else nullcontext():
         content = _content(text, reading.MAX_TEXT_BYTES)
         message = reading.parse_text(content, NetParameter(), warn_of_ignored)
         upgrade_net(message)

@@ -1,31 +1,35 @@
-"""Opening files so that a failure is a CaffeError and a write is all or nothing."""
+"""Opening files so that a failure is a CaffeError and a write is all or nothing.
+
+Reading a model takes only `naming`, so the rest import what they need when they are called.
+"""
 
 from __future__ import annotations
 
 import os
-import shutil
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pycaffe_lite import system
 from pycaffe_lite.errors import CaffeError, FileError, InvalidTypeError, MissingFileError, located
-from pycaffe_lite.files import partials, permissions
 from pycaffe_lite.names import as_path
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 FilePath = str | os.PathLike[str]
 
 
 @contextmanager
-def using(path: FilePath) -> Iterator[Path]:
+def naming(path: FilePath) -> Iterator[str]:
     """Name `path` in the errors of the block, and turn the system's errors into ours."""
     if not isinstance(path, (str, bytes, os.PathLike)):
         raise InvalidTypeError(f"expected a file's path, not {type(path).__name__}")
     name = as_path(os.fsdecode(path))
     with located(name):
         try:
-            yield Path(name)
+            yield name
         except CaffeError:
             raise
         except OSError as error:
@@ -34,13 +38,24 @@ def using(path: FilePath) -> Iterator[Path]:
 
 
 @contextmanager
+def using(path: FilePath) -> Iterator[Path]:
+    """As `naming`, but it gives a Path."""
+    from pathlib import Path
+
+    with naming(path) as name:
+        yield Path(name)
+
+
+@contextmanager
 def replacing(path: FilePath) -> Iterator[Path]:
     """Yield a temporary path, which takes the place of `path` once it is whole and on disk."""
+    from pycaffe_lite.files import partials, permissions
+
     with using(path) as target:
         if target.exists() and not target.is_file():
             yield target  # a device or a pipe must not be replaced
             return
-        target = Path(os.path.realpath(target))
+        target = _real(target)
         with partials.beside(target) as partial:
             mode = permissions.PRIVATE if _status(target) else permissions.USUAL
             os.close(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode))
@@ -49,6 +64,11 @@ def replacing(path: FilePath) -> Iterator[Path]:
                 permissions.copy(target, partial)
                 os.fsync(written.fileno())
             system.move(partial, target)
+
+
+def _real(path: Path) -> Path:
+    """Unlike `resolve`, it leaves a loop of links to be reported as an OSError."""
+    return type(path)(os.path.realpath(path))
 
 
 def _status(path: Path) -> os.stat_result | None:
@@ -60,10 +80,14 @@ def _status(path: Path) -> os.stat_result | None:
 
 def require_replaceable(path: FilePath, size: int, room: int) -> None:
     """Fail now if a file of `size` bytes, one of `room` bytes in all, could not be saved here."""
+    import shutil
+
+    from pycaffe_lite.files import partials, permissions
+
     with using(path) as given:
         if "\0" in str(given):
             raise FileError("a file's name cannot hold a null character")
-        target = Path(os.path.realpath(given))
+        target = _real(given)
         system.require_short_name(target)
         present = _status(target)  # elsewhere this fails on a name that is too long
         if present and stat.S_ISCHR(present.st_mode):

@@ -10,7 +10,6 @@ from __future__ import annotations
 import os
 import platform
 import re
-import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -30,7 +29,7 @@ def beside(target: Path) -> Iterator[Path]:
     folder = target.absolute().parent
     if folder not in _cleared:  # listing it for each of many files would be slow
         clear_abandoned(folder)
-    partial = target.with_name(f".{secrets.token_hex(8)}.partial")
+    partial = target.with_name(f".{os.urandom(8).hex()}.partial")
     try:
         with open(_lock_of(partial), "xb", buffering=0, opener=_open_private) as lock:
             system.take_lock(lock.fileno())

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import importlib
 import inspect
-import json
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -96,6 +95,8 @@ def builtin_class(kind: str) -> type[BuiltinLayer] | None:
 
 
 def _is_block(text: str) -> bool:
+    import json
+
     try:
         return isinstance(json.loads(text), dict)
     except (ValueError, RecursionError):
@@ -239,6 +240,8 @@ def create_layer(layer: str | LayerParameter, /, **settings: object) -> Layer:
 
 def apply_setting(message: LayerParameter, name: str, value: object) -> None:
     """Set a field of the type's own block if that has it, else of the message."""
+    import json
+
     cls, table = builtin_class(message.type), field_table(message.DESCRIPTOR)
     namesakes = (
         [

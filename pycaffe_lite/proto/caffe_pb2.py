@@ -1,7 +1,7 @@
 # mypy reads the generated caffe_pb2.pyi in place of this file.
 """Caffe's messages and enums, built from a descriptor so that any protobuf release will do."""
 
-from importlib import resources as _resources
+import os as _os
 
 from google.protobuf import descriptor_pb2 as _descriptor_pb2
 from google.protobuf import descriptor_pool as _descriptor_pool
@@ -11,9 +11,8 @@ from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper as _EnumT
 
 from pycaffe_lite.proto import own_blocks as _own_blocks
 
-_files = _descriptor_pb2.FileDescriptorSet.FromString(
-    (_resources.files(__package__) / "caffe.desc").read_bytes()
-)
+with open(_os.path.join(_os.path.dirname(__file__), "caffe.desc"), "rb") as _file:
+    _files = _descriptor_pb2.FileDescriptorSet.FromString(_file.read())
 _pool = _descriptor_pool.DescriptorPool()  # private, so another caffe_pb2 can be imported too
 _pool.Add(_files.file[0])
 DESCRIPTOR = _pool.FindFileByName(_files.file[0].name)

@@ -7,7 +7,6 @@ A message holds such a block as JSON, in `unknown_field`. protobuf's printer ask
 from __future__ import annotations
 
 import functools
-import json
 from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, text_encoding
@@ -67,6 +66,8 @@ def _text(value: Any) -> str:
 
 def _blocks(layer: Any) -> Fields | None:
     """None unless every note is a block that was given as a dict, and that text can express."""
+    import json
+
     notes = [note for note in layer.unknown_field if not note.is_harmless]
     if any(note.complaint or not note.block for note in notes):
         return None

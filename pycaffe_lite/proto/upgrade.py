@@ -82,7 +82,8 @@ def upgrade_net(net: NetParameter) -> None:
             _copy_v1(old, net.layer.add())
     net.ClearField("layers")
     for layer in net.layer:
-        _move_transform_fields(layer, is_old)
+        if is_old or not layer.bottom:  # no data layer has one
+            _move_transform_fields(layer, is_old)
         if layer.type == "BatchNorm" and len(layer.param) == 3:
             for spec in layer.param:
                 spec.lr_mult = spec.decay_mult = 0

@@ -6,7 +6,6 @@ import math
 import os
 import re
 from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
 
 from pycaffe_lite import system
 
@@ -14,53 +13,58 @@ from pycaffe_lite import system
 QUOTA_FILES = {"cgroup2": ["cpu.max"], "cgroup": ["cpu.cfs_quota_us", "cpu.cfs_period_us"]}
 
 
-def usable_cores(process: Path = Path("/proc/self")) -> int:
+def usable_cores(process: str | os.PathLike[str] = "/proc/self") -> int:
     """The cores that affinity allows, and the CPU quotas of our cgroup and of all above it."""
-    quotas = [_quota(folder, kind) for folder, kind in _cgroup_folders(process)]
+    quotas = [_quota(folder, kind) for folder, kind in _cgroup_folders(os.fspath(process))]
     return min([len(system.allowed_cores()), *filter(None, quotas)])
 
 
-def _quota(folder: Path, kind: str) -> int | None:
+def _quota(folder: str, kind: str) -> int | None:
     try:
-        text = " ".join((folder / name).read_text() for name in QUOTA_FILES[kind])
+        text = " ".join(line for name in QUOTA_FILES[kind] for line in _lines(f"{folder}/{name}"))
         quota, period = map(int, text.split())
-    except (OSError, ValueError):  # no such file, or a quota of "max"
+    except ValueError:  # no such file, or a quota of "max"
         return None
     return math.ceil(quota / period) if min(quota, period) > 0 else None
 
 
-def _cgroup_folders(process: Path) -> Iterator[tuple[Path, str]]:
+def _cgroup_folders(process: str) -> Iterator[tuple[str, str]]:
     """Our cgroup's folder and its parents', in each mount that shows them."""
     ours = _memberships(process)
-    for line in _lines(process / "mountinfo"):
+    for line in _lines(f"{process}/mountinfo"):
         mount, _, file_system = line.partition(" - ")
         kind = file_system.split(" ")[0]
         has_cpu = kind == "cgroup2" or "cpu" in file_system.split(" ")[-1].split(",")
         if kind not in ours or not has_cpu:
             continue
         shown, mount_point = map(_unescaped, mount.split(" ")[3:5])
-        if not ours[kind].is_relative_to(shown):
-            continue
-        below = ours[kind].relative_to(shown)
-        if ".." not in below.parts:  # else we are outside the namespace that it shows
-            yield from ((Path(mount_point, step), kind) for step in (below, *below.parents))
+        depth = len(_parts(shown))
+        above, below = ours[kind][:depth], ours[kind][depth:]
+        if above == _parts(shown) and ".." not in below:  # else we are outside what it shows
+            for count in range(len(below) + 1):
+                yield "/".join([mount_point, *below[:count]]), kind
 
 
-def _memberships(process: Path) -> dict[str, PurePosixPath]:
+def _memberships(process: str) -> dict[str, list[str]]:
     """The cgroups that can limit our CPU time, by the file system's type."""
     found = {}
-    for line in _lines(process / "cgroup"):
+    for line in _lines(f"{process}/cgroup"):
         controllers, _, path = line.partition(":")[2].partition(":")
         if not controllers:
-            found["cgroup2"] = PurePosixPath(path)
+            found["cgroup2"] = _parts(path)
         elif "cpu" in controllers.split(","):
-            found["cgroup"] = PurePosixPath(path)
+            found["cgroup"] = _parts(path)
     return found
 
 
-def _lines(path: Path) -> list[str]:
+def _parts(path: str) -> list[str]:
+    return list(filter(None, path.split("/")))
+
+
+def _lines(path: str) -> list[str]:
     try:
-        return [os.fsdecode(line) for line in path.read_bytes().splitlines()]
+        with open(path, "rb") as file:
+            return [os.fsdecode(line) for line in file.read().splitlines()]
     except OSError:
         return []
 

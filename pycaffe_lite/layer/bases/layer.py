@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import enum
 import functools
-import json
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -81,6 +80,8 @@ class Layer:
     @functools.cached_property
     def extra_params(self) -> dict[str, dict[str, Any]]:
         """The `*_param` blocks that the schema lacks, and the fields added to those that it has."""
+        import json
+
         params: dict[str, Any] = {}
         for note in self.layer_param.unknown_field:
             if note.block and note.json:
