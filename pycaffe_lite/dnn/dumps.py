@@ -6,6 +6,7 @@ import json
 
 from pycaffe_lite.dnn.measures import Measured
 from pycaffe_lite.dnn.model import Model
+from pycaffe_lite.names import printable
 
 
 def _quoted(text: str) -> str:
@@ -13,16 +14,18 @@ def _quoted(text: str) -> str:
 
 
 def as_dot(model: Model, layers: list[Measured]) -> str:
-    lines = []
-    makers: dict[str, str] = {}
-    for layer, _, outputs, *_ in layers:
+    from pycaffe_lite.draw import diagram, render
+
+    boxes, arrows = [], []
+    makers: dict[str, int] = {}
+    for index, (layer, _, outputs, *_) in enumerate(layers):
+        message = layer._message
         shapes = ["output: " + " x ".join(map(str, shape)) for shape in outputs]
-        label = "\n".join(filter(None, [layer.name, layer.type, *shapes]))
-        name = _quoted(layer.name)
-        lines.append(f"{name} [label={_quoted(label)} shape=box]")
-        lines += [f"{makers[bottom]} -> {name}" for bottom in layer._message.bottom]
-        makers |= dict.fromkeys(layer._message.top, name)
-    return "digraph G {\n" + "".join(f"\t{line}\n" for line in lines) + "}\n"
+        lines = [printable(line) for line in (layer.name, layer.type, *shapes) if line]
+        boxes.append(diagram.Box(printable(layer.name), lines, diagram.colour_of(message)))
+        arrows += [diagram.Arrow(makers[name], index, name) for name in message.bottom]
+        makers |= dict.fromkeys(message.top, index)
+    return render.dot(diagram.Diagram("G", boxes, arrows), "TB", label_edges=False)
 
 
 def as_pbtxt(model: Model, layers: list[Measured]) -> str:

@@ -61,16 +61,6 @@ def get_pydot_graph(
     display_lrm: bool = False,
 ) -> Any:
     """The net as a `pydot.Dot`. This needs the `plot` extra."""
-    pydot, diagram = (
-        import_extra("pydot", "plot"),
-        diagram_of(_read(caffe_net), phase, display_lrm),
-    )
-    graph = pydot.Dot(render.quoted(diagram.name or "Net"), graph_type="digraph", rankdir=rankdir)
-    for index, (lines, colour) in enumerate(diagram.boxes):
-        style = {"shape": "box", "style": "filled", "fillcolor": render.quoted(colour)}
-        graph.add_node(pydot.Node(f"n{index}", label=render.quoted(*lines), **style))
-    for source, target, blob in diagram.arrows:
-        graph.add_edge(
-            pydot.Edge(f"n{source}", f"n{target}", label=render.quoted(blob * label_edges))
-        )
-    return graph
+    pydot = import_extra("pydot", "plot")
+    diagram = diagram_of(read_net(caffe_net), phase, display_lrm)
+    return pydot.graph_from_dot_data(render.dot(diagram, rankdir, label_edges))[0]

@@ -11,6 +11,7 @@ from pycaffe_lite.proto.fields import assign
 
 
 class Box(NamedTuple):
+    key: str  # unlike a layer's name, it is unique
     lines: list[str]
     colour: str
 
@@ -27,7 +28,7 @@ class Diagram(NamedTuple):
     arrows: list[Arrow]
 
 
-def _colour(layer: LayerParameter) -> str:
+def colour_of(layer: LayerParameter) -> str:
     if layer.HasField("convolution_param") or layer.HasField("inner_product_param"):
         return "#fbd0b4"
     if not layer.bottom:
@@ -70,7 +71,7 @@ def diagram_of(net: NetParameter, phase: int | None, with_rates: bool) -> Diagra
         lines += [
             f"top {top}" for top in layer.top if top != layer.name and top not in layer.bottom
         ]
-        diagram.boxes.append(Box(list(map(printable, lines)), _colour(layer)))
+        diagram.boxes.append(Box(f"n{index}", list(map(printable, lines)), colour_of(layer)))
         for name in layer.bottom:
             diagram.arrows.extend(Arrow(i, index, printable(name)) for i in writers.get(name, []))
         for name in layer.top:  # without a phase, a blob can have a writer in each

@@ -14,18 +14,21 @@ INK = "#404040"
 MOST_PIXELS = 2**28
 
 
-def quoted(*lines: str) -> str:
+def _quoted(*lines: str) -> str:
     escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
     return '"' + "\\n".join(line.translate(escapes) for line in lines) + '"'
 
 
-def dot(diagram: Diagram, rankdir: str) -> str:
-    lines = [f"rankdir={quoted(rankdir)};", "node [shape=box, style=filled];"]
-    for index, box in enumerate(diagram.boxes):
-        lines.append(f'n{index} [label={quoted(*box.lines)}, fillcolor="{box.colour}"];')
+def dot(diagram: Diagram, rankdir: str, label_edges: bool = True) -> str:
+    lines = [f"rankdir={_quoted(rankdir)};"]
+    keys = [_quoted(box.key) for box in diagram.boxes]
+    for key, box in zip(keys, diagram.boxes, strict=True):
+        style = f'shape=box, style=filled, fillcolor="{box.colour}"'
+        lines.append(f"{key} [label={_quoted(*box.lines)}, {style}];")
     for source, target, blob in diagram.arrows:
-        lines.append(f"n{source} -> n{target} [label={quoted(blob)}];")
-    return "\n  ".join([f"digraph {quoted(diagram.name or 'Net')} {{", *lines]) + "\n}\n"
+        label = f" [label={_quoted(blob)}]" if label_edges else ""
+        lines.append(f"{keys[source]} -> {keys[target]}{label};")
+    return "\n  ".join([f"digraph {_quoted(diagram.name or 'Net')} {{", *lines]) + "\n}\n"
 
 
 def _arrowhead(path: list[Point]) -> list[Point]:
