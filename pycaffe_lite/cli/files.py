@@ -12,6 +12,7 @@ from pycaffe_lite.cli.outputs import Product, require_replaceable
 from pycaffe_lite.errors import FileError, InvalidInputError, require
 from pycaffe_lite.export import export_onnx
 from pycaffe_lite.files import replacing, using
+from pycaffe_lite.files.backups import Backups
 from pycaffe_lite.graph import recovery
 from pycaffe_lite.net import Net
 from pycaffe_lite.permissions import without_file_writes, without_imports_by_default
@@ -101,7 +102,8 @@ def upgrade(options: Namespace) -> None:
         with using(options.input):
             kind, content = _upgraded(options.input)
     require_replaceable(target, kind)
-    with replacing(target) as partial:
+    # With `upgrade *.caffemodel`, the shell makes another model the target.
+    with Backups().around(target), replacing(target) as partial:
         partial.write_bytes(content)
     for note in notes:
         print(note)

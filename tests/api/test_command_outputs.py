@@ -72,6 +72,13 @@ def test_an_output_replaces_its_own_kind_and_no_other(capsys):
             assert Path(name).read_bytes() == content
 
 
+def test_upgrade_keeps_the_model_that_it_replaces():
+    randomize(net_of(NET), seed=1).save("second")
+    before = Path("second").read_bytes()
+    assert status("upgrade w second") == 0
+    assert Path("second.1").read_bytes() == before != Path("second").read_bytes()
+
+
 @pytest.mark.parametrize(
     ("more", "kept"),
     [

@@ -9,7 +9,6 @@ import functools
 import importlib.util
 import inspect
 import re
-import sys
 from pathlib import Path
 
 import numpy as np
