@@ -26,7 +26,7 @@ test-windows test-arm: test-%: .venv-wheels/installed
 .venv-wheels/installed: pyproject.toml
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet 'setuptools>=77' Cython scipy grpcio-tools mypy-protobuf \
-		'ziglang>=0.14,<0.18' build wheel auditwheel abi3audit lief
+		'ziglang>=0.14,<0.18' build wheel auditwheel abi3audit lief uv
 	touch $@
 
 race: .venv-bench/installed
