@@ -39,42 +39,38 @@ def _moved_by_centre(onnx: Builder, low: Wire, sides: Wire, offsets: Wire, axis:
     return onnx("Concat", centre - reach, centre + reach, axis=axis)
 
 
-def _decoded(
-    onnx: Builder, layer: DetectionOutput, offsets: Wire, priors: Wire, table: Wire
-) -> Wire:
+def _decoded(onnx: Builder, form: forms.Detect, offsets: Wire, priors: Wire, table: Wire) -> Wire:
     """(images * sets, priors, 4). The variances are the table's second plane."""
-    param = layer.layer_param.detection_output_param
-    offsets = offsets.reshape(0, -1, layer.sets, 4)
-    if layer.sets > 1:
+    offsets = offsets.reshape(0, -1, form.sets, 4)
+    if form.sets > 1:
         offsets = onnx("Transpose", offsets, perm=[0, 2, 1, 3])
     offsets = offsets.reshape(-1, table.sizes(1))
-    if not param.variance_encoded_in_target:
+    if form.has_variances:
         offsets = offsets * table.cut(0, 1)
     low = priors.cut(2, 0, 2)
     sides = priors.cut(2, 2) - low
-    if param.code_type == PriorBoxParameter.CENTER_SIZE:
+    if form.code == PriorBoxParameter.CENTER_SIZE:
         return _moved_by_centre(onnx, low, sides, offsets, axis=2)
-    if param.code_type == PriorBoxParameter.CORNER_SIZE:
+    if form.code == PriorBoxParameter.CORNER_SIZE:
         return priors + offsets * onnx("Concat", sides, sides, axis=2)
     return priors + offsets
 
 
-def _boxes(onnx: Builder, layer: DetectionOutput, x: Wires) -> Wire:
+def _boxes(onnx: Builder, form: forms.Detect, x: Wires) -> Wire:
     table = x[2].cut(0, 0, 1).reshape(x[2].sizes(1, 2), -1, 4)
     priors = table.cut(0, 0, 1)
-    if layer.moves_priors:
-        priors = _decoded(onnx, layer, x[4], priors, table)
-    boxes = _decoded(onnx, layer, x[0], priors, table)
-    return onnx("Clip", boxes, 0.0, 1.0) if layer.layer_param.detection_output_param.clip else boxes
+    if form.moves_priors:
+        priors = _decoded(onnx, form, x[4], priors, table)
+    boxes = _decoded(onnx, form, x[0], priors, table)
+    return onnx("Clip", boxes, 0.0, 1.0) if form.clips else boxes
 
 
-def _scores(onnx: Builder, layer: DetectionOutput, x: Wires) -> Wire:
+def _scores(onnx: Builder, form: forms.Detect, x: Wires) -> Wire:
     """(images, classes, priors)"""
-    param = layer.layer_param.detection_output_param
-    scores = x[1].reshape(0, -1, param.num_classes)
-    if layer.has_objectness:
-        is_background = x[3].reshape(0, -1, 2).cut(2, 1) < param.objectness_score
-        scores = onnx("Where", is_background, np.eye(1, param.num_classes), scores)
+    scores = x[1].reshape(0, -1, form.classes)
+    if form.objectness_threshold is not None:
+        is_background = x[3].reshape(0, -1, 2).cut(2, 1) < form.objectness_threshold
+        scores = onnx("Where", is_background, np.eye(1, form.classes), scores)
     return onnx("Transpose", scores, perm=[0, 2, 1])
 
 
@@ -124,38 +120,42 @@ def _as_top(onnx: Builder, rows: Wire, images: Wire) -> Wire:
     return onnx("Slice", onnx("Concat", rows, blanks, axis=0), [0], end, [0]).reshape(1, 1, -1, 7)
 
 
-@exports(DetectionOutput)
-def _detection_output(onnx: Builder, layer: DetectionOutput, x: Wires, shapes: Shapes) -> Wire:
-    param = layer.layer_param.detection_output_param
-    if param.nms_param.eta != 1 or not param.normalized_bbox:
+@exports(forms.Detect)
+def _detect(onnx: Builder, form: forms.Detect, x: Wires, shapes: Shapes) -> Wire:
+    if form.eta != 1 or form.counts_pixels:
         raise UnsupportedError("ONNX's suppression has no eta, and no boxes in whole pixels")
-    if layer.more_offsets:
-        raise UnsupportedError("TextBoxes++'s outlines are not exported: end at its bottoms")
-    classes = param.num_classes
-    classes_per_set = classes // layer.sets
+    classes = form.classes
+    classes_per_set = classes // form.sets
     images = x[1].sizes(0, 1)
-    boxes = _boxes(onnx, layer, x)
-    scores = _scores(onnx, layer, x)
-    is_background = np.arange(classes)[:, None] == param.background_label_id
+    boxes = _boxes(onnx, form, x)
+    scores = _scores(onnx, form, x)
+    is_background = np.arange(classes)[:, None] == form.background
     scores = onnx("Min", scores, np.where(is_background, NOTHING, -NOTHING))
     priors = scores.sizes(2)
 
     by_set = scores.reshape(-1, classes_per_set, priors)
-    limits = layer.top_k, param.keep_top_k
-    chosen = _survivors(onnx, boxes, by_set, limits, param.nms_param.nms_threshold, layer.threshold)
+    limits = form.top_k, form.keep_top_k
+    chosen = _survivors(onnx, boxes, by_set, limits, form.nms_threshold, form.threshold)
     box_set, within, prior = (onnx("Gather", chosen, column, axis=1) for column in range(3))
     group = box_set * classes_per_set + within
     place = group * priors + prior
     flat = scores.reshape(-1)
     score = onnx("Gather", flat, place)
     kept = onnx("ScatterElements", _filled(onnx, flat, NOTHING), place, score, axis=0)
-    kept = _best_only(onnx, kept.reshape(images, -1), 1, param.keep_top_k)
+    kept = _best_only(onnx, kept.reshape(images, -1), 1, form.keep_top_k)
     is_kept = onnx("Gather", kept.reshape(-1), place) > NOTHING
 
     columns = [(group / classes).cast(FLOAT), onnx("Mod", group, classes).cast(FLOAT), score]
     corners = onnx("Gather", boxes.reshape(-1, 4), box_set * priors + prior)
     rows = onnx("Concat", *(onnx("Unsqueeze", each, [1]) for each in columns), corners, axis=1)
     return _as_top(onnx, onnx("Compress", rows, is_kept, axis=0), images)
+
+
+@exports(DetectionOutput)
+def _detection_output(onnx: Builder, layer: DetectionOutput, x: Wires, shapes: Shapes) -> Wire:
+    if layer.more_offsets:
+        raise UnsupportedError("TextBoxes++'s outlines are not exported: end at its bottoms")
+    return _detect(onnx, layer.detection, x, shapes)
 
 
 def _cells(onnx: Builder, features: Wire) -> Wire:

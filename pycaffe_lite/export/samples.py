@@ -50,12 +50,10 @@ def finding_boxes(layer: object, given: Sequence[Array], random: Generator) -> l
     """Bottoms of the same shapes on which a detector finds many boxes, some of which overlap."""
     shapes = [array.shape for array in given]
     if isinstance(layer, DetectionOutput):
-        least = layer.threshold if layer.threshold > -inf else 0
+        form = layer.detection
+        least = form.threshold if form.threshold > -inf else 0
         scores = np.full(shapes[1], least - 1.0)
-        # Neighbouring priors overlap.
-        count = min(
-            CANDIDATES * layer.layer_param.detection_output_param.num_classes, scores[0].size
-        )
+        count = min(CANDIDATES * form.classes, scores[0].size)  # neighbouring priors overlap
         passing = random.random((len(scores), count)) * 2 - 1
         scores.reshape(len(scores), -1)[:, scores[0].size - count :] = least + passing
         return [random.normal(size=shapes[0]), scores, *given[2:]]

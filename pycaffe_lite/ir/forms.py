@@ -46,6 +46,12 @@ def broadcast_shape(shapes: Sequence[Shape]) -> Shape:
         raise InvalidInputError(f"the shapes {list(shapes)} do not broadcast") from None
 
 
+def prior_count(priors: Shape, planes: Sequence[int] = (2,)) -> int:
+    is_table = len(priors) >= 3 and priors[0] and priors[1] in planes and prod(priors[2:]) % 4 == 0
+    require(is_table, f"the priors must be (1, 2, 4 * boxes), not {priors}")
+    return prod(priors[2:]) // 4
+
+
 def _misfit(shape: Shape, wanted: str) -> InvalidInputError:
     return InvalidInputError(f"the shape {shape} no longer fits the weights, which take {wanted}")
 
@@ -462,3 +468,58 @@ class Softmax(Form):
 
     def result_shapes(self, given: Sequence[Shape]) -> list[Shape]:
         return [given[0]]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Detect(Form):
+    """SSD's detections, from each prior's offsets, its classes' scores, and the priors themselves.
+
+    Only the data can tell how many rows the result has. A negative top_k is no limit.
+    """
+
+    classes: int
+    background: int
+    sets: int
+    """Of offsets: one that all classes share, or one for each."""
+    offset_count: int
+    """In a set. The first four are the box's."""
+    code: int
+    """A CodeType of PriorBoxParameter."""
+    has_variances: bool
+    counts_pixels: bool
+    """If so, a side is x2 - x1 + 1 long."""
+    clips: bool
+    threshold: float
+    top_k: int
+    """Of a class's boxes, before suppression."""
+    nms_threshold: float
+    eta: float
+    keep_top_k: int
+    """Of an image's boxes, after suppression."""
+    objectness_threshold: float | None
+    """With it, a fourth input has each prior's chances of background and object."""
+    moves_priors: bool
+    """If so, a fifth input has offsets that are applied first."""
+
+    @property
+    def input_count(self) -> int:
+        """That it reads."""
+        return 3 + (self.objectness_threshold is not None) + self.moves_priors
+
+    def prior_count(self, given: Sequence[Shape]) -> int:
+        """For inputs of these shapes, which are checked."""
+        offsets, scores, priors, *first_stage = given[: self.input_count]
+        count = prior_count(priors, (2,) if self.has_variances else (1, 2))
+        wanted = count * self.sets * self.offset_count, count * self.classes
+        has_same_images = offsets and offsets[:1] == scores[:1]
+        if not has_same_images or (prod(offsets[1:]), prod(scores[1:])) != wanted:
+            raise InvalidInputError(
+                f"{count} priors and {self.classes} classes do not suit offsets of {offsets} and "
+                f"scores of {scores}; where a fork has other priors, name it with `fork`"
+            )
+        for shape, width in zip(first_stage, (2, 4), strict=False):
+            require(
+                shape[:1] == offsets[:1] and prod(shape[1:]) == width * count,
+                f"RefineDet's first stage must give {(offsets[0], width * count)}, not {shape}",
+            )
+        return count

@@ -93,6 +93,38 @@ def test_detection_output(typed, code, sets):
     typed.check_forward(subject, arrays, [[[expected]]])
 
 
+@pytest.mark.parametrize("seed", range(24))
+def test_detections_with_ties_and_any_limits(seed):
+    random = np.random.default_rng(seed)
+    count, classes = random.integers(1, 40), random.integers(1, 6)
+    background = random.integers(-1, classes)
+    top_k, keep_top_k = random.choice([-1, 0, 1, 4, 15, 200], 2, p=[0.3, 0.05, 0.05, 0.2, 0.2, 0.2])
+    low = random.uniform(0, 0.5, (count, 2))
+    priors = np.hstack([low, low + 0.4])
+    offsets = random.normal(size=(3, count, 4)) / 16
+    scores = random.choice([0, 0.25, 0.5, 0.75, 1, np.nan], (3, count, classes))
+    scores[1] = 0
+    expected = []
+    for image in range(3):
+        rows = []
+        for label in sorted(set(range(classes)) - {background}):
+            pairs = zip(scores[image, :, label], priors + offsets[image], strict=True)
+            ranked = [[image, label, score, *box] for score, box in pairs if score > 0.25]
+            ranked.sort(key=lambda row: -row[2])
+            rows += suppress(ranked if top_k < 0 else ranked[:top_k], 0.5)
+        best = sorted(range(len(rows)), key=lambda index: -rows[index][2])
+        expected += [rows[index] for index in sorted(best if keep_top_k < 0 else best[:keep_top_k])]
+    settings = f"""detection_output_param {{ num_classes: {classes} keep_top_k: {keep_top_k}
+        background_label_id: {background} confidence_threshold: 0.25
+        variance_encoded_in_target: true nms_param {{ nms_threshold: 0.5 top_k: {top_k} }} }}"""
+    feed = {"a": offsets, "b": scores, "c": priors.reshape(1, 1, -1)}
+    text = inputs(**{name: array.shape for name, array in feed.items()})
+    net = net_of(text + layer("DetectionOutput", "y", "a b c", settings))
+    expected = expected or [[image, *[-1] * 6] for image in range(3)]
+    for runner in net, net.freeze():
+        assert_close(runner.forward(**feed)["y"], [[expected]])
+
+
 @pytest.mark.parametrize("code", ["CENTER_SIZE", "CORNER", "CORNER_SIZE"])
 @pytest.mark.parametrize("count", [4, 5])
 def test_refinedets_first_stage(code, count):

@@ -9,6 +9,7 @@ from typing import ClassVar
 import numpy as np
 
 from pycaffe_lite.errors import located, require
+from pycaffe_lite.ir.forms import Form
 from pycaffe_lite.ir.memory import Array
 from pycaffe_lite.layer.bases.builtin import BuiltinLayer
 from pycaffe_lite.layer.bases.compute import Shapes
@@ -31,6 +32,10 @@ class HostLayer(BuiltinLayer):
 
     def compute(self, *bottom: Array) -> Sequence[Array]:
         raise NotImplementedError
+
+    def form(self) -> Form | None:
+        """What the resolved layer is, if a form says it."""
+        return None
 
     def results(self, *bottom: Array) -> Sequence[Array]:
         """The tops' values. This leaves the layer as it is, so threads may call it at once."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -41,12 +40,6 @@ def decoded(priors: Array, offsets: Array, code: int, extra: float = 0) -> Array
     """The offsets are already scaled by their variances."""
     arrays = (np.ascontiguousarray(each, float) for each in (priors, offsets))
     return _boxes.decode(next(arrays), next(arrays), code, extra)
-
-
-def prior_count(priors: Shape, planes: Sequence[int] = (2,)) -> int:
-    is_table = len(priors) >= 3 and priors[0] and priors[1] in planes and prod(priors[2:]) % 4 == 0
-    require(is_table, f"the priors must be (1, 2, 4 * boxes), not {priors}")
-    return prod(priors[2:]) // 4
 
 
 class Truth(NamedTuple):

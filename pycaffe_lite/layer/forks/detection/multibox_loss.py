@@ -11,12 +11,13 @@ import numpy as np
 from pycaffe_lite.backend.cpu import _boxes
 from pycaffe_lite.data.geometry import areas
 from pycaffe_lite.errors import require
+from pycaffe_lite.ir.forms import prior_count
 from pycaffe_lite.ir.memory import Array
 from pycaffe_lite.layer.bases.builtin import exactly
 from pycaffe_lite.layer.bases.compute import Shapes
 from pycaffe_lite.layer.bases.host import HostLoss
 from pycaffe_lite.layer.bases.loss import batch_size, fixed_divisor
-from pycaffe_lite.layer.forks.detection.boxes import Truth, best_first, decoded, prior_count
+from pycaffe_lite.layer.forks.detection.boxes import Truth, best_first, decoded
 from pycaffe_lite.layer.forks.detection.matching import FREE, IGNORED, is_outside, match, offsets_to
 from pycaffe_lite.layer.registry import register_layer
 from pycaffe_lite.layer.stock.class_losses import SOFTMAX_FLOOR

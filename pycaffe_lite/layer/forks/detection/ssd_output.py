@@ -3,28 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from math import inf, prod
+from math import inf
 
 import numpy as np
 
 from pycaffe_lite.backend.cpu import _boxes
 from pycaffe_lite.errors import require
+from pycaffe_lite.ir import forms
 from pycaffe_lite.ir.memory import Array
 from pycaffe_lite.layer.bases.builtin import between
 from pycaffe_lite.layer.bases.compute import Shapes
 from pycaffe_lite.layer.bases.host import HostLayer
-from pycaffe_lite.layer.forks.detection.boxes import (
-    best_first,
-    decoded,
-    detection_rows,
-    prior_count,
-    top_of,
-)
+from pycaffe_lite.layer.forks.detection.boxes import decoded, top_of
 from pycaffe_lite.layer.registry import register_layer
 from pycaffe_lite.proto import caffe_pb2
 
 CENTER_SIZE = caffe_pb2.PriorBoxParameter.CENTER_SIZE
-CHOOSING = "where a fork has other priors, name it with `fork`"
 
 
 @register_layer("DetectionOutput")
@@ -44,95 +38,43 @@ class DetectionOutput(HostLayer):
         """That a prior has beyond its box's four."""
         return 0
 
-    def more_columns(self, priors: Array, offsets: Array) -> Array:
-        return offsets
-
     def resolve(self, bottom: Shapes) -> Shapes:
-        param, (offsets, scores, priors) = self.layer_param.detection_output_param, bottom[:3]
+        param = self.layer_param.detection_output_param
+        nms = param.nms_param
         require(param.num_classes, "num_classes is missing or 0")
-        require(param.nms_param.nms_threshold >= 0, "nms_threshold cannot be negative")
-        require(0 < param.nms_param.eta <= 1, "eta must be over 0 and at most 1")
-        self.sets = 1 if param.share_location else param.num_classes
-        planes = (1, 2) if param.variance_encoded_in_target else (2,)
-        self.count = count = prior_count(priors, planes)
-        require(
-            offsets
-            and scores
-            and offsets[0] == scores[0]
-            and (prod(offsets[1:]), prod(scores[1:]))
-            == ((4 + self.more_offsets) * count * self.sets, count * param.num_classes),
-            f"{count} priors and {param.num_classes} classes do not suit "
-            f"offsets of {offsets} and scores of {scores}; {CHOOSING}",
+        require(nms.nms_threshold >= 0, "nms_threshold cannot be negative")
+        require(0 < nms.eta <= 1, "eta must be over 0 and at most 1")
+        ends_in_image = len(bottom) == 4 and len(bottom[3]) == 4
+        has_objectness = param.HasField("objectness_score") or not ends_in_image
+        has_objectness &= len(bottom) > 3
+        require(param.share_location or len(bottom) < 5, "five bottoms need share_location")
+        has_threshold = param.HasField("confidence_threshold")
+        self.detection = forms.Detect(
+            classes=param.num_classes,
+            background=param.background_label_id,
+            sets=1 if param.share_location else param.num_classes,
+            offset_count=4 + self.more_offsets,
+            code=param.code_type,
+            has_variances=not param.variance_encoded_in_target,
+            counts_pixels=not param.normalized_bbox,
+            clips=param.clip,
+            threshold=param.confidence_threshold if has_threshold else -inf,
+            top_k=nms.top_k if nms.HasField("top_k") else -1,
+            nms_threshold=nms.nms_threshold,
+            eta=nms.eta,
+            keep_top_k=param.keep_top_k,
+            objectness_threshold=param.objectness_score if has_objectness else None,
+            moves_priors=len(bottom) == 5,
         )
-        self.top_k = param.nms_param.top_k if param.nms_param.HasField("top_k") else -1
-        self.threshold = (
-            param.confidence_threshold if param.HasField("confidence_threshold") else -inf
-        )
-        self._resolve_first_stage(offsets[0], bottom[3:])
+        self.count = self.detection.prior_count(bottom)
         return [(1, 1, 1, 7 + self.more_offsets)]
 
-    def _resolve_first_stage(self, images: int, shapes: Shapes) -> None:
-        param = self.layer_param.detection_output_param
-        is_image = len(shapes) == 1 and len(shapes[0]) == 4
-        is_image = is_image and not param.HasField("objectness_score")
-        self.has_objectness = bool(shapes) and not is_image
-        self.moves_priors = len(shapes) == 2
-        require(param.share_location or not self.moves_priors, "five bottoms need share_location")
-        for shape, width in zip(shapes if self.has_objectness else (), (2, 4), strict=False):
-            require(
-                shape[:1] == (images,) and prod(shape[1:]) == width * self.count,
-                f"RefineDet's first stage must give {(images, width * self.count)}, not {shape}",
-            )
+    def form(self) -> forms.Form | None:
+        return self.detection
 
     def compute(self, *bottom: Array) -> Sequence[Array]:
-        param, images = self.layer_param.detection_output_param, len(bottom[0])
-        table = bottom[2][0].reshape(bottom[2].shape[1], self.count, 4).astype(float)
-        offsets = bottom[0].reshape(images, self.count, self.sets, 4 + self.more_offsets)
-        scores = bottom[1].reshape(images, self.count, param.num_classes)
-        if self.has_objectness:
-            objectness = bottom[3].reshape(images, self.count, 2)[..., 1:]
-            is_background = objectness < param.objectness_score
-            scores = np.where(is_background, np.arange(param.num_classes) == 0, scores)
-        found = []
-        for image in range(images):
-            priors = table
-            if self.moves_priors:
-                priors = table.copy()
-                priors[0] = self._decoded(table, bottom[4][image].reshape(self.count, 4))
-            passing = scores[image] > self.threshold
-            labels = [
-                x for x in np.flatnonzero(passing.any(axis=0)) if x != param.background_label_id
-            ]
-            rows = [np.empty((0, 7 + self.more_offsets))]
-            for label in labels:
-                chosen = np.flatnonzero(passing[:, label])
-                chosen = chosen[best_first(scores[image, chosen, label], self.top_k)]
-                boxes, kept = self._suppress(
-                    priors[:, chosen], offsets[image, chosen, label % self.sets]
-                )
-                rows.append(
-                    detection_rows(
-                        image, int(label), scores[image, chosen[kept], label], boxes[kept]
-                    )
-                )
-            every = np.concatenate(rows)
-            found.append(every[np.sort(best_first(every[:, 2], param.keep_top_k))])
-        return top_of(found, images, 7 + self.more_offsets)
-
-    def _decoded(self, priors: Array, offsets: Array) -> Array:
-        param = self.layer_param.detection_output_param
-        scaled = offsets if param.variance_encoded_in_target else offsets * priors[1]
-        return decoded(priors[0], scaled, param.code_type, float(not param.normalized_bbox))
-
-    def _suppress(self, priors: Array, offsets: Array) -> tuple[Array, Array]:
-        param = self.layer_param.detection_output_param
-        extra, nms = float(not param.normalized_bbox), param.nms_param
-        boxes = self._decoded(priors, offsets[:, :4])
-        boxes = boxes.clip(0, 1) if param.clip else boxes
-        kept = _boxes.suppress(boxes, nms.nms_threshold, extra, nms.eta, param.keep_top_k)
-        if self.more_offsets:
-            boxes = np.hstack([boxes, self.more_columns(priors, offsets[:, 4:])])
-        return boxes, kept
+        rows, _ = _boxes.rows_of(_boxes.detect(self.detection, self.count, *bottom))
+        return [rows]
 
 
 class TextDetectionOutput(DetectionOutput):
@@ -147,10 +89,26 @@ class TextDetectionOutput(DetectionOutput):
         require(is_centred, "for TextBoxes++ the code_type must be CENTER_SIZE")
         return super().resolve(bottom)
 
-    def more_columns(self, priors: Array, offsets: Array) -> Array:
-        boxes = priors[0]
-        is_scaled = self.layer_param.detection_output_param.variance_encoded_in_target
-        variances = np.ones(boxes.shape) if is_scaled else priors[1]
+    def form(self) -> None:
+        return None
+
+    def compute(self, *bottom: Array) -> Sequence[Array]:
+        form, images = self.detection, len(bottom[0])
+        arrays = [array.astype(float) for array in bottom]
+        found, chosen = _boxes.rows_of(_boxes.detect(form, self.count, *arrays))
+        rows = found[0, 0, : len(chosen)]
+        image, label = rows[:, :2].astype(int).T
+        planes = arrays[2][0].reshape(arrays[2].shape[1], self.count, 4)[:, chosen]
+        boxes = planes[0]
+        variances = planes[1] if form.has_variances else np.ones(boxes.shape)
+        if form.moves_priors:
+            moves = arrays[4].reshape(images, self.count, 4)[image, chosen]
+            boxes = decoded(boxes, moves * variances, form.code, form.counts_pixels)
+        offsets = arrays[0].reshape(images, self.count, form.sets, form.offset_count)
+        outlines = self._outlines(boxes, variances, offsets[image, chosen, label % form.sets, 4:])
+        return top_of([np.hstack([rows, outlines])], images, 7 + self.more_offsets)
+
+    def _outlines(self, boxes: Array, variances: Array, offsets: Array) -> Array:
         sides = boxes[:, 2:] - boxes[:, :2]
         steps = variances[:, :2] * sides
         if self.more_offsets == 8:
