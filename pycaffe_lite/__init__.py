@@ -51,7 +51,7 @@ if TYPE_CHECKING:
     from pycaffe_lite.layer.forks.choice import set_fork
     from pycaffe_lite.layer.registry import create_layer, layer_type_list, register_layer
     from pycaffe_lite.legacy.setup import load_ipython_extension
-    from pycaffe_lite.logs import init_log, log
+    from pycaffe_lite.logs.glog import init_log, log
     from pycaffe_lite.net import Net
     from pycaffe_lite.net_spec import NetSpec, layers, params, to_proto
     from pycaffe_lite.permissions import allow_file_writes, allow_python_layers
@@ -93,7 +93,7 @@ else:
             "layer.forks.choice": "set_fork",
             "layer.registry": "create_layer layer_type_list register_layer",
             "legacy.setup": "load_ipython_extension",
-            "logs": "init_log log",
+            "logs.glog": "init_log log",
             "net": "Net",
             "net_spec": "NetSpec layers params to_proto",
             "permissions": "allow_file_writes allow_python_layers",

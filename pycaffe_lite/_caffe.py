@@ -10,7 +10,7 @@ from pycaffe_lite.data.shards import set_solver_count, set_solver_rank, solver_c
 from pycaffe_lite.errors import UnsupportedError
 from pycaffe_lite.layer.bases.layer import Layer
 from pycaffe_lite.layer.registry import layer_type_list
-from pycaffe_lite.logs import init_log, log
+from pycaffe_lite.logs.glog import init_log, log
 from pycaffe_lite.net import Net
 from pycaffe_lite.proto.caffe_pb2 import LayerParameter, SolverParameter
 from pycaffe_lite.solver.solver import (

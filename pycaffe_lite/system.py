@@ -5,27 +5,25 @@ from __future__ import annotations
 import ctypes
 import errno
 import io
+import itertools
 import os
-import selectors
-import signal
 import sys
 import threading
 import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 if sys.platform == "win32":
     import msvcrt
-
-    HANGUP = signal.SIGBREAK  # Ctrl-Break
 else:
     import fcntl
     import resource
 
-    HANGUP = signal.SIGHUP
 
 FORKS_SAFELY = sys.platform == "linux"
 ACCESS_LIST = "system.posix_acl_access"
@@ -40,6 +38,14 @@ GROUP_SIZE = 64
 def at_fork(**hooks: Callable[[], object]) -> None:
     if sys.platform != "win32":
         os.register_at_fork(**hooks)
+
+
+def hangup_signal() -> int:
+    import signal
+
+    if sys.platform == "win32":
+        return signal.SIGBREAK  # Ctrl-Break
+    return signal.SIGHUP
 
 
 def _sysctl_bytes(name: str) -> bytes:
@@ -106,6 +112,11 @@ class _WindowsProcessorRecord(ctypes.Structure):
     INSTRUCTIONS = 1
 
 
+def _of_linux_cache(index: int, name: str) -> str:
+    with open(f"/sys/devices/system/cpu/cpu0/cache/index{index}/{name}") as file:
+        return file.read().strip()
+
+
 def cache_bytes() -> dict[int, int]:
     """The first core's data caches by level, as far as the system tells."""
     sizes = {}
@@ -120,16 +131,20 @@ def cache_bytes() -> dict[int, int]:
         for each in records:
             if each.relationship == each.CACHE and each.kind != each.INSTRUCTIONS:
                 sizes.setdefault(each.level, each.size)
-    for cache in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
-        with suppress(OSError, ValueError):
-            kind, level, size = ((cache / n).read_text().strip() for n in ("type", "level", "size"))
+    for index in itertools.count():
+        try:
+            kind, level, size = (_of_linux_cache(index, name) for name in ("type", "level", "size"))
             if kind != "Instruction":
                 sizes[int(level)] = int(size.removesuffix("K")) * 1024
+        except (OSError, ValueError):
+            break
     return sizes
 
 
 def load_nvidia_library(name: str, version: int, wheels: Iterable[Path]) -> Any:
     """From the folders of its wheel, or else from the system's path; None if it is in neither."""
+    from pathlib import Path
+
     is_windows = sys.platform == "win32"
     file = f"{name}64_{version}.dll" if is_windows else f"lib{name}.so.{version}"
     paths = [str(folder / ("bin" if is_windows else "lib") / file) for folder in wheels]
@@ -147,6 +162,8 @@ def load_nvidia_library(name: str, version: int, wheels: Iterable[Path]) -> Any:
 
 
 def cache_folder() -> Path:
+    from pathlib import Path
+
     usual = {"win32": os.environ.get("LOCALAPPDATA"), "darwin": "~/Library/Caches"}
     folder = os.environ.get("XDG_CACHE_HOME") or usual.get(sys.platform) or "~/.cache"
     return Path(os.path.expanduser(folder))
@@ -219,6 +236,8 @@ def move(source: Path, target: Path) -> None:
 @contextmanager
 def open_pipe(path: Path, seconds: float) -> Iterator[io.BufferedReader]:
     """Waits only so long for a writer. Windows has no pipe that waits for one."""
+    import selectors
+
     if sys.platform == "win32":
         with path.open("rb") as file:
             yield file

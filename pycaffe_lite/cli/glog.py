@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 
-from pycaffe_lite import logs
+from pycaffe_lite.logs.glog import init_log, log_to_folder
 
 # The log always goes to standard error, at once, in plain lines, and has no verbose levels.
 IDLE_SWITCHES = "logtostderr alsologtostderr colorlogtostderr log_prefix stop_logging_if_full_disk"
@@ -29,5 +29,5 @@ def declare(parser: argparse.ArgumentParser) -> None:
 def start(options: argparse.Namespace) -> None:
     if options.minloglevel is not None:
         os.environ["GLOG_minloglevel"] = str(options.minloglevel)  # noqa: SIM112
-    logs.init_log()
-    logs.log_to_folder(options.log_dir or os.environ.get("GLOG_log_dir"))  # noqa: SIM112
+    init_log()
+    log_to_folder(options.log_dir or os.environ.get("GLOG_log_dir"))  # noqa: SIM112

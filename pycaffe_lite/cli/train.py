@@ -114,7 +114,7 @@ def _signals_as_requests(options: Namespace, requests: set[str]) -> Iterator[Non
     """A signal interrupts nothing: the solver acts on it when it next can."""
     effects: dict[int, list[str]] = {
         signal.SIGINT: [options.sigint_effect],
-        system.HANGUP: [options.sighup_effect],
+        system.hangup_signal(): [options.sighup_effect],
         signal.SIGTERM: ["terminate", "stop"],
     }
     trainer = os.getpid()

@@ -103,8 +103,10 @@ def _allow_cpu_for_gpu(mode: Any) -> None:
 
 def _show_log(logs: Any) -> None:
     """pycaffe showed its log unless GLOG_minloglevel said otherwise."""
-    logs.init_log()
-    logs.log_to_folder(os.environ.get("GLOG_log_dir"))  # noqa: SIM112
+    from pycaffe_lite.logs import glog
+
+    glog.init_log()
+    glog.log_to_folder(os.environ.get("GLOG_log_dir"))  # noqa: SIM112
 
 
 def _show_progress(notebook: object) -> None:

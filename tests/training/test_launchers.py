@@ -40,7 +40,7 @@ PERHAPS_WITH_OTHERS = ["PMIX_RANK=0", "ALPS_APP_PE=0", "PALS_RANKID=0 PALS_LOCAL
 @pytest.fixture
 def train(solver_file, monkeypatch):
     """Runs the command under these variables. `mpi` stands in for mpi4py; None, if it is absent."""
-    monkeypatch.setattr("pycaffe_lite.logs.init_log", lambda: None)
+    monkeypatch.setattr("pycaffe_lite.cli.glog.init_log", lambda: None)
 
     def run(variables, mpi):
         for variable in variables.split():

@@ -162,7 +162,8 @@ def test_the_signals_of_every_system(solver_file):
     """Ctrl-Break is Windows' SIGHUP."""
     file = solver_file(ENDLESS)
     add_python_layer(
-        "from pycaffe_lite.system import HANGUP\nwaiting = [0, HANGUP, 0, 0, signal.SIGINT]\n"
+        "from pycaffe_lite.system import hangup_signal\n"
+        "waiting = [0, hangup_signal(), 0, 0, signal.SIGINT]\n"
         "class Extra(caffe.Layer):\n def forward(self, b, t):\n"
         "  if number := waiting.pop(0): signal.raise_signal(number)"
     )

@@ -8,46 +8,10 @@ import os
 import sys
 import time
 from contextlib import suppress
-from pathlib import Path
 
-from pycaffe_lite.names import printable
+from pycaffe_lite.logs import logger
 
-logger = logging.getLogger("pycaffe_lite")
 SEVERITIES = logging.INFO, logging.WARNING, logging.ERROR, logging.CRITICAL
-
-
-class _Escaped:
-    """An argument of a log message, as %s and %r should show it."""
-
-    def __init__(self, value: object) -> None:
-        self._value = value
-
-    def __str__(self) -> str:
-        return printable(str(self._value))
-
-    def __repr__(self) -> str:
-        return printable(repr(self._value))
-
-
-def _keep_names_as_text(record: logging.LogRecord) -> bool:
-    """No name from a file may start a line of the log, or steer a terminal."""
-    if getattr(record, "is_from_user", False):
-        return True
-    record.msg = printable(str(record.msg), keep="\t")
-    if isinstance(record.args, tuple):
-        record.args = tuple(x if str(x).isprintable() else _Escaped(x) for x in record.args)
-    return True
-
-
-def _filter_every_logger() -> None:
-    """A filter sees only its own logger's records, and each module may have a logger."""
-    package = Path(__file__).parent
-    for path in package.rglob("*.py"):
-        parts = path.relative_to(package.parent).with_suffix("").parts
-        logging.getLogger(".".join(parts).removesuffix(".__init__")).addFilter(_keep_names_as_text)
-
-
-_filter_every_logger()
 
 
 class GlogFormatter(logging.Formatter):
