@@ -21,6 +21,7 @@ from pycaffe_lite.proto import arrays
 from pycaffe_lite.proto.caffe_pb2 import BlobProto
 
 Sizes = SupportsIndex | Iterable[SupportsIndex]
+Stamp = list[object]
 
 
 def checked_dtype(dtype: DTypeLike) -> DType:
@@ -45,6 +46,14 @@ def checked_shape(sizes: tuple[Any, ...]) -> Shape:
     return shape
 
 
+def stamp_of(*blobs: Blob) -> Stamp:
+    """Equal to an earlier one as long as no blob has changed its shape or its memory.
+
+    Whatever is made from blobs, such as a program, keeps one to tell when it is out of date.
+    """
+    return [blob._layout for blob in blobs]
+
+
 class Blob:
     """Memory is allocated on first use, and a view of it outlives any change to the blob."""
 
@@ -65,17 +74,17 @@ class Blob:
 
     def _replace_memory(self, dtype: DType) -> None:
         self._data, self._diff = Memory(self._count, dtype), Memory(self._count, dtype)
-        self._layout = object()  # a new one tells layers that their programs are out of date
+        self._layout = object()  # see stamp_of
 
     def _retype(self, dtype: DType) -> None:
         if dtype != self._data.dtype:
             self._replace_memory(dtype)
 
-    def _twin(self, copies: bool = True) -> Blob:
-        """A blob with a copy of the data, or with the data itself."""
-        twin = Blob(self._array_shape, dtype=self.dtype)
-        twin._data = self._data.copy() if copies else self._data
-        return twin
+    def _copy(self, data: Memory | None = None) -> Blob:
+        """A blob of this shape, with this data or else a copy of ours."""
+        copied = Blob(self._array_shape, dtype=self.dtype)
+        copied._data = data or self._data.copy()
+        return copied
 
     def _tensor(self, diff: bool = False) -> Tensor:
         return Tensor(self._diff if diff else self._data, self._array_shape)

@@ -27,8 +27,8 @@ from pycaffe_lite.errors import (
 from pycaffe_lite.files import FilePath, using
 from pycaffe_lite.freeze.frozen import FrozenNet
 from pycaffe_lite.graph import parameters
-from pycaffe_lite.graph.graph import Callback, Graph
 from pycaffe_lite.graph.rules import choose_state
+from pycaffe_lite.graph.runner import Callback, Runner
 from pycaffe_lite.ir.memory import Array
 from pycaffe_lite.layer.bases.layer import Layer
 from pycaffe_lite.logs import logger
@@ -69,11 +69,11 @@ class Net:
         message = reading.read_net(network_file)
         choose_state(message, phase, level, stages or [])
         file = "" if isinstance(network_file, Message) else os.fsdecode(network_file)
-        self._adopt(Graph(message, checked_dtype(dtype), file))
+        self._adopt(Runner(message, checked_dtype(dtype), file))
         if weights is not None:
             self.copy_from(weights)
 
-    def _adopt(self, graph: Graph) -> None:
+    def _adopt(self, graph: Runner) -> None:
         self._graph = graph
         self._layer_names = [node.name for node in graph.nodes]
         self._blob_names = list(graph.names.values())

@@ -12,9 +12,9 @@ from pycaffe_lite.backend.loops import broadcast_loops
 from pycaffe_lite.blob import Blob
 from pycaffe_lite.cli import flags
 from pycaffe_lite.errors import FileError, located
-from pycaffe_lite.graph.graph import Graph
 from pycaffe_lite.graph.node import Node
 from pycaffe_lite.graph.rules import choose_state
+from pycaffe_lite.graph.runner import Runner
 from pycaffe_lite.graph.splits import is_inserted
 from pycaffe_lite.ir import ops
 from pycaffe_lite.ir.program import Program
@@ -118,7 +118,7 @@ def _list_layers(options: Namespace) -> None:
     message = read_net(options.model)
     choose_state(message, Phase.Value(options.phase), options.level, options.stage)
     written = {layer.name for layer in message.layer}
-    graph = Graph(message, np.dtype(np.float32), options.model, _Builder())
+    graph = Runner(message, np.dtype(np.float32), options.model, _Builder())
     rows, totals = [["Layer", "Type", "Output shape", "Parameters", "Operations"]], [0, 0]
     for node in (node for node in graph.nodes if node.name in written):
         name = printable(node.name)

@@ -5,22 +5,17 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-import numpy as np
-
 from pycaffe_lite.dnn import custom, leniency, naming
+from pycaffe_lite.dnn.building import Builder
 from pycaffe_lite.dnn.layer import DnnLayer, Shared
 from pycaffe_lite.errors import UnknownNameError, located, require, suggestion
-from pycaffe_lite.graph import parameters
 from pycaffe_lite.graph.graph import Graph
-from pycaffe_lite.graph.node import Node
 from pycaffe_lite.graph.rules import choose_state, is_included
 from pycaffe_lite.ir.tensor import Shape
-from pycaffe_lite.layer.bases.layer import Layer
 from pycaffe_lite.layer.forks.signs import Signs
-from pycaffe_lite.layer.registry import builtin_class, instantiate
+from pycaffe_lite.layer.registry import builtin_class
 from pycaffe_lite.proto.arrays import StoredBlob
-from pycaffe_lite.proto.caffe_pb2 import TEST, LayerParameter, NetParameter, NetState
-from pycaffe_lite.proto.fields import assign
+from pycaffe_lite.proto.caffe_pb2 import TEST, LayerParameter, NetParameter
 from pycaffe_lite.proto.weights import StoredLayer
 
 INPUT_TYPES = "Input", "MemoryData"
@@ -37,6 +32,8 @@ class Model:
         self._signs = Signs.of_net(net) | Signs.of_weights(stored)
         self.shared = Shared()
         self._has_run = False
+        self._builder: Builder | None = None
+        self._built_for: object = None
         entries = naming.listed(_for_inference(net))
         self.inputs: dict[str, Shape | None] = {}
         """By their blobs' names, which `setInputsNames` leaves as they are."""
@@ -55,6 +52,10 @@ class Model:
         for entry in entries:
             if entry.written_name in bare:
                 leniency.allow_no_scale(entry.message, fork)
+
+    def __getstate__(self) -> dict[str, object]:
+        """A copy builds its own layers."""
+        return vars(self) | {"_builder": None}
 
     def _hand_out(self, stored: list[StoredLayer], entries: list[naming.Listed]) -> None:
         """Lets `blobs` answer before any shape is known."""
@@ -159,28 +160,16 @@ class Model:
         return [name for name in self.inputs if name in wanted], layers[::-1]
 
     def build(self, shapes: Mapping[str, Shape], layers: list[DnnLayer]) -> Graph:
+        """It holds until the next call."""
         if not self._has_run:  # OpenCV makes its layers at the first pass
             self.shared.custom |= custom.registered()
-        net = NetParameter(name=self.name, fork=self._fork, state=NetState(phase=TEST))
-        if shapes:
-            source = net.layer.add(name="_input", type="Input", top=shapes)
-            assign(source.input_param, "shape", list(shapes.values()))
+        state = self.version, len(self.layers), dict(self.shared.custom)
         with located(self.file):
-            net.layer.extend(layer._message_to_build() for layer in layers)
-        messages = net.layer[bool(shapes) :]
-        # By identity: the graph is handed these very messages.
-        owners = dict(zip(map(id, messages), layers, strict=True))
-
-        def make_layer(message: LayerParameter) -> Layer:
-            owner = owners.get(id(message))
-            return owner._instantiate(message) if owner else instantiate(message)
-
-        graph = Graph(net, np.dtype(np.float32), self.file, make_layer, self._signs)
+            if self._builder is None or state != self._built_for:
+                self._builder = Builder(self.layers[1:], [*self.inputs], self._fork, self._signs)
+                self._built_for = state
+            graph = self._builder.graph(self.name, self.file, shapes, layers)
         self._has_run = True
-        nodes = {n: owners[id(n.message)] for n in graph.nodes if id(n.message) in owners}
-        with located(self.file):
-            _load(graph, {node: layer for node, layer in nodes.items() if not layer._custom_class})
-            graph.follow_conversions()
         return graph
 
 
@@ -219,19 +208,3 @@ def _is_bare(layer: DnnLayer) -> bool:
 
 def _param_names(layer: DnnLayer) -> dict[int, str]:
     return {index: spec.name for index, spec in enumerate(layer._message.param) if spec.name}
-
-
-def _load(graph: Graph, layers: Mapping[Node, DnnLayer]) -> None:
-    """The file first, and then the blobs that were assigned, which no other layer shares."""
-    stored = [
-        StoredLayer(node.name, layer._stored)
-        for node, layer in layers.items()
-        if layer._assigned is None or _param_names(layer)
-    ]
-    parameters.load(graph.nodes, stored, as_opencv=True)
-    for node, layer in layers.items():
-        if layer._assigned is not None:
-            for blob in node.layer.blobs:
-                blob._data = blob._data.copy()
-            assigned = StoredLayer(node.name, layer._assigned)
-            parameters.load([node], [assigned], as_opencv=True)

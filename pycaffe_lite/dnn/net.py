@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import logging
-import os
 import sys
-import threading
 import time
 from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn, overload
@@ -58,19 +56,6 @@ class ReadyArray:
         return self._result if timeoutNs is None else (True, self._result)
 
 
-class _Lock:
-    """A copy gets a free lock of its own, and so does a forked child."""
-
-    def __init__(self) -> None:
-        self._by_process: dict[int, threading.RLock] = {}
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Lock, ()
-
-    def here(self) -> threading.RLock:
-        return self._by_process.setdefault(os.getpid(), threading.RLock())
-
-
 @methods_raise_as_cv2
 class Net(Structure):
     """What `readNetFromCaffe` returns. Call `setInput`, and then `forward`."""
@@ -78,7 +63,6 @@ class Net(Structure):
     def __init__(self) -> None:
         super().__init__()
         self._engines = Family()
-        self._lock = _Lock()  # around choosing and building a frozen net
         self._version: object = None
         self._fuses = True
         self._wants_speed = False
@@ -235,7 +219,8 @@ class Net(Structure):
 
     def _graph_for(self, tops: Iterable[str]) -> Graph:
         inputs, layers = self._model.needed_for(tops)
-        graph = self._model.build({name: self._shape_of(name) for name in inputs}, layers)
+        with self._lock.here():
+            graph = self._model.build({name: self._shape_of(name) for name in inputs}, layers)
         with located(graph.file):
             parameters.require_weights(graph.nodes)
         return graph

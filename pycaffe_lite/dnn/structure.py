@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -25,11 +27,25 @@ INPUT_LAYER_TYPE = "__NetInputLayer__"
 ShapeLists = tuple[tuple[Array, ...], ...]
 
 
+class _Lock:
+    """A copy gets a free lock of its own, and so does a forked child."""
+
+    def __init__(self) -> None:
+        self._by_process: dict[int, threading.RLock] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Lock, ()
+
+    def here(self) -> threading.RLock:
+        return self._by_process.setdefault(os.getpid(), threading.RLock())
+
+
 @methods_raise_as_cv2
 class Structure:
     def __init__(self) -> None:
         self._model = Model(NetParameter(), [], "")
         self._inputs = Inputs()
+        self._lock = _Lock()  # around building layers, and choosing and building a frozen net
         self._registered: dict[str, int] = {}
 
     def empty(self) -> bool:
@@ -189,7 +205,8 @@ class Structure:
         shapes = {name: checked_shape((shape,)) for name, shape in zip(names, given, strict=False)}
         read = {name for layer in self._model.layers for name in layer._message.bottom}
         shapes |= {name: self._shape_of(name) for name in names[len(given) :] if name in read}
-        return measures.measure(self._model, shapes)
+        with self._lock.here():
+            return measures.measure(self._model, shapes)
 
     def _shape_of(self, blob: str) -> Shape:
         """That of the array that was set, or else the declared one."""

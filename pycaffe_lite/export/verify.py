@@ -13,8 +13,8 @@ from pycaffe_lite.errors import InvalidInputError, UnsupportedError, located
 from pycaffe_lite.export import samples
 from pycaffe_lite.export.axes import own_sizes, with_sizes
 from pycaffe_lite.export.model import Translation
+from pycaffe_lite.flow.copy_layers import LayerCopier
 from pycaffe_lite.flow.layer_step import LayerStep
-from pycaffe_lite.flow.twins import Twins
 from pycaffe_lite.freeze.opaque import run_layer
 from pycaffe_lite.ir.memory import Array, DType
 from pycaffe_lite.ir.steps import Flow, Step, Value
@@ -97,14 +97,14 @@ class _Check:
     def _run_step(self, step: Step, given: list[Array]) -> list[Array]:
         """By the layer itself, so that the check does not rest on the form that was exported.
 
-        A twin runs, which leaves neither a state nor its arrays behind.
+        A copy runs, which leaves neither a state nor its arrays behind.
         """
         if not isinstance(step, LayerStep):
             return [given[0].reshape(given[1].shape)]  # ShapedLike
-        twins = Twins([step.node], self._dtype, copies_weights=False)
+        copier = LayerCopier([step.node], self._dtype, copies_weights=False)
         with located(layer=step.name):
-            twin = twins.of(step.node, [array.shape for array in given])
-        return run_layer(twin, given, self._dtype)
+            copied = copier.copy(step.node, [array.shape for array in given])
+        return run_layer(copied, given, self._dtype)
 
     def _run_flow(self, shapes: dict[Value, Shape], draw: Callable[[Shape], Array]) -> Arrays:
         """The inputs, each made when a step first reads it, and the watched values."""

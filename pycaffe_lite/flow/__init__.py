@@ -1,6 +1,6 @@
 """Makes a flow from a graph, and improves it. Freezing, `dnn` and the export all start here.
 
-build.py    a step for each layer, pruned (prune.py), on copies of the layers (twins.py)
+build.py    a step for each layer, pruned (prune.py), on copies of the layers (copy_layers.py)
 fold.py     scales and shifts go into the weights before them
 fuse.py     residual sums and activations join the step before them; formulas merge
 siblings.py narrow convolutions of one input become one

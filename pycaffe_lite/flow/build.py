@@ -1,4 +1,4 @@
-"""From a graph to a flow that has copies of its layers, and no tie to the graph."""
+"""From a graph to a flow that nothing done to the graph will change."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ from collections.abc import Iterable
 
 from pycaffe_lite.blob import Blob
 from pycaffe_lite.errors import located
+from pycaffe_lite.flow.copy_layers import LayerCopier
 from pycaffe_lite.flow.layer_step import LayerStep
 from pycaffe_lite.flow.prune import prune
-from pycaffe_lite.flow.twins import Twins
 from pycaffe_lite.graph.aliases import memory_roots
 from pycaffe_lite.graph.graph import Graph
 from pycaffe_lite.graph.node import Node
@@ -27,23 +27,25 @@ def flow_of(
     """
     flow = _Wiring(graph).flow(outputs)
     prune(flow, keeps_effects)
-    nodes = [step.node for step in flow.steps if isinstance(step, LayerStep)]
-    twins = Twins(nodes, graph.dtype, copies_weights)
+    copied = {step: step.node for step in flow.steps if isinstance(step, LayerStep)}
+    if graph.is_constant:
+        # A layer that only describes its work serves as it is, for any number of flows.
+        copied = {s: node for s, node in copied.items() if s.is_opaque or not is_stock(node.layer)}
+    copier = LayerCopier(copied.values(), graph.dtype, copies_weights and not graph.is_constant)
     for step in flow.steps:
         shapes = [value.shape for value in step.inputs]
-        if isinstance(step, LayerStep):
+        if not isinstance(step, LayerStep):
+            step.outputs[0].shape = shapes[1]  # ShapedLike
+        elif step in copied:
             with located(graph.file, step.name):
-                step.take(twins.of(step.node, shapes))
-            results = [blob._array_shape for blob in step.node.top]
-        else:
-            results = shapes[1:]  # ShapedLike
-        for value, shape in zip(step.outputs, results, strict=True):
-            value.shape = shape
+                step.take(copier.copy(step.node, shapes))
+            for value, blob in zip(step.outputs, step.node.top, strict=True):
+                value.shape = blob._array_shape
     return flow
 
 
 def fed_by_caller(graph: Graph) -> list[Node]:
-    sources = (node for node in graph.nodes if is_stock(node.layer))
+    sources = [node for node in graph.nodes if not node.bottom and is_stock(node.layer)]
     return [n for n in sources if isinstance(n.layer, SourceLayer) and n.layer.is_fed_by_caller]
 
 
@@ -56,7 +58,7 @@ class _Wiring:
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self._roots = memory_roots(graph.nodes)
+        self._roots = memory_roots(graph.nodes, graph.inputs)
         self._sources = set(fed_by_caller(graph))
         inputs = [*graph.inputs, *(blob for node in fed_by_caller(graph) for blob in node.top)]
         self._values = {blob: Value(blob._array_shape) for blob in inputs}

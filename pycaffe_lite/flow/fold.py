@@ -74,7 +74,7 @@ def _constant(values: Array, dtype: DType) -> forms.Constant:
 
 def _linear_with(form: forms.Linear, line: _Line) -> forms.Linear:
     if (line.scale != 1).any():
-        _scale_filters(form, np.resize(line.scale, form.filters))
+        form = dataclasses.replace(form, weights=_scaled(form, np.resize(line.scale, form.filters)))
     elif not line.shift.any():
         return form
     bias = values_of(form.bias or 0.0) * line.scale + line.shift
@@ -82,13 +82,13 @@ def _linear_with(form: forms.Linear, line: _Line) -> forms.Linear:
     return dataclasses.replace(form, bias=tensor)
 
 
-def _scale_filters(form: forms.Linear, scale: Array) -> None:
-    """In place: the weights are the flow's own copy."""
-    form.weights.memory.modify(None)
-    weights = form.weights.host_view()
+def _scaled(form: forms.Linear, scale: Array) -> Tensor:
+    scaled = Tensor.holding(form.weights.to_numpy(), form.weights.dtype)
+    weights = scaled.host_view()
     factors = scale.astype(weights.dtype)
     if form.is_transposed:
         by_group = weights.reshape(form.groups, len(weights) // form.groups, weights.shape[1], -1)
         by_group *= factors.reshape(form.groups, 1, -1, 1)
     else:
         weights *= factors.reshape(-1, *[1] * (weights.ndim - 1))
+    return scaled

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from pycaffe_lite.flow.build import fed_by_caller
-from pycaffe_lite.flow.twins import Twins
+from pycaffe_lite.flow.copy_layers import LayerCopier
 from pycaffe_lite.freeze.opaque import run_layer
 from pycaffe_lite.graph.graph import Graph
 from pycaffe_lite.graph.node import Node
@@ -25,7 +25,7 @@ class Feeds:
             tops = {graph.names[blob]: flow.inputs[graph.names[blob]] for blob in node.top}
             self.unread.update(name for name, value in tops.items() if value not in read)
             if any(uses[value] for value in tops.values()):
-                self._sources.append((Twins([node], graph.dtype).of(node, []), tops))
+                self._sources.append((LayerCopier([node], graph.dtype).copy(node, []), tops))
 
     def draw(self, given: Collection[str]) -> dict[Value, Array]:
         """The next batch of each layer of which no top is given."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from pycaffe_lite.backend.mode import active
-from pycaffe_lite.blob import Blob
+from pycaffe_lite.blob import Blob, Stamp, stamp_of
 from pycaffe_lite.ir.program import Program
 
 
@@ -18,14 +18,14 @@ class AliasDiffs:
     def __init__(self, tops: Mapping[Blob, Blob], unread: Sequence[Blob]) -> None:
         self._tops = tops
         self._unread = unread
-        self._layouts: object = None
+        self._stamp: Stamp | None = None
         self._program = Program()
 
     def gather(self) -> None:
-        layouts = [(view._layout, top._layout) for view, top in self._tops.items()]
-        if layouts != self._layouts:
+        stamp = stamp_of(*self._tops, *self._tops.values())
+        if stamp != self._stamp:
             self._program = self._describe()
-            self._layouts = layouts
+            self._stamp = stamp
         self._program.run(active.backend)
 
     def _describe(self) -> Program:

@@ -7,14 +7,15 @@ works in place on one of them changes all the others.
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable
 
 from pycaffe_lite.blob import Blob
 from pycaffe_lite.graph.node import Node
 
 
-def memory_roots(nodes: list[Node]) -> dict[Blob, Blob]:
+def memory_roots(nodes: list[Node], inputs: Iterable[Blob] = ()) -> dict[Blob, Blob]:
     """For each blob, the first one that has its data."""
-    roots: dict[Blob, Blob] = {}
+    roots = {blob: blob for blob in inputs}
     for node in nodes:
         for blob in node.top:
             if node.computer and node.computer.shares_data:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from pycaffe_lite.blob import Blob
+from pycaffe_lite.blob import Blob, Stamp, stamp_of
 from pycaffe_lite.containers import BlobList
 from pycaffe_lite.graph.alias_diffs import AliasDiffs
+from pycaffe_lite.ir.program import Program
 from pycaffe_lite.layer.bases.builtin import BuiltinLayer, loss_weights
 from pycaffe_lite.layer.bases.layer import Layer
-from pycaffe_lite.layer.overrides import FORWARD, computer_of, has_our
+from pycaffe_lite.layer.overrides import BOTH_WAYS, FORWARD, computer_of, has_our
 from pycaffe_lite.proto.caffe_pb2 import LayerParameter, ParamSpec
 
 
@@ -42,7 +43,7 @@ class Node:
         """Whether its fork was stated, and not inferred: weights then cannot overrule it."""
         self.added_settings: LayerParameter | None = None
         """What its stored blobs have shown, beyond the prototxt."""
-        self._weighted_layouts: list[object] = []
+        self._weighed: Stamp = []
 
     def param_spec(self, index: int) -> ParamSpec:
         if isinstance(self.layer, BuiltinLayer) and index in self.layer.statistics:
@@ -80,8 +81,7 @@ class Node:
         if not self._reshapes_itself:
             self.layer.reshape(self.bottom, self.top)
         self.layer.forward(self.bottom, self.top)
-        if self.losses:
-            self._weigh_losses()
+        self._weigh_losses()
 
     def backward(self) -> None:
         if self.needs_backward:
@@ -89,10 +89,28 @@ class Node:
                 self.alias_diffs.gather()
             self.layer.backward(self.top, self.propagate_down, self.bottom)
 
+    def ready_programs(self, is_backward: bool) -> list[Program] | None:
+        """What an earlier pass has left, if running that is all that this pass would do."""
+        if is_backward and not self.needs_backward:
+            return []
+        computer = self.computer
+        if not (computer and computer._forward and computer.is_resolved_for(self.bottom, self.top)):
+            return None
+        if computer.shape_depends_on_data or not has_our(self.layer, *BOTH_WAYS):
+            return None
+        if is_backward:
+            program = computer._backward.get(tuple(self.propagate_down))
+            return [program] if program and not self.alias_diffs else None
+        if computer is not self.layer:  # a user may have changed what the formula uses
+            self.reshape()
+        return [computer._forward] if computer._forward else None
+
     def _weigh_losses(self) -> None:
         """A loss's diff holds its weight, from which the backward pass starts."""
-        layouts = [blob._layout for blob, _ in self.losses]
-        if layouts != self._weighted_layouts:
+        if not self.losses:
+            return
+        stamp = stamp_of(*[blob for blob, _ in self.losses])
+        if stamp != self._weighed:
             for blob, weight in self.losses:
                 blob.diff[...] = weight
-            self._weighted_layouts = layouts
+            self._weighed = stamp

@@ -121,11 +121,13 @@ def load(
     nodes: list[Node],
     stored: list[StoredLayer],
     as_opencv: bool = False,
+    keeps_arrays: bool = False,
     before_writing: Callable[[], None] = lambda: None,
 ) -> None:
     """Everything is checked before anything is written.
 
-    OpenCV also takes shapes that only nearly fit, and reads a missing bias as 0.
+    OpenCV also takes shapes that only nearly fit, and reads a missing bias as 0. With
+    `keeps_arrays`, the stored arrays themselves become the weights where they can.
     """
     pairs = [(node, found) for node, found in _stored_for(nodes, stored) if found or not as_opencv]
     saved_so = {(layer.name, layer.fork) for layer in stored if layer.fork}
@@ -150,8 +152,12 @@ def load(
             f"and the net has {_some(wanting)}",
         )
         before_writing()
+    kept: set[int] = set()  # no array serves two blobs
     for blob, values in copies:
-        blob._load(values)
+        if keeps_arrays and id(values.base) not in kept and blob._data.adopt(values):
+            kept.add(id(values.base))
+        else:
+            blob._load(values)
     for node, found in pairs:
         node.has_weights |= bool(found)
 

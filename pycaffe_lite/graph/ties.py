@@ -6,19 +6,22 @@ unpooling, as in SegNet, then puts its values elsewhere.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from pycaffe_lite.blob import Blob
-from pycaffe_lite.graph.node import Node
+from pycaffe_lite.layer.bases.layer import Layer
 from pycaffe_lite.layer.stock.convolution import Convolution
-from pycaffe_lite.layer.stock.pooling import Pooling
+from pycaffe_lite.proto.caffe_pb2 import LayerParameter
 
 
-def keep_ties(nodes: Sequence[Node]) -> None:
-    deciding: set[Blob] = set()
-    for node in reversed(nodes):
-        has_mask = isinstance(node.layer, Pooling) and len(node.top) == 2
-        if has_mask or not deciding.isdisjoint(node.top):
-            deciding.update(node.bottom)
-            if isinstance(node.layer, Convolution):
-                node.layer.keeps_ties = True
+def before_masks(messages: Sequence[LayerParameter]) -> Iterator[LayerParameter]:
+    deciding: set[str] = set()
+    for message in reversed(messages):
+        has_mask = message.HasField("pooling_param") and len(message.top) == 2
+        if has_mask or (deciding and not deciding.isdisjoint(message.top)):
+            deciding.update(message.bottom)
+            yield message
+
+
+def keep_ties(layer: Layer) -> None:
+    if isinstance(layer, Convolution):
+        layer.keeps_ties = True

@@ -10,6 +10,7 @@ import numbers
 from collections.abc import Callable
 from types import CodeType
 from typing import Any, NamedTuple, NoReturn
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -306,18 +307,20 @@ def trace_afresh(function: Function, arity: int) -> Formula:
     return Formula(arity, tuple(tracing.terms), indices, unused)
 
 
-_trace_closure = functools.lru_cache(maxsize=256)(trace_afresh)
-_traced: dict[tuple[CodeType, int], Formula] = {}
+_traced: dict[CodeType, dict[int, Formula]] = {}
+# A closure may hold a layer, which must not outlive its net.
+_traced_closures: WeakKeyDictionary[Function, dict[int, Formula]] = WeakKeyDictionary()
 
 
 def trace(function: Function, arity: int) -> Formula:
     """As trace_afresh, but remembered: only for our own functions, whose settings are inputs."""
     if function.__closure__:
-        return _trace_closure(function, arity)
-    key = function.__code__, arity  # a lambda is a new function each time
-    if key not in _traced:
-        _traced[key] = trace_afresh(function, arity)
-    return _traced[key]
+        known = _traced_closures.setdefault(function, {})
+    else:
+        known = _traced.setdefault(function.__code__, {})  # a lambda is a new function each time
+    if arity not in known:
+        known[arity] = trace_afresh(function, arity)
+    return known[arity]
 
 
 def evaluate_terms(formula: Formula, *inputs: Any) -> list[Any]:

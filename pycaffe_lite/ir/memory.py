@@ -59,6 +59,13 @@ def _host_array(make: Callable[..., Array], count: int, dtype: DType) -> Array:
     return raw[start : start + nbytes].view(dtype)
 
 
+def is_host_array(values: Array) -> bool:
+    """Whether these are, in any shape, the whole of an array that this module has allocated."""
+    raw = values.base
+    is_padded = isinstance(raw, np.ndarray) and raw.shape == (values.nbytes + ALIGNMENT + OVERREAD,)
+    return is_padded and values.flags.carray
+
+
 class Memory:
     """A fixed number of elements, with a copy on the host, on devices, or nowhere yet.
 
@@ -117,6 +124,15 @@ class Memory:
                 self.host = host_zeros(self.capacity, self.dtype)
         elif place not in self.buffers:
             self.buffers[place] = place.allocate(max(self.capacity, 1) * self.dtype.itemsize)
+
+    def adopt(self, values: Array) -> bool:
+        """Make this very array the contents, if it fits and nothing can point to a host copy."""
+        fits = values.size == self.capacity and values.dtype == self.dtype
+        if not (self.host is _UNALLOCATED and fits and is_host_array(values)):
+            return False
+        self.host = values.reshape(-1)
+        self.overwrite(None)
+        return True
 
     def lodge_in(self, arena: Memory, offset: int, place: Device | None) -> None:
         """Use a part of another memory, which is allocated there, in place of allocating."""

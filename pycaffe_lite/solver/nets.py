@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pycaffe_lite.errors import require
-from pycaffe_lite.graph.graph import Graph
+from pycaffe_lite.graph.runner import Runner
 from pycaffe_lite.ir.memory import DType
 from pycaffe_lite.net import Net
 from pycaffe_lite.proto.caffe_pb2 import TEST, TRAIN, NetParameter, NetState, SolverParameter
@@ -16,7 +16,7 @@ def _build(source: str | NetParameter, default: NetState, given: NetState, dtype
     default.MergeFrom(given)
     message.state.CopyFrom(default)
     net = Net.__new__(Net)
-    net._adopt(Graph(message, dtype, source if isinstance(source, str) else ""))
+    net._adopt(Runner(message, dtype, source if isinstance(source, str) else ""))
     return net
 
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from pycaffe_lite.blob import Blob
-from pycaffe_lite.graph.graph import Graph
 from pycaffe_lite.graph.node import Node
 from pycaffe_lite.graph.parameters import Learnable
+from pycaffe_lite.graph.runner import Runner
 from pycaffe_lite.proto.caffe_pb2 import SolverParameter
 
 
-def why_nothing_is_learned(graph: Graph, param: SolverParameter) -> str | None:
+def why_nothing_is_learned(graph: Runner, param: SolverParameter) -> str | None:
     """The cause and its likely mend. Ask once an iteration's gradients are ready."""
     learned = [each for each in graph.learnables if each.spec.lr_mult]
     if not graph.learnables:
@@ -26,7 +26,7 @@ def why_nothing_is_learned(graph: Graph, param: SolverParameter) -> str | None:
     return None
 
 
-def _loss_reaches(graph: Graph, learned: list[Learnable]) -> bool:
+def _loss_reaches(graph: Runner, learned: list[Learnable]) -> bool:
     blobs = {each.blob for each in learned}
     shared_names = {each.spec.name for each in learned if each.spec.name}
     reached: set[Blob] = set()
@@ -43,7 +43,7 @@ def _loss_reaches(graph: Graph, learned: list[Learnable]) -> bool:
     return False
 
 
-def _why_no_gradient(graph: Graph) -> str:
+def _why_no_gradient(graph: Runner) -> str:
     if losses := [node for node in graph.nodes if node.losses]:
         return (
             f"the gradient of {_named(losses)} reaches no weight that learns. Check the loss's "

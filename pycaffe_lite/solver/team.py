@@ -13,7 +13,7 @@ from pycaffe_lite.backend.cpu import cores, machine
 from pycaffe_lite.blob import Blob
 from pycaffe_lite.data import shards
 from pycaffe_lite.errors import MissingExtraError, import_extra, require
-from pycaffe_lite.graph.graph import Graph
+from pycaffe_lite.graph.runner import Runner
 from pycaffe_lite.ir.memory import Array
 from pycaffe_lite.solver.launchers import Launch
 
@@ -30,11 +30,11 @@ class Team:
         """The leader tests, logs and saves."""
         return self.rank == 0
 
-    def start_alike(self, graph: Graph, state: Any) -> Any:
+    def start_alike(self, graph: Runner, state: Any) -> Any:
         """Give all members the leader's weights, and return the leader's `state`."""
         return state
 
-    def forward_backward(self, graph: Graph, is_last: bool) -> None:
+    def forward_backward(self, graph: Runner, is_last: bool) -> None:
         """After an iteration's last backward pass, every member holds the mean gradient."""
         graph.forward_backward()
 
@@ -70,12 +70,12 @@ class MpiTeam(Team):
         self.world.Abort(1)
         raise SystemExit(1)  # MPI does not promise that an abort never returns
 
-    def start_alike(self, graph: Graph, state: Any) -> Any:
+    def start_alike(self, graph: Runner, state: Any) -> Any:
         for each in graph.learnables:
             self.world.Bcast(each.blob.data)
         return self.world.bcast(state)
 
-    def forward_backward(self, graph: Graph, is_last: bool) -> None:
+    def forward_backward(self, graph: Runner, is_last: bool) -> None:
         if not is_last:
             graph.forward_backward()
             return

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 
 from pycaffe_lite.backend.mode import active
-from pycaffe_lite.blob import Blob
+from pycaffe_lite.blob import Blob, stamp_of
 from pycaffe_lite.errors import require
 from pycaffe_lite.graph.parameters import Learnable
 from pycaffe_lite.ir.formula import Function, Symbol, sign, sqrt, square, where
@@ -66,7 +66,7 @@ class Updater:
             param.clip_gradients,
             param.iter_size,
         )
-        described = settings, others, [each.blob._layout for each in self.learnables]
+        described = settings, others, stamp_of(*[each.blob for each in self.learnables])
         if described != self._described:
             self._program, self._described = self._describe(param, settings), described
         if rate != self._last_rate:

@@ -32,7 +32,7 @@ def compare(text, passes, merges=True):
         net.blobs["x"].data[...] = np.random.default_rng(0).normal(1, 2, net.blobs["x"].shape)
         net.blobs["weights"].data.flat = np.random.default_rng(1).normal(size=99)
         net.forward()
-        assert net._graph._merged[3].ran_last == (merges and net.dtype == "f4")
+        assert net._graph._fused[3].ran_last == (merges and net.dtype == "f4")
         passes(net)
     for got, expected in zip(*map(state, nets), strict=True):
         assert_close(got, expected)

@@ -215,8 +215,8 @@ def test_a_relu_in_place_goes_with_its_convolution(variant, algorithm):
             expected = np.maximum(plain.forward(x=x)["y"], 0)
             for _ in range(2):
                 np.testing.assert_array_equal(net.forward(x=x)["y"], expected)
-        (run,) = net._graph._runs[False].values()
-        assert [type(op) for op in with_rectified(run._program.ops)] == [Rectified]
+        (run,) = net._graph._forward.replays.values()
+        assert [type(op) for op in with_rectified(run.program.ops)] == [Rectified]
 
 
 @pytest.mark.parametrize("method", ["MAX", "AVE"])

@@ -40,7 +40,7 @@ def test_no_pass_imports_a_concrete_layer():
     passes = [
         path for part in ("flow", "freeze", "backend") for path in (package / part).rglob("*.py")
     ]
-    for path in *passes, package / "graph/merged.py", package / "graph/joint.py":
+    for path in *passes, package / "graph/fused_batch_norm.py", package / "graph/replay.py":
         assert not [name for name in imported_by(path) if name.startswith(concrete)], path
 
 

@@ -109,8 +109,13 @@ class BuiltinLayer(Layer):
     def load_state(self, state: Any) -> None:
         pass
 
+    def writes_weights(self) -> bool:
+        """Whether a forward pass may change its blobs."""
+        return False
+
     def continue_from(self, original: Any) -> None:
-        """Take up where the layer that this one was copied from stands."""
+        """For a copy with the original's attributes: take up where that stands, and share none of
+        what a pass changes."""
         self.load_state(original.save_state())
 
 

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from pycaffe_lite.backend.mode import active
-from pycaffe_lite.blob import Blob
+from pycaffe_lite.blob import Blob, Stamp, stamp_of
 from pycaffe_lite.errors import InvalidInputError, UnsupportedError, located, require
 from pycaffe_lite.filler import RANDOM, fill_on_first_use
 from pycaffe_lite.ir.forms import Form
@@ -80,7 +80,7 @@ class ComputeLayer(BuiltinLayer):
         self.weights: list[Pair] = []
         self._weight_specs: Sequence[WeightSpec] = ()
         self._scratch = Scratch()
-        self._layouts: list[object] | None = None
+        self._stamp: Stamp | None = None
         self._forward: Program | None = None
         self._backward: dict[tuple[bool, ...], Program] = {}
 
@@ -133,6 +133,9 @@ class ComputeLayer(BuiltinLayer):
         # A layer that updates its statistics works from the batch's own.
         return wanted - statistics if self.has_memory else wanted | statistics
 
+    def writes_weights(self) -> bool:
+        return self.has_memory
+
     def scratch(self, name: str, shape: Shape, dtype: DType | None = None) -> Tensor:
         """Memory of the layer's own. The same name gives the same memory in both directions."""
         return self._scratch.tensor(name, shape, self.blobs.dtype if dtype is None else dtype)
@@ -151,7 +154,7 @@ class ComputeLayer(BuiltinLayer):
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy leaves the programs behind, since they point into this layer's memory."""
-        return vars(self) | {"_layouts": None, "_forward": None, "_backward": {}, "weights": []}
+        return vars(self) | {"_stamp": None, "_forward": None, "_backward": {}, "weights": []}
 
     def brief(self, expects_backward: bool, fixed: Collection[int], lost: Collection[int]) -> None:
         self.expects_backward, self.fixed_weights = expects_backward, fixed
@@ -160,15 +163,18 @@ class ComputeLayer(BuiltinLayer):
         self.weights = [Pair(*pair[:2], i not in fixed) for i, pair in enumerate(self.weights)]
 
     def invalidate(self) -> None:
-        self._layouts = None
+        self._stamp = None
 
     def prepare(self, bottom: Blobs, top: Blobs) -> None:
         self.top_count = len(top)
         self._weight_specs = ()
         self.invalidate()
 
+    def is_resolved_for(self, bottom: Blobs, top: Blobs) -> bool:
+        return stamp_of(*bottom, *top, *self.blobs) == self._stamp
+
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
-        if [blob._layout for blob in (*bottom, *top, *self.blobs)] != self._layouts:
+        if not self.is_resolved_for(bottom, top):
             with located(layer=self.name):
                 self._resolve_blobs(bottom, top)
 
@@ -191,7 +197,7 @@ class ComputeLayer(BuiltinLayer):
         self._backward[wanted].run(active.backend)
 
     def _resolve_blobs(self, bottom: Blobs, top: Blobs) -> None:
-        self._layouts, self._forward, self._backward = None, None, {}
+        self._stamp, self._forward, self._backward = None, None, {}
         require(
             len(top) == self.top_count
             and len(bottom) in self.bottoms
@@ -222,7 +228,7 @@ class ComputeLayer(BuiltinLayer):
             )
             for i, (blob, (shape, _)) in enumerate(zip(self.blobs, self._weight_specs, strict=True))
         ]
-        self._layouts = [blob._layout for blob in (*bottom, *top, *self.blobs)]
+        self._stamp = stamp_of(*bottom, *top, *self.blobs)
 
     def _needs_copies(self, bottom: Blobs, top: Blobs) -> list[int]:
         """The bottoms that are also tops, in a way that the programs do not allow for."""

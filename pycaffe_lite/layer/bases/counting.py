@@ -25,6 +25,9 @@ class CountingLayer(ComputeLayer):
     def describe_count(self, program: Program) -> None:
         program.map(self.passes, lambda passes: passes + 1, self.passes)
 
+    def continue_from(self, original: Any) -> None:
+        self.passes = Tensor(original.passes.memory.copy(), ())
+
     def save_state(self) -> Any:
         return float(self.passes.to_numpy()) if self.has_memory else None
 

@@ -16,6 +16,7 @@ from pycaffe_lite.data.sources.image_list import ImageListSource
 from pycaffe_lite.data.sources.windows import WindowSource
 from pycaffe_lite.data.transform import Transform
 from pycaffe_lite.errors import CaffeError, located, require
+from pycaffe_lite.ir.tensor import Shape
 from pycaffe_lite.layer.bases.builtin import SourceLayer, between, exactly
 from pycaffe_lite.layer.bases.layer import Blobs
 from pycaffe_lite.layer.registry import register_layer
@@ -41,10 +42,18 @@ class FileFeed(SourceLayer):
         require(block.batch_size, "batch_size is missing or 0")
         self.batch_size: int = block.batch_size
         self.key, self.position = rng.next_key(), 0
+        for blob, shape in zip(top, self._open(), strict=False):
+            blob.reshape(shape)
+
+    def _open(self) -> Sequence[Shape]:
+        """Returns the tops' shapes."""
         self._source = self.open_source()
         self._prefetcher = Prefetcher(self._source.batch)
-        for blob, shape in zip(top, self._source.shapes(self.key, self.batch_size), strict=False):
-            blob.reshape(shape)
+        return self._source.shapes(self.key, self.batch_size)
+
+    def continue_from(self, original: Any) -> None:
+        self._open()  # a source serves one thread at a time
+        super().continue_from(original)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         rank, ranks = (solver_rank(), solver_count()) if self.phase == caffe_pb2.TRAIN else (0, 1)

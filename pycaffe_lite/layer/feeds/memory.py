@@ -60,9 +60,6 @@ class MemoryData(SourceLayer):
             blob._load(values[start : start + batch])
         self.position += 1
 
-    def continue_from(self, original: Any) -> None:
-        self.arrays, self.position = original.arrays, original.position
-
     def save_state(self) -> Any:
         return self.position
 

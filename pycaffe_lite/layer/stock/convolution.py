@@ -14,7 +14,7 @@ from pycaffe_lite.ir.ops import Direction
 from pycaffe_lite.ir.program import Program
 from pycaffe_lite.ir.tensor import Shape, Tensor
 from pycaffe_lite.ir.windows import Windows, convolution_windows
-from pycaffe_lite.layer.bases.builtin import BuiltinLayer, at_least, canonical_axis
+from pycaffe_lite.layer.bases.builtin import at_least, canonical_axis
 from pycaffe_lite.layer.bases.compute import ComputeLayer, Pairs, Shapes, Tensors
 from pycaffe_lite.layer.registry import register_layer
 from pycaffe_lite.proto import caffe_pb2
@@ -60,9 +60,6 @@ class Convolution(ComputeLayer):
     is_transposed: ClassVar[bool] = False
     keeps_ties = False
     """Whether equal windows must give equal results. A net sets this: see graph/ties.py."""
-
-    def continue_from(self, original: BuiltinLayer) -> None:
-        self.keeps_ties = isinstance(original, Convolution) and original.keeps_ties
 
     def settings(self) -> caffe_pb2.ConvolutionParameter:
         return self.layer_param.convolution_param

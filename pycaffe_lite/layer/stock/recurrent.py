@@ -93,6 +93,9 @@ class Recurrent(ComputeLayer):
     def is_differentiable(self, bottom_index: int) -> bool:
         return bottom_index == 0 or (bottom_index == 2 and self.has_static)
 
+    def writes_weights(self) -> bool:
+        return False
+
     def settings(self) -> RecurrentParameter:
         return self.layer_param.recurrent_param
 

@@ -10,62 +10,92 @@ from typing import Any
 import numpy as np
 
 from pycaffe_lite.blob import Blob
+from pycaffe_lite.containers import BlobList
 from pycaffe_lite.graph.node import Node
-from pycaffe_lite.ir.memory import Array, DType
+from pycaffe_lite.ir.memory import Array, DType, Memory
 from pycaffe_lite.ir.tensor import Shape
 from pycaffe_lite.layer.bases.builtin import BuiltinLayer
 from pycaffe_lite.layer.bases.compute import ComputeLayer
 from pycaffe_lite.layer.bases.layer import Layer
 from pycaffe_lite.layer.overrides import faithful_computer, is_stock
+from pycaffe_lite.layer.parts.scratch import Scratch
 
 
-class Twins:
-    """Copies the layers of these nodes. What users' layers share, their twins share too."""
+class LayerCopier:
+    """Copies the layers of these nodes, and runs no `setup`. What users' layers share, their
+    copies share too."""
 
     def __init__(self, nodes: Iterable[Node], dtype: DType, copies_weights: bool = True) -> None:
-        """Without `copies_weights`, our layers' twins read the originals', which must stay put."""
+        """Without `copies_weights`, our layers' copies read the originals', which must stay put."""
         self._dtype = dtype
         self._copies_weights = copies_weights
         self._copies: dict[int, Any] = {}  # by the original's id, as deepcopy keeps them
+        self._weights: dict[Memory, Memory] = {}
         for node in nodes:
             if not is_stock(node.layer):
                 self._copies[id(node.layer)] = _shallow_copy(node.layer)
-                self._copies |= {id(blob): blob._twin() for blob in node.layer.blobs}
+                self._copies |= {id(blob): blob._copy() for blob in node.layer.blobs}
 
-    def of(self, node: Node, shapes: Sequence[Shape]) -> Node:
+    def copy(self, node: Node, shapes: Sequence[Shape]) -> Node:
         """For bottoms of these shapes."""
         pairs = zip(node.bottom, shapes, strict=True)
         stand_ins = {blob: Blob(shape, dtype=self._dtype) for blob, shape in pairs}
+        # Other layers may fill a top once, and leave it alone from then on.
+        rewrites_tops = faithful_computer(node.layer) is not None
         for blob in node.top:
             if blob not in stand_ins:
-                # Other layers may fill a top once, and leave it alone from then on.
-                is_rewritten = faithful_computer(node.layer) is not None
-                stand_ins[blob] = Blob(dtype=self._dtype) if is_rewritten else blob._twin()
+                stand_ins[blob] = Blob(dtype=self._dtype) if rewrites_tops else blob._copy()
+        is_ours = id(node.layer) not in self._copies
+        if is_ours:
+            layer = self._copy_of_ours(node.layer)
+        else:
+            layer = self._copy_of_users(node.layer, stand_ins)
         bottom = [stand_ins[blob] for blob in node.bottom]
         top = [stand_ins[blob] for blob in node.top]
-        if is_stock(node.layer):
-            return _rebuilt(node, bottom, top, self._copies_weights)
-        twin = Node(node.message, self._copied(node.layer, stand_ins), bottom, top)
-        if twin.computer:
-            twin.computer.diff_sharers = ()
-            twin.computer.brief(False, (), ())
-        twin.reshape()
-        return twin
+        copied = Node(node.message, layer, bottom, top)
+        if copied.computer:
+            copied.computer.diff_sharers = ()
+            copied.computer.brief(False, (), ())
+        copied.reshape()
+        if is_ours and isinstance(layer, BuiltinLayer):
+            layer.continue_from(node.layer)
+        return copied
 
-    def _copied(self, layer: Layer, stand_ins: Mapping[Blob, Blob]) -> Layer:
-        """A user's layer, with all that was set on it. Its `setup` does not run again."""
-        twin: Layer = self._copies[id(layer)]
-        if twin is layer:
+    def _copy_of_ours(self, original: Layer) -> Layer:
+        """It shares the original's attributes, which our layers replace rather than change."""
+        layer = object.__new__(type(original))
+        attributes = vars(layer)
+        attributes.update(vars(original))
+        is_written = isinstance(original, BuiltinLayer) and original.writes_weights()
+        if isinstance(layer, ComputeLayer):
+            attributes.update(layer.__getstate__(), _scratch=Scratch())
+        blobs = attributes["blobs"] = BlobList(
+            self._own(blob) if self._copies_weights or is_written else blob._copy(blob._data)
+            for blob in original.blobs
+        )
+        blobs.dtype = self._dtype
+        return layer
+
+    def _own(self, blob: Blob) -> Blob:
+        """Weights that layers share are copied once."""
+        if blob._data not in self._weights:
+            self._weights[blob._data] = blob._data.copy()
+        return blob._copy(self._weights[blob._data])
+
+    def _copy_of_users(self, layer: Layer, stand_ins: Mapping[Blob, Blob]) -> Layer:
+        """With all that was set on it."""
+        copied: Layer = self._copies[id(layer)]
+        if copied is layer:
             return layer
         self._copies |= {id(blob): stand_in for blob, stand_in in stand_ins.items()}
-        attributes = _attributes(twin)
+        attributes = _attributes(copied)
         for array in _arrays_among(attributes.values()):
             for blob in *stand_ins, *layer.blobs:
                 if np.may_share_memory(array, blob._data.host):
                     self._copies[id(array)] = _same_view(array, blob, self._copies[id(blob)])
         for name, value in attributes.items():
-            _set(twin, name, self._copy_if_possible(value))
-        return twin
+            _set(copied, name, self._copy_if_possible(value))
+        return copied
 
     def _copy_if_possible(self, value: object) -> object:
         """What cannot be copied, such as a file, a thread or a net, is shared with the original."""
@@ -78,42 +108,24 @@ class Twins:
             return value
 
 
-def _rebuilt(node: Node, bottom: list[Blob], top: list[Blob], copies_weights: bool) -> Node:
-    original = node.layer
-    assert isinstance(original, BuiltinLayer)
-    layer = type(original)(original.layer_param)
-    layer.phase = original.phase
-    for index, blob in enumerate(original.blobs):
-        layer.blobs.append(blob._twin(copies_weights or index in original.statistics))
-    twin = Node(node.message, layer, bottom, top)
-    kept = {blob: blob._twin() for blob in top if blob._data.current and not bottom}
-    twin.setup()
-    layer.continue_from(original)
-    for blob, earlier in kept.items():  # a script may have written into a source's top
-        blob.copy_from(earlier, reshape=True)
-    if twin.computer:
-        twin.computer.brief(False, (), ())
-    return twin
-
-
 def _shallow_copy(layer: Layer) -> Layer:
     """By its attributes, since a layer's own rules for pickling may drop some, or refuse."""
     cls = type(layer)
     if hasattr(cls, "__del__"):
-        # Only the original may close what the two share, and not while the twin lives.
-        members = {"__del__": lambda twin: None, "__module__": cls.__module__}
+        # Only the original may close what the two share, and not while the copy lives.
+        members = {"__del__": lambda copied: None, "__module__": cls.__module__}
         cls = type(cls.__name__, (cls,), members)
     try:
-        twin = object.__new__(cls)
+        copied = object.__new__(cls)
     except TypeError:  # it has compiled parts
         return _copy_of_compiled(layer)
     for name, value in _attributes(layer).items():
-        _set(twin, name, value)
-    if isinstance(twin, ComputeLayer):
-        vars(twin).update(ComputeLayer.__getstate__(twin))
+        _set(copied, name, value)
+    if isinstance(copied, ComputeLayer):
+        vars(copied).update(ComputeLayer.__getstate__(copied))
     if cls is not type(layer):
-        vars(twin)["_keeps_original"] = lambda: layer  # deepcopy leaves a function as it is
-    return twin
+        vars(copied)["_keeps_original"] = lambda: layer  # deepcopy leaves a function as it is
+    return copied
 
 
 def _copy_of_compiled(layer: Layer) -> Layer:
@@ -152,11 +164,11 @@ def _arrays_among(values: Iterable[object]) -> Iterator[Array]:
                 yield item
 
 
-def _same_view(view: Array, blob: Blob, twin: Blob) -> Array:
-    """A layer may keep a view of a blob's data. Its twin then needs that view of the twin's."""
+def _same_view(view: Array, blob: Blob, copied: Blob) -> Array:
+    """A layer may keep a view of a blob's data. Its copy needs that view of the blob's copy."""
     offset = view.ctypes.data - blob._data.host.ctypes.data
-    twin._data.modify(None)
+    copied._data.modify(None)
     try:
-        return np.ndarray(view.shape, view.dtype, twin._data.host, offset, view.strides)
+        return np.ndarray(view.shape, view.dtype, copied._data.host, offset, view.strides)
     except (TypeError, ValueError):  # the blob has shrunk since
         return view.copy()
