@@ -24,6 +24,11 @@ def declare(parser: argparse.ArgumentParser) -> None:
         "-m", dest="is_module", action="store_true", help="SCRIPT names a module, as in python -m"
     )
     parser.add_argument(
+        "--replace-dnn",
+        action="store_true",
+        help="run cv2.dnn's Caffe models here even if OpenCV can read them itself",
+    )
+    parser.add_argument(
         "words",
         nargs=argparse.PARSER,
         metavar="SCRIPT",
@@ -38,9 +43,10 @@ def _words(options: argparse.Namespace) -> list[str]:
 
 def with_target(setup: Setup, options: argparse.Namespace) -> Setup:
     target = _words(options)[0]
+    setup = setup._replace(is_script=True, replace_dnn=options.replace_dnn)
     if options.is_module:
-        return setup._replace(is_script=True, package=target.partition(".")[0])
-    return setup._replace(is_script=True, script=os.path.abspath(target))
+        return setup._replace(package=target.partition(".")[0])
+    return setup._replace(script=os.path.abspath(target))
 
 
 def execute(options: argparse.Namespace) -> int:

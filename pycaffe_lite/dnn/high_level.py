@@ -212,7 +212,8 @@ class KeypointsModel(Model):
         heat = output[0, :-1].reshape(count - 1, height * width)
         rows, columns = np.divmod(heat.argmax(axis=1), width)
         points = np.column_stack([columns, rows]).astype(np.float32)
-        points *= np.array(picture.shape[1::-1], np.float32) / np.array([width, height], np.float32)
+        points[:, 0] *= picture.shape[1] / width
+        points[:, 1] *= picture.shape[0] / height
         points[heat.max(axis=1) <= np.float32(thresh)] = -1
         return points if len(points) else ()
 
@@ -229,7 +230,7 @@ class SegmentationModel(Model):
             f"an output of {scores.shape} is not the maps of up to 256 classes",
         )
         classes = scores[0].argmax(axis=0).astype(np.uint8)
-        if isinstance(mask, np.ndarray) and (mask.shape, mask.dtype) == (classes.shape, np.uint8):
+        if isinstance(mask, np.ndarray) and mask.shape == classes.shape and mask.dtype == np.uint8:
             mask[...] = classes
             return mask
         return _like(frame, classes)

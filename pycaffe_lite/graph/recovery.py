@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import re
 from collections import Counter, defaultdict
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from google.protobuf import text_format
 from google.protobuf.empty_pb2 import Empty
@@ -109,7 +109,7 @@ def _read_layer(stored: StoredLayer, net: NetParameter) -> bytes:
 
 def _merged(encoded: bytes, message: AnyLayer) -> bool:
     """False, with nothing changed, if the schema does not fit the field."""
-    part = type(message)()
+    part: Any = type(message)()
     try:
         strings.merge(encoded, part)
     except (DecodeError, InvalidInputError):

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import pycaffe_lite
 from pycaffe_lite import alias
-from pycaffe_lite.legacy import hints, on_import
+from pycaffe_lite.legacy import hints, libraries, on_import
 
 STARTUP = os.path.join(os.path.dirname(__file__), "startup")
 VARIABLE = "PYCAFFE_LITE_SETUP"
@@ -22,6 +22,7 @@ VARIABLE = "PYCAFFE_LITE_SETUP"
 class Setup(NamedTuple):
     is_script: bool = False
     python2: bool = False
+    replace_dnn: bool = False
     script: str | None = None
     package: str | None = None
     """These two are what `exec` runs, which counts as the user's own even if it is installed."""
@@ -34,10 +35,11 @@ class Setup(NamedTuple):
             getattr(pycaffe_lite, function)(argument)
         alias.install_as_caffe()
         on_import.call_with("numpy", _restore_numpy_names)
+        libraries.install()
         if self.is_script:
             on_import.call_with("pycaffe_lite.backend.mode", _allow_cpu_for_gpu)
             on_import.call_with("pycaffe_lite.logs", _show_log)
-            on_import.call_with("cv2", _repair_cv2)
+            on_import.call_with("cv2", _replace_dnn if self.replace_dnn else _repair_cv2)
             on_import.call_with("ipykernel", _show_progress)
             hints.install(self.python2)
         if self.python2:
@@ -66,7 +68,7 @@ class Setup(NamedTuple):
     def with_inherited(self) -> Setup:
         """Beneath another `exec`, that one's choices hold too."""
         outer = _inherited()
-        merged = Setup(*(own or theirs for own, theirs in zip(self, outer, strict=True)))
+        merged = Setup._make(own or theirs for own, theirs in zip(self, outer, strict=True))
         return merged._replace(settings=(*outer.settings, *self.settings))
 
 
@@ -125,6 +127,12 @@ def _repair_cv2(cv2: Any) -> None:
     from pycaffe_lite.dnn.in_cv2 import repair
 
     repair(cv2)
+
+
+def _replace_dnn(cv2: Any) -> None:
+    from pycaffe_lite.dnn.in_cv2 import repair
+
+    repair(cv2, replace=True)
 
 
 def _let_yaml_load_without_a_loader(yaml: Any) -> None:

@@ -11,6 +11,7 @@ import pycaffe_lite as caffe
 from tests.helpers import (
     OPENCV5,
     assert_close,
+    command,
     conv,
     dense,
     inputs,
@@ -26,12 +27,12 @@ needs_opencv5 = pytest.mark.skipif(
 )
 
 
-def with_opencv5(*words):
+def with_opencv5(*words, succeeds=True):
     paths = filter(None, [str(OPENCV5), os.environ.get("PYTHONPATH")])
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
     done = python("-m", "pycaffe_lite", "exec", *words, env=environment)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+    assert (done.returncode == 0) == succeeds, done.stderr
+    return done.stdout if succeeds else done.stderr
 
 
 def model(name, text, trained=None):
@@ -56,6 +57,11 @@ def detect_faces():
     block = f"detection_output_param {{ {settings} }}"
     model("faces", text + layer("DetectionOutput", "out", "loc chances priors", block))
     return "-i", "photo.png", "-p", "faces.prototxt", "-m", "faces.caffemodel"
+
+
+def count_people():
+    detect_faces()
+    return "photo.png", "faces.caffemodel", "faces.prototxt"
 
 
 def age_gender():
@@ -85,7 +91,7 @@ def edges():
 
 
 @needs_opencv5
-@pytest.mark.parametrize("prepare", [detect_faces, age_gender, colorize, edges])
+@pytest.mark.parametrize("prepare", [detect_faces, count_people, age_gender, colorize, edges])
 def test_a_script(prepare):
     Image.fromarray(np.random.default_rng(0).integers(0, 256, (6, 8, 3), np.uint8)).resize(
         (40, 30), Image.BICUBIC
@@ -136,3 +142,60 @@ def test_an_opencv_that_reads_caffe_is_left_alone():
     theirs = cv2.dnn.readNetFromCaffe
     caffe.dnn.install_in_cv2()
     assert cv2.dnn.readNetFromCaffe is theirs
+
+
+CLASSES = """
+import cv2
+import numpy as np
+
+class Classifier(cv2.dnn_ClassificationModel):
+    def __init__(self, *files):
+        super().__init__(*files)
+
+frame = np.full((2, 2, 3), (1, 5, 2), np.uint8)
+for files in ("n.caffemodel", "n.prototxt"), ("n.onnx",):
+    net = cv2.dnn.readNet(*files)
+    assert isinstance(net, cv2.dnn.Net) and isinstance(net, cv2.dnn_Net)
+    for model in Classifier(*files), cv2.dnn.ClassificationModel(net):
+        model.setInputSize(1, 1)
+        assert model.classify(frame) == (1, 5)
+        assert isinstance(model, cv2.dnn_Model) and not isinstance(model, cv2.dnn.DetectionModel)
+    print(type(net).__module__.partition(".")[0])
+assert cv2.dnn.Net().empty() and not isinstance(frame, cv2.dnn.Net)
+"""
+
+
+@pytest.mark.parametrize("version", [4, pytest.param(5, marks=needs_opencv5)])
+def test_the_classes_serve_caffe_models_and_others(version):
+    caffe.export_onnx(model("n", inputs(x=(1, 3, 1, 1)) + layer("ReLU", "y", "x")), "n.onnx")
+    script = written("classes.py", CLASSES)
+    found = with_opencv5(script) if version == 5 else command("exec", "--replace-dnn", script)
+    assert found.split()[:2] == ["pycaffe_lite", "cv2"]
+
+
+@needs_opencv5
+def test_installing_imports_no_engine():
+    script = """
+import sys, cv2, pycaffe_lite
+pycaffe_lite.dnn.install_in_cv2()
+assert not isinstance(0, cv2.dnn.Net)
+print([name for name in sys.modules if name.startswith(("pycaffe_lite.graph", "google.protobuf"))])
+"""
+    assert with_opencv5(written("light.py", script)) == "[]\n"
+
+
+@needs_opencv5
+@pytest.mark.parametrize(
+    ("call", "advice"),
+    [
+        ("dnn.readNet('face.pb', 'face.pbtxt')", "res10"),
+        ("dnn_DetectionModel('face.pb', 'face.pbtxt')", "res10"),
+        ("dnn.readNetFromTensorflow('face.pb')", "res10"),
+        ("dnn.readNetFromDarknet('yolo.cfg')", "Darknet"),
+        ("CascadeClassifier('face.xml')", "opencv-contrib-python"),
+    ],
+)
+def test_other_losses_are_explained(call, advice):
+    error = with_opencv5(written("old.py", f"import cv2\ncv2.{call}"), succeeds=False)
+    assert error.splitlines()[-1].startswith("pycaffe-lite: OpenCV 5")
+    assert advice in error.splitlines()[-1]

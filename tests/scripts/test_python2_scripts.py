@@ -22,7 +22,7 @@ from tests.helpers import (
 
 RECORDED = Path(__file__).with_name("python2") / "recorded"
 """Each .txt is what Python 2.7.18 printed for its script on Linux, with NumPy 1.16.6, SciPy 1.2.3,
-pandas 0.24.2, Pillow 6.2.2, h5py 2.10 and lmdb 1.0."""
+pandas 0.24.2, Pillow 6.2.2, scikit-image 0.14.5, h5py 2.10 and lmdb 1.0."""
 TRUNK = inputs(data=(1, 3, 5, 5)) + conv("conv", "data", 2)
 
 
@@ -54,6 +54,8 @@ def run(*words, succeeds=True, **variables):
 def test_it_prints_what_python2_printed(name):
     if name == "tables":
         pytest.importorskip("pandas")
+    if name == "scikit_image":
+        pytest.importorskip("skimage")
     if name == "promotion":
         pytest.importorskip("numpy", "2", reason="NumPy 1 promotes in the old way by itself")
     printed = run("--python2", f"recorded/{name}.py").stdout
@@ -148,6 +150,7 @@ print caffe.layers.Input(name='\xe9').to_proto().layer[0].name
         ("u'\\xe9' == '\\xc3\\xa9'", "cannot tell"),
         ("def f(x):\n  exec 'x = 2'\nf(1)", "set a function's variable: x"),
         ("class A(list):\n  __getslice__ = None\nA()[:1]", "__getslice__"),
+        ("from scipy.misc import lena", "does not give it back"),
         ("import sgmllib", "beyond --python2"),
     ],
 )
@@ -183,3 +186,36 @@ if __name__ == '__main__':
     print multiprocessing.get_context('spawn').Pool(1).map(half, [5])
 """
     assert run("--python2", written("pool.py", script)).stdout == "[2]\n"
+
+
+def test_python3_gets_the_removed_names_and_keeps_todays_defaults():
+    pytest.importorskip("skimage")
+    script = """
+import numpy as np
+from PIL import Image
+from scipy.misc import imresize
+from skimage.transform import rescale
+edge = np.uint8([[0, 200]])
+picture = Image.fromarray(edge)
+print(imresize(edge, (1, 4), "nearest").tolist(), Image.ANTIALIAS == Image.LANCZOS)
+print(picture.resize((4, 1)) == picture.resize((4, 1), Image.BICUBIC))
+print(rescale(np.ones((2, 2, 3)), 2).shape, rescale(np.ones((2, 2, 5)), 2).shape)
+"""
+    lines = run(written("new.py", script)).stdout.splitlines()
+    assert lines == ["[[0, 0, 200, 200]] True", "True", "(4, 4, 3) (4, 4, 10)"]
+
+
+def test_stand_ins_serve_only_where_nothing_is_built():
+    Path("nms").mkdir()
+    written("nms/cpu_nms.py", "cpu_nms = 'their own'")
+    script = """
+import numpy as np
+from nms.cpu_nms import cpu_nms
+from nms.gpu_nms import gpu_nms, gpu_soft_nms
+half = np.float32([[0, 0, 9, 9, 0.8], [0, 0, 9, 4, 0.9]])
+print(cpu_nms, gpu_nms(half, 0.5, device_id=1), gpu_nms(half, 0.49))
+gpu_soft_nms(half)
+"""
+    done = run(written("detect.py", script), succeeds=False, PYTHONDONTWRITEBYTECODE="1")
+    assert done.stdout == "their own [1, 0] [1]\n"
+    assert "nms.gpu_nms is not built" in done.stderr

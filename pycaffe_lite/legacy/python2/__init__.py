@@ -22,5 +22,6 @@ streams.py         files and pickles
 printing.py        str, repr, formats and print
 order.py           hashes, and the order of dictionaries and sets
 arrays.py          NumPy 1's type promotion, indices and sizes
+pictures.py        the defaults of Pillow and scikit-image
 random_numbers.py  what `random` drew from a seed
 """

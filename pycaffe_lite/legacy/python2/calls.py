@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from pycaffe_lite.legacy.python2 import arrays, order, patterns, printing, strings
+from pycaffe_lite.legacy.python2 import arrays, order, patterns, pictures, printing, strings
 from pycaffe_lite.legacy.python2.arrays import widened
 from pycaffe_lite.legacy.python2.order import iterated
 from pycaffe_lite.legacy.python2.strings import as_bytes, as_string, as_text
@@ -199,6 +199,10 @@ RULES: list[tuple[Function, str]] = [
     (_taking(widened, FIRST), "numpy: percentile quantile"),
     (_taking(arrays.mask_as_indices, SECOND), "numpy: delete insert"),
     (_taking(arrays.promoted, SECOND), "numpy: choose"),
+    (pictures.as_pillow6, "PIL: resize thumbnail convert"),
+    (pictures.fit, "PIL: fit pad"),
+    (pictures.resize, "skimage: resize"),
+    (pictures.rescale, "skimage: rescale"),
     (arrays.masked_divide, "numpy: divide"),
     (arrays.select, "numpy: select"),
     (arrays.unique, "numpy: unique"),
