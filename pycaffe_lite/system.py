@@ -6,6 +6,7 @@ import ctypes
 import errno
 import io
 import itertools
+import mmap
 import os
 import sys
 import threading
@@ -13,7 +14,7 @@ import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO, cast
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -26,10 +27,13 @@ else:
 
 
 FORKS_SAFELY = sys.platform == "linux"
+HAS_HUGE_PAGES = hasattr(mmap, "MADV_HUGEPAGE")
 ACCESS_LIST = "system.posix_acl_access"
 SECONDS_FOR_A_SCANNER = 2
 MAX_PROCESSOR_GROUPS = 64
 GROUP_SIZE = 64
+
+_seeking = threading.Lock()
 
 
 # Processes and processors
@@ -158,7 +162,45 @@ def load_nvidia_library(name: str, version: int, wheels: Iterable[Path]) -> Any:
     return None
 
 
+# Memory
+
+
+def map_huge_pages(size: int) -> mmap.mmap:
+    """Zeros, of which a forked child gets a copy on writing. Only where HAS_HUGE_PAGES."""
+    if sys.platform != "linux":
+        raise NotImplementedError
+    try:
+        mapping = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    except (OSError, OverflowError):
+        raise MemoryError from None
+    with suppress(OSError):  # the kernel may be built without them
+        mapping.madvise(mmap.MADV_HUGEPAGE)
+    return mapping
+
+
+def release_pages(mapping: mmap.mmap, start: int, size: int) -> None:
+    if sys.platform == "linux":
+        with suppress(OSError):  # the process may have locked its memory
+            mapping.madvise(mmap.MADV_DONTNEED, start, size)
+
+
 # Files
+
+
+def read_at(file: BinaryIO, start: int, target: memoryview) -> int:
+    """Threads may call this at once. Returns the count of bytes, which is short at the end."""
+    done = 0
+    while done < len(target):
+        if sys.platform == "linux":
+            count = os.preadv(file.fileno(), [target[done:]], start + done)
+        else:
+            with _seeking:
+                file.seek(start + done)
+                count = cast(io.BufferedReader, file).readinto(target[done:])
+        if not count:
+            break
+        done += count
+    return done
 
 
 def cache_folder() -> Path:

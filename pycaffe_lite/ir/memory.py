@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -9,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pycaffe_lite.errors import OutOfMemoryError
+from pycaffe_lite.ir import huge_pages
 
 Array = NDArray[Any]
 DType = np.dtype[Any]
@@ -42,17 +44,18 @@ class Device(Protocol):
 
 
 def host_zeros(count: int, dtype: DType) -> Array:
-    return _host_array(np.zeros, count, dtype)
+    """For an array that lasts."""
+    return _host_array(huge_pages.zeros, count, dtype)
 
 
 def host_empty(count: int, dtype: DType) -> Array:
-    return _host_array(np.empty, count, dtype)
+    return _host_array(functools.partial(np.empty, dtype=np.uint8), count, dtype)
 
 
-def _host_array(make: Callable[..., Array], count: int, dtype: DType) -> Array:
+def _host_array(make: Callable[[int], Array], count: int, dtype: DType) -> Array:
     nbytes = max(count, 1) * dtype.itemsize
     try:
-        raw = make(nbytes + ALIGNMENT + OVERREAD, np.uint8)
+        raw = make(nbytes + ALIGNMENT + OVERREAD)
     except MemoryError:
         raise OutOfMemoryError(f"cannot allocate {nbytes:,} bytes") from None
     start = -raw.__array_interface__["data"][0] % ALIGNMENT

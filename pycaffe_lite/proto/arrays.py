@@ -9,7 +9,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from pycaffe_lite.errors import InvalidInputError, require
-from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.ir.memory import Array, DType, host_zeros
 from pycaffe_lite.ir.tensor import Shape
 from pycaffe_lite.proto import wire
 from pycaffe_lite.proto.caffe_pb2 import BlobProto, Datum
@@ -17,8 +17,10 @@ from pycaffe_lite.proto.caffe_pb2 import BlobProto, Datum
 DATA, DIFF, DOUBLE_DATA, DOUBLE_DIFF, RAW_DATA = 5, 6, 8, 9, 12
 SHAPE = 7
 MAX_SHAPE_BYTES = 1024  # far more than 32 axes take
-ITEM_TYPES = {DATA: "<f4", DIFF: "<f4", DOUBLE_DATA: "<f8", DOUBLE_DIFF: "<f8"}
-RAW_TYPES = {BlobProto.DOUBLE: "<f8", BlobProto.FLOAT: "<f4", BlobProto.FLOAT16: "<f2"}
+HALF, FLOAT, DOUBLE = map(np.dtype, ("<f2", "<f4", "<f8"))
+ITEM_TYPES = {DATA: FLOAT, DIFF: FLOAT, DOUBLE_DATA: DOUBLE, DOUBLE_DIFF: DOUBLE}
+RAW_TYPES = {BlobProto.DOUBLE: DOUBLE, BlobProto.FLOAT: FLOAT, BlobProto.FLOAT16: HALF}
+NO_VALUES = np.empty(0, np.float32)
 
 
 class StoredBlob(NamedTuple):
@@ -43,78 +45,103 @@ class StoredBlob(NamedTuple):
         return self.shaped(self.data)
 
     def shaped(self, flat: Array) -> Array:
-        require(
-            min(self.shape, default=0) >= 0 and len(self.shape) <= 32,
-            f"a stored blob has the impossible shape {self.shape[:33]}",
-        )
-        require(
-            flat.size == prod(self.shape),
-            f"a stored blob of shape {self.shape} holds {flat.size} values",
-        )
+        if min(self.shape, default=0) < 0 or len(self.shape) > 32:
+            raise InvalidInputError(f"a stored blob has the impossible shape {self.shape[:33]}")
+        if flat.size != prod(self.shape):
+            raise InvalidInputError(f"a stored blob of shape {self.shape} holds {flat.size} values")
         return flat.reshape(self.shape)
 
 
 def shape_of(message: BlobProto) -> StoredBlob:
     """The message's shape, with no values."""
-    if any(message.HasField(name) for name in ("num", "channels", "height", "width")):
+    if any(map(message.HasField, ("num", "channels", "height", "width"))):
         legacy = message.num, message.channels, message.height, message.width
-        return StoredBlob(legacy, np.empty(0, np.float32), is_legacy=True)
-    return StoredBlob(tuple(message.shape.dim), np.empty(0, np.float32))
+        return StoredBlob(legacy, NO_VALUES, is_legacy=True)
+    return StoredBlob(tuple(message.shape.dim[:]), NO_VALUES)
 
 
-def _parse(encoded: bytes | memoryview) -> BlobProto:
+def _parse(encoded: bytes | wire.Encoded) -> BlobProto:
     try:
         return BlobProto.FromString(bytes(encoded))
     except DecodeError:
         raise InvalidInputError("a stored blob is damaged") from None
 
 
-def _items(payload: memoryview, item_type: str) -> Array:
-    require(len(payload) % np.dtype(item_type).itemsize == 0, "a stored blob is damaged")
-    return np.frombuffer(payload, item_type)
+def _count(payload: wire.Encoded, dtype: DType) -> int:
+    count, rest = divmod(len(payload), dtype.itemsize)
+    require(not rest, "a stored blob is damaged")
+    return count
 
 
-def _decode_volume(encoded: memoryview) -> StoredBlob:
+def _items(payload: wire.Encoded, dtype: DType, as_weights: bool) -> Array:
+    count = _count(payload, dtype)
+    if isinstance(payload, memoryview) and not as_weights:
+        return np.frombuffer(payload, dtype)
+    items = host_zeros(count, dtype)[:count]
+    target = items.data.cast("B") if count else memoryview(bytearray())
+    if isinstance(payload, memoryview):
+        target[:] = payload
+    else:
+        payload.defer_reading(target)
+    return items
+
+
+def _decode_volume(encoded: wire.Encoded, as_weights: bool) -> StoredBlob:
     """The first C3D put a length after the channels, which moved each later field up by one."""
     sizes = [0] * 5
-    data = _items(memoryview(b""), "<f4")
+    data: wire.Encoded = memoryview(b"")
     for number, kind, payload in wire.fields(encoded):
         if kind == wire.VARINT and number <= len(sizes):
             sizes[number - 1] = wire.read_varint(payload, 0)[0]
         elif (number, kind) == (DATA + 1, wire.DELIMITED):
-            data = _items(payload, "<f4")
-    return StoredBlob(tuple(sizes), data, is_legacy=True)
+            data = payload
+    return StoredBlob(tuple(sizes), _items(data, FLOAT, as_weights), is_legacy=True)
 
 
-def decode(encoded: memoryview) -> StoredBlob:
-    """The arrays are views of `encoded`."""
-    payloads: dict[int, memoryview] = {}
-    header = bytearray()
+def decode(encoded: wire.Encoded, as_weights: bool = False) -> StoredBlob:
+    """The arrays are views of `encoded`.
+
+    As weights, the data have memory of their own, which a blob can adopt, and the diff is left out.
+    """
+    payloads: dict[int, wire.Encoded] = {}
+    header = BlobProto()
     for number, kind, payload in wire.fields(encoded):
-        require(
-            number != SHAPE or len(payload) <= MAX_SHAPE_BYTES, "a stored blob has over 32 axes"
-        )
-        if (number, kind) == (DATA, wire.VARINT):
-            return _decode_volume(encoded)
-        if number in ITEM_TYPES and (kind != wire.DELIMITED or number in payloads):
+        if kind == wire.DELIMITED and number in ITEM_TYPES and number not in payloads:
+            payloads[number] = payload
+        elif kind == wire.VARINT and number == DATA:
+            return _decode_volume(encoded, as_weights)
+        elif number in ITEM_TYPES:
             repacked = _parse(encoded)  # the values come one by one, or in several runs
             repacked.DiscardUnknownFields()
-            return from_message(repacked)
-        if kind == wire.DELIMITED and (number in ITEM_TYPES or number == RAW_DATA):
+            return decode(memoryview(repacked.SerializeToString()), as_weights)
+        elif kind == wire.DELIMITED and number == RAW_DATA:
             payloads[number] = payload
         else:
-            header += wire.field(number, kind, payload)
-    message = _parse(bytes(header))
-    found = {n: _items(payloads[n], kind) for n, kind in ITEM_TYPES.items() if payloads.get(n)}
-    if payloads.get(RAW_DATA) and not found.keys() & {DATA, DOUBLE_DATA}:
-        known = message.HasField("raw_data_type") and message.raw_data_type in RAW_TYPES
+            _merge(header, number, kind, payload)
+    found = {n: (payloads[n], dtype) for n, dtype in ITEM_TYPES.items() if payloads.get(n)}
+    for payload, dtype in found.values():
+        _count(payload, dtype)
+    data = found.get(DOUBLE_DATA) or found.get(DATA)
+    diff = None if as_weights else found.get(DOUBLE_DIFF) or found.get(DIFF)
+    if not data and payloads.get(RAW_DATA):
+        known = header.HasField("raw_data_type") and header.raw_data_type in RAW_TYPES
         require(known, "a blob's raw_data is not marked as FLOAT16, FLOAT or DOUBLE")
-        found[DATA] = _items(payloads[RAW_DATA], RAW_TYPES[message.raw_data_type])
-    empty = shape_of(message)
-    return empty._replace(
-        data=found.get(DOUBLE_DATA, found.get(DATA, empty.data)),
-        diff=found.get(DOUBLE_DIFF, found.get(DIFF)),
+        data = payloads[RAW_DATA], RAW_TYPES[header.raw_data_type]
+    empty = shape_of(header)
+    return StoredBlob(
+        shape=empty.shape,
+        data=_items(*data, as_weights) if data else empty.data,
+        diff=_items(*diff, as_weights) if diff else None,
+        is_legacy=empty.is_legacy,
     )
+
+
+def _merge(header: BlobProto, number: int, kind: int, payload: wire.Encoded) -> None:
+    require(number != SHAPE or len(payload) <= MAX_SHAPE_BYTES, "a stored blob has over 32 axes")
+    try:
+        header.MergeFromString(wire.field(number, kind, payload))
+    except DecodeError:
+        raise InvalidInputError("a stored blob is damaged") from None
 
 
 def encode(data: Array, diff: Array | None = None) -> wire.Chunks:

@@ -94,13 +94,18 @@ def read_solver(source: FilePath | SolverParameter) -> SolverParameter:
     return solver
 
 
-def binary_content(path: FilePath, wanted: Kind, may_be_empty: bool = False) -> bytes:
+def _checked_head(file: BinaryIO, wanted: Kind, may_be_empty: bool = False) -> bytes:
+    _refuse_hdf5(file, wanted)
+    head = file.read(HEAD_BYTES)
+    if not (may_be_empty and weights.is_blank(head)):
+        recognise.require_binary(head, wanted)
+    return head
+
+
+def binary_content(path: FilePath, wanted: Kind) -> bytes:
     """A file of another kind, or too large, is refused before it is read."""
     with opened(path) as file:
-        _refuse_hdf5(file, wanted)
-        head = file.read(HEAD_BYTES)
-        if not (may_be_empty and weights.is_blank(head)):
-            recognise.require_binary(head, wanted)
+        head = _checked_head(file, wanted)
         return read_whole(file, MAX_BINARY_BYTES, wanted.value, head)
 
 
@@ -154,8 +159,13 @@ def read_weights(
     """`expected_values` is how many the net has room for: HDF5 may expand to that much more."""
     if is_hdf5(path):
         return hdf5.read(path, expected_values)
-    with using(path):
-        return weights.decode(binary_content(path, Kind.WEIGHTS, may_be_empty), may_be_empty)
+    with opened(path) as file:
+        head = _checked_head(file, Kind.WEIGHTS, may_be_empty)
+        size = size_of(file) or 0
+        if len(head) < size < MAX_BINARY_BYTES and not weights.is_blank(head):
+            return weights.read(file, size)
+        content = read_whole(file, MAX_BINARY_BYTES, Kind.WEIGHTS.value, head)
+        return weights.decode(content, may_be_empty)
 
 
 def read_blob(path: FilePath) -> arrays.StoredBlob:

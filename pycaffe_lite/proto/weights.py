@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from pycaffe_lite import names
 from pycaffe_lite.errors import InvalidInputError, located, require
@@ -12,6 +12,7 @@ from pycaffe_lite.ir.memory import Array
 from pycaffe_lite.proto import arrays, recognise, strings, wire
 from pycaffe_lite.proto.arrays import StoredBlob
 from pycaffe_lite.proto.caffe_pb2 import LayerParameter, NetParameter
+from pycaffe_lite.proto.file_parts import FilePart, Read, read_deferred
 
 LAYER, V1_LAYER, V0_LAYER = 100, 2, 1
 NET_NAME = 1
@@ -24,7 +25,7 @@ class StoredLayer(NamedTuple):
     blobs: dict[int, StoredBlob]  # by position; HDF5 leaves out the blobs that a layer borrows
     type: str = ""  # empty in the old syntax, whose forks number their types differently
     fork: str = ""  # only in files that this library wrote
-    encoded: bytes | memoryview = b""
+    encoded: bytes | memoryview = b""  # perhaps without its blobs
     is_old: bool = False  # whether `encoded` is a V1LayerParameter
 
 
@@ -36,30 +37,43 @@ class LayerWeights(NamedTuple):
     borrowed: Sequence[int] = ()
 
 
-def _outline(encoded: memoryview, version: int) -> tuple[StoredLayer, list[memoryview]]:
+def _outline(encoded: wire.Encoded, version: int) -> tuple[StoredLayer, list[wire.Encoded]]:
     """The layer without its blobs, and those still encoded."""
     name_field, blobs_field = NAME_AND_BLOBS[version]
     texts: dict[int, str] = {}
-    blobs: list[memoryview] = []
+    blobs: list[wire.Encoded] = []
     for number, kind, payload in wire.fields(encoded):
         if kind != wire.DELIMITED:
             continue
         if version == V1_LAYER and number == V0_LAYER:
             inner, blobs = _outline(payload, V0_LAYER)
-            return inner._replace(encoded=encoded), blobs
+            return inner._replace(encoded=_settings(encoded, version)), blobs
         if number == blobs_field:
             blobs.append(payload)
         elif number == name_field or (version == LAYER and number in (TYPE, FORK)):
-            texts[number] = names.from_bytes(payload)
+            texts[number] = names.from_bytes(bytes(payload))
     layer = StoredLayer(
         name=texts.get(name_field, ""),
         blobs={},
         type=texts.get(TYPE, ""),
         fork=texts.get(FORK, ""),
-        encoded=encoded,
+        encoded=_settings(encoded, version),
         is_old=version != LAYER,
     )
     return layer, blobs
+
+
+def _settings(encoded: wire.Encoded, version: int) -> memoryview:
+    """The layer as it is if it has been read, and else without its blobs."""
+    if isinstance(encoded, memoryview):
+        return encoded
+    kept = bytearray()
+    for number, kind, payload in wire.fields(encoded):
+        if (version, number, kind) == (V1_LAYER, V0_LAYER, wire.DELIMITED):
+            kept += wire.field(number, kind, _settings(payload, V0_LAYER))
+        elif number != NAME_AND_BLOBS[version][1]:
+            kept += wire.field(number, kind, payload)
+    return memoryview(kept)
 
 
 def decode(content: bytes, may_be_empty: bool = False) -> list[StoredLayer]:
@@ -67,19 +81,32 @@ def decode(content: bytes, may_be_empty: bool = False) -> list[StoredLayer]:
     if may_be_empty and is_blank(content):
         return []
     recognise.require_binary(content, recognise.Kind.WEIGHTS)
-    require(len(content) <= wire.MAX_MESSAGE_BYTES, "a caffemodel may hold 2 GiB")
-    found, blob_count = [], 0
-    for number, kind, payload in wire.fields(memoryview(content)):
+    return _layers(memoryview(content))
+
+
+def read(file: BinaryIO, size: int) -> list[StoredLayer]:
+    """As `decode`, of a file that starts as a caffemodel does. Each array is read only once."""
+    deferred: list[Read] = []
+    layers = _layers(FilePart(file, 0, size, deferred))
+    read_deferred(file, deferred)
+    return layers
+
+
+def _layers(encoded: wire.Encoded) -> list[StoredLayer]:
+    require(len(encoded) <= wire.MAX_MESSAGE_BYTES, "a caffemodel may hold 2 GiB")
+    found = []
+    blob_count = 0
+    for number, kind, payload in wire.fields(encoded):
         if kind == wire.DELIMITED and number in (LAYER, V1_LAYER):
             found.append(_outline(payload, number))
             blob_count += len(found[-1][1])
-            require(
-                blob_count <= wire.MAX_FIELDS, f"a caffemodel may hold {wire.MAX_FIELDS:,} blobs"
-            )
+            if blob_count > wire.MAX_FIELDS:
+                raise InvalidInputError(f"a caffemodel may hold {wire.MAX_FIELDS:,} blobs")
     require(found, "this is not a caffemodel: it holds no layers")
     for layer, blobs in found:
         with located(layer=layer.name):
-            layer.blobs.update(enumerate(map(arrays.decode, blobs)))
+            for index, blob in enumerate(blobs):
+                layer.blobs[index] = arrays.decode(blob, as_weights=True)
     return [layer for layer, _ in found]
 
 

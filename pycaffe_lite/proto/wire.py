@@ -3,32 +3,45 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import overload
 
 from pycaffe_lite.errors import InvalidInputError
+from pycaffe_lite.proto.file_parts import FilePart
 
 VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
 MAX_MESSAGE_BYTES = 2**31 - 1
 MAX_FIELDS = 250_000  # of one message: each costs far more memory than its two bytes
 
 Chunks = list[bytes | memoryview]
+Encoded = memoryview | FilePart
 
 
-def read_varint(data: memoryview, at: int) -> tuple[int, int]:
+def read_varint(data: Encoded, at: int) -> tuple[int, int]:
     """The value, and the position after it."""
-    value = 0
-    for count, byte in enumerate(data[at : at + 10]):
-        value |= (byte & 0x7F) << (7 * count)
+    value = shift = 0
+    for position in range(at, min(at + 10, len(data))):
+        byte = data[position]
+        value |= (byte & 0x7F) << shift
         if byte < 0x80:
-            return value, at + count + 1
+            return value, position + 1
+        shift += 7
     raise InvalidInputError("the data is cut short or damaged: a number has no end")
 
 
-def _header(data: memoryview, at: int) -> tuple[int, int, int, int]:
+def _header(data: Encoded, at: int, end: int) -> tuple[int, int, int, int]:
     """The number and wire type of the field at `at`, and the start and size of its payload."""
-    tag, at = read_varint(data, at)
-    number, kind = tag >> 3, tag & 7
+    tag = data[at]
+    if tag < 0x80:  # most numbers take one byte
+        at += 1
+    else:
+        tag, at = read_varint(data, at)
+    number = tag >> 3
+    kind = tag & 7
     if kind == DELIMITED:
-        size, at = read_varint(data, at)
+        if at < end and (size := data[at]) < 0x80:
+            at += 1
+        else:
+            size, at = read_varint(data, at)
     elif kind == VARINT:
         size = read_varint(data, at)[1] - at
     else:
@@ -42,20 +55,25 @@ def tags(head: memoryview) -> Iterator[tuple[int, int]]:
     """The number and wire type of each field that begins in the first bytes of a message."""
     at = 0
     while at < len(head):
-        number, kind, at, size = _header(head, at)
+        number, kind, at, size = _header(head, at, len(head))
         yield number, kind
         at += size
 
 
-def fields(data: memoryview) -> Iterator[tuple[int, int, memoryview]]:
+@overload
+def fields(data: memoryview) -> Iterator[tuple[int, int, memoryview]]: ...
+@overload
+def fields(data: Encoded) -> Iterator[tuple[int, int, Encoded]]: ...
+def fields(data: Encoded) -> Iterator[tuple[int, int, Encoded]]:
     """The number, wire type and payload of each field of one message."""
     at = 0
+    end = len(data)
     for _ in range(MAX_FIELDS + 1):
-        if at == len(data):
+        if at == end:
             return
-        number, kind, at, size = _header(data, at)
-        if size > len(data) - at:
-            missing = size - (len(data) - at)
+        number, kind, at, size = _header(data, at, end)
+        if size > end - at:
+            missing = size - (end - at)
             raise InvalidInputError(
                 f"the data is truncated: at least {missing:,} bytes are missing"
             )
@@ -76,10 +94,10 @@ def size_of(chunks: Sequence[bytes | memoryview]) -> int:
     return sum(map(len, chunks))
 
 
-def field(number: int, kind: int, payload: memoryview) -> bytes:
+def field(number: int, kind: int, payload: Encoded) -> bytes:
     """Encodes again what `fields` gave."""
     length = varint(len(payload)) if kind == DELIMITED else b""
-    return varint(number << 3 | kind) + length + payload
+    return varint(number << 3 | kind) + length + bytes(payload)
 
 
 def delimited(number: int, payload: Chunks) -> Chunks:
