@@ -32,7 +32,7 @@ from pycaffe_lite.graph.runner import Callback, Runner
 from pycaffe_lite.ir.memory import Array
 from pycaffe_lite.layer.bases.layer import Layer
 from pycaffe_lite.logs import logger
-from pycaffe_lite.proto import hdf5, reading
+from pycaffe_lite.proto import reading
 from pycaffe_lite.proto import weights as caffemodel
 from pycaffe_lite.proto.caffe_pb2 import TEST, TRAIN, NetParameter
 
@@ -355,4 +355,6 @@ class Net:
 
     def save_hdf5(self, path: FilePath, diff: bool = False) -> None:
         """As `save`, in HDF5, which has no limit of 2 GiB."""
+        from pycaffe_lite.proto import hdf5
+
         hdf5.write(path, parameters.for_saving(self._graph.nodes, diff))

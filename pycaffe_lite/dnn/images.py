@@ -8,14 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pycaffe_lite.backend.cpu import _boxes
 from pycaffe_lite.blob import checked_shape
 from pycaffe_lite.data import _pictures
 from pycaffe_lite.data.feeding import as_numbers
 from pycaffe_lite.data.images import resize_opencv
 from pycaffe_lite.errors import require
 from pycaffe_lite.ir.memory import Array
-from pycaffe_lite.layer.forks.detection.boxes import best_first
 
 CV_8U, CV_32F = 0, 5
 
@@ -116,6 +114,9 @@ def NMSBoxes(
     top_k: int = 0,
 ) -> Array:
     """The indices of the (x, y, width, height) boxes that suppression keeps, best first."""
+    from pycaffe_lite.backend.cpu import _boxes
+    from pycaffe_lite.layer.forks.detection.boxes import best_first
+
     boxes, values = (
         as_numbers("bboxes", bboxes).astype(float),
         as_numbers("scores", scores).astype(np.float32).ravel(),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import sys
 import time
 from collections.abc import Iterable, Sequence
@@ -31,8 +30,8 @@ from pycaffe_lite.graph import parameters
 from pycaffe_lite.graph.graph import Graph
 from pycaffe_lite.ir.exactness import math
 from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.logs import logger
 
-logger = logging.getLogger(__name__)
 Arrays = tuple[Array, ...]
 Top = tuple[DnnLayer, str]
 

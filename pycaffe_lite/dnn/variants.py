@@ -10,8 +10,6 @@ from pycaffe_lite.ir.formula import trace
 from pycaffe_lite.ir.tensor import Shape
 from pycaffe_lite.layer.bases.compute import Shapes
 from pycaffe_lite.layer.bases.layer import Layer
-from pycaffe_lite.layer.forks.detection.prior_box import PriorBox
-from pycaffe_lite.layer.forks.detection.proposal import Proposal
 from pycaffe_lite.layer.registry import instantiate, registered_class
 from pycaffe_lite.layer.stock.eltwise import Eltwise
 from pycaffe_lite.layer.stock.reshape import Reshape
@@ -66,23 +64,18 @@ class TrailingReshape(Reshape):
         return forms.View() if is_all_given else self.view
 
 
-class FractionalPriorBox(PriorBox):
-    truncates_sizes = False
-
-
-class PaddedProposal(Proposal):
-    is_as_opencv = True
-
-
 VARIANTS: dict[object, type[Layer]] = {
     Eltwise: SpreadingEltwise,
     Scale: CountingScale,
     Reshape: TrailingReshape,
-    PriorBox: FractionalPriorBox,
-    Proposal: PaddedProposal,
 }
 
 
 def instantiate_as_opencv(message: LayerParameter) -> Layer:
-    variant = VARIANTS.get(registered_class(message))
+    cls = registered_class(message)
+    variant = VARIANTS.get(cls)
+    if cls and cls.type in ("PriorBox", "Proposal"):  # only a detector imports these
+        from pycaffe_lite.dnn import detection_variants
+
+        variant = detection_variants.VARIANTS.get(cls)
     return variant(message) if variant else instantiate(message)

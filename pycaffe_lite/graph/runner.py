@@ -20,9 +20,8 @@ from pycaffe_lite.graph.splits import insert_splits
 from pycaffe_lite.ir.formula import identity
 from pycaffe_lite.ir.memory import DType
 from pycaffe_lite.ir.program import Program
-from pycaffe_lite.layer.bases.builtin import BuiltinLayer
+from pycaffe_lite.layer.bases.builtin import BuiltinLayer, protect_inputs
 from pycaffe_lite.layer.bases.layer import Layer
-from pycaffe_lite.layer.feeds.writer import protect_inputs
 from pycaffe_lite.layer.forks import dialects
 from pycaffe_lite.layer.forks.signs import Signs
 from pycaffe_lite.layer.registry import instantiate, refuse_unknown

@@ -28,8 +28,7 @@ from pycaffe_lite.errors import (
 from pycaffe_lite.files import FilePath
 from pycaffe_lite.files.backups import Backups
 from pycaffe_lite.ir.memory import Array
-from pycaffe_lite.layer.bases.builtin import BuiltinLayer
-from pycaffe_lite.layer.feeds.writer import protect_inputs
+from pycaffe_lite.layer.bases.builtin import BuiltinLayer, protect_inputs
 from pycaffe_lite.logs import logger
 from pycaffe_lite.net import Net
 from pycaffe_lite.proto.arrays import StoredBlob

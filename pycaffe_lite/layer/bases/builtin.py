@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any, ClassVar
 
 from pycaffe_lite.containers import BlobList
@@ -52,6 +52,10 @@ class BuiltinLayer(Layer):
     shape_depends_on_data: ClassVar[bool] = False
     statistics: tuple[int, ...] = ()
     """The blobs that no solver may update, whatever the prototxt says."""
+    input_files: Sequence[str] = ()
+    """Those that it reads, and that have a format which some layer writes."""
+    protected_files: Sequence[str] = ()
+    """Those that it must not write: see `protect_inputs`."""
 
     @property
     def blobs(self) -> BlobList:
@@ -138,3 +142,11 @@ def loss_weights(layer: Layer, tops: int) -> list[float]:
         return (given or [1.0]) + [0.0] * (tops - 1)
     require(len(given) in (0, tops), f"{len(given)} loss_weight values are given for {tops} top(s)")
     return given or [0.0] * tops
+
+
+def protect_inputs(layers: Sequence[Layer]) -> None:
+    """Tell each of these layers what the others read."""
+    ours = [layer for layer in layers if isinstance(layer, BuiltinLayer)]
+    inputs = [path for layer in ours for path in layer.input_files]
+    for layer in ours if inputs else ():
+        layer.protected_files = inputs

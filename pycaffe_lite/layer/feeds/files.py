@@ -128,7 +128,6 @@ class HDF5Data(FileFeed):
     """Each top is the dataset of its name."""
 
     blocks = ("hdf5_data_param",)
-    paths: Sequence[str] = ()
 
     def prepare(self, bottom: Blobs, top: Blobs) -> None:
         require(len(self.layer_param.top) == len(top), "each top needs a name, to find its dataset")
@@ -139,5 +138,5 @@ class HDF5Data(FileFeed):
             not self.layer_param.HasField("transform_param"), "HDF5Data takes no transform_param"
         )
         source = Hdf5Source(self.layer_param.hdf5_data_param, list(self.layer_param.top))
-        self.paths = source.paths()
+        self.input_files = source.paths()
         return source

@@ -12,8 +12,7 @@ from pycaffe_lite.files import using
 from pycaffe_lite.files.backups import Backups
 from pycaffe_lite.ir.memory import Array
 from pycaffe_lite.layer.bases.builtin import BuiltinLayer, exactly
-from pycaffe_lite.layer.bases.layer import Blobs, Layer
-from pycaffe_lite.layer.feeds.files import HDF5Data
+from pycaffe_lite.layer.bases.layer import Blobs
 from pycaffe_lite.logs import logger
 from pycaffe_lite.permissions import Writes, file_writes
 
@@ -34,21 +33,9 @@ def require_earlier_output(path: str, is_output: Callable[[BinaryIO], bool]) -> 
                 )
 
 
-def protect_inputs(layers: Sequence[Layer]) -> None:
-    """Tell the writers among these layers what the others read.
-
-    HDF5 is the only format that one layer writes and another reads.
-    """
-    inputs = [path for layer in layers if isinstance(layer, HDF5Data) for path in layer.paths]
-    for layer in layers:
-        if isinstance(layer, FileWriter):
-            layer.inputs = inputs
-
-
 class FileWriter(BuiltinLayer):
     tops = exactly(0)
     path: str
-    inputs: Sequence[str] = ()
 
     def is_differentiable(self, bottom_index: int) -> bool:
         return False
@@ -79,7 +66,7 @@ class FileWriter(BuiltinLayer):
         self.has_written = True
 
     def _is_an_input(self) -> bool:
-        present = filter(os.path.exists, self.inputs)
+        present = filter(os.path.exists, self.protected_files)
         return os.path.exists(self.path) and any(os.path.samefile(self.path, p) for p in present)
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
