@@ -14,7 +14,7 @@ import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any, BinaryIO, cast
+from typing import TYPE_CHECKING, Any, BinaryIO, NoReturn, cast
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -42,6 +42,27 @@ _seeking = threading.Lock()
 def at_fork(**hooks: Callable[[], object]) -> None:
     if sys.platform != "win32":
         os.register_at_fork(**hooks)
+
+
+def become(words: list[str]) -> NoReturn:
+    """Run a command in this process's place. Windows cannot, so there we wait for it."""
+    import signal
+
+    if sys.platform == "win32":
+        import shutil
+        import subprocess
+
+        for number in signal.SIGINT, signal.SIGBREAK:  # the console sends them to the child too
+            signal.signal(number, lambda *_: None)
+        raise SystemExit(subprocess.call([shutil.which(words[0]) or words[0], *words[1:]]))
+    for number in signal.SIGPIPE, signal.SIGXFSZ:  # Python ignores them, and that is inherited
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execvp(words[0], words)
+    except OSError as error:
+        if error.errno != errno.ENOEXEC:
+            raise
+    os.execv("/bin/sh", ["sh", "-c", 'exec "$0" "$@"', *words])  # a script with no #! line
 
 
 def hangup_signal() -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib.util
 import os
 import sys
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import ModuleType
 
 from pycaffe_lite.errors import require
@@ -29,6 +29,12 @@ def _our_name(name: str) -> str:
     return PACKAGE + name.removeprefix("caffe")
 
 
+def _needs_translation(spec: ModuleSpec) -> bool:
+    """SSD's model_libs.py is Python 2 until somebody ports it, and --python2 has its own loader."""
+    loader = spec.loader
+    return type(loader) is SourceFileLoader and b"xrange(" in loader.get_data(loader.path)
+
+
 class _Submodules:
     """Makes `caffe.io` the module `pycaffe_lite.io`, where Python would run its file again."""
 
@@ -39,7 +45,8 @@ class _Submodules:
         ours = ModuleSpec(name, self) if is_present else None  # type: ignore[arg-type]
         if ours and name != "caffe.model_libs":  # which SSD's users and forks add their nets to
             return ours
-        return self._in_a_checkout(name) or ours
+        theirs = self._in_a_checkout(name)
+        return ours if not theirs or (ours and _needs_translation(theirs)) else theirs
 
     def _in_a_checkout(self, name: str) -> ModuleSpec | None:
         """A fork's own module, if its python/ is on sys.path."""

@@ -83,7 +83,11 @@ def _command_for(path: str) -> list[str] | None:
     local = os.path.join(os.curdir, path) if not os.path.dirname(path) else path
     if line.startswith("#!") and (interpreter := line[2:].strip().split(maxsplit=1)):
         names = map(os.path.basename, line[2:].split())
-        return None if any(name.startswith("python") for name in names) else [*interpreter, local]
+        if any(name.startswith("python") for name in names):
+            return None
+        if not os.path.exists(interpreter[0]):  # its author's system had it elsewhere
+            interpreter[0] = os.path.basename(interpreter[0])
+        return [*interpreter, local]
     if path.endswith(SHELL_SUFFIXES):
         return ["bash", local]  # the shell that their authors typed the name into
     return [local] if b"\0" in start or path.lower().endswith(BATCH_SUFFIXES) else None
@@ -92,10 +96,12 @@ def _command_for(path: str) -> list[str] | None:
 def _run_command(words: list[str]) -> NoReturn:
     import shutil
 
+    from pycaffe_lite import system
+
     if not (os.path.isfile(words[0]) or shutil.which(words[0])):
         _fail(f"{words[0]}: No such file or command", NOT_FOUND)
     try:
-        os.execvp(words[0], words)
+        system.become(words)
     except OSError as error:
         _fail(f"{words[0]}: {error.strerror}", CANNOT_RUN)
 

@@ -75,9 +75,7 @@ def _start_ranks(count: int, options: Namespace) -> None:
         raise MissingExtraError(
             "several GPUs need mpiexec: install an MPI, such as `pip install mpich`"
         )
-    os.execv(
-        mpiexec, [mpiexec, "-n", str(count), sys.executable, "-m", "pycaffe_lite", *options.words]
-    )
+    system.become([mpiexec, "-n", str(count), sys.executable, "-m", "pycaffe_lite", *options.words])
 
 
 def _choose_device(options: Namespace, param: SolverParameter, team: Team) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -38,7 +39,9 @@ REWRITTEN = {
     "asscalar": lambda a: a.item(),
     "in1d": lambda a, *more, **options: np.isin(a, *more, **options).ravel(),
 }
+IN_NO_TEXT = "\uffff"
 _from_text = np.fromstring
+_read_table = np.loadtxt
 
 
 def _fromstring(string: Any, dtype: Any = float, count: int = -1, sep: str = "") -> Any:
@@ -48,6 +51,20 @@ def _fromstring(string: Any, dtype: Any = float, count: int = -1, sep: str = "")
     return np.frombuffer(content, dtype, count).copy()
 
 
+@functools.wraps(_read_table)
+def _loadtxt(
+    fname: Any,
+    dtype: Any = float,
+    comments: Any = "#",
+    delimiter: Any = None,
+    *more: Any,
+    **options: Any,
+) -> Any:
+    """A newline as the delimiter made each line one field, which is how labels were read."""
+    delimiter = IN_NO_TEXT if delimiter in ("\n", "\r\n") else delimiter
+    return _read_table(fname, dtype, comments, delimiter, *more, **options)
+
+
 def restore() -> None:
     names = vars(np)
     exported = {old: names[new] for old, new in RENAMED.items() if new in names} | REWRITTEN
@@ -55,3 +72,4 @@ def restore() -> None:
     for name, value in (BUILT_INS | exported).items():
         names.setdefault(name, value)
     names["fromstring"] = _fromstring
+    names["loadtxt"] = _loadtxt

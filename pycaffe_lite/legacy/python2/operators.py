@@ -125,7 +125,7 @@ def _ordering(compare: Method) -> Method:
         try:
             return compare(a, b)
         except TypeError:
-            kinds = type(None), int, float, np.number, str, list, tuple, dict
+            kinds = type(None), int, float, np.number, str, list, tuple, dict, type(len)
             are_basic = isinstance(a, kinds) and isinstance(b, kinds)
             if not are_basic or (_rank(a) == _rank(b) and a is not None):
                 raise
