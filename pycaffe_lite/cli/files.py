@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
-from google.protobuf import text_format
-
 from pycaffe_lite import names
 from pycaffe_lite.cli import flags
 from pycaffe_lite.cli.outputs import Product, require_replaceable
@@ -16,7 +14,7 @@ from pycaffe_lite.files.backups import Backups
 from pycaffe_lite.graph import recovery
 from pycaffe_lite.net import Net
 from pycaffe_lite.permissions import without_file_writes, without_imports_by_default
-from pycaffe_lite.proto import reading, recognise, strings, text
+from pycaffe_lite.proto import own_blocks, reading, recognise, strings, text
 from pycaffe_lite.proto.caffe_pb2 import TEST, NetParameter, Phase
 from pycaffe_lite.proto.recognise import Kind
 from pycaffe_lite.proto.upgrade import upgrade_net
@@ -133,11 +131,11 @@ def _upgraded(path: str) -> tuple[Kind, bytes]:
         nets = [solver.net_param, solver.train_net_param, *solver.test_net_param]
         for inline in filter(NetParameter.ByteSize, nets):
             upgrade_net(inline)
-        message = text_format.MessageToString(solver, as_utf8=True)
+        message = own_blocks.to_text(solver)
     else:
         kind = Kind.NET
         nets = [reading.read_net(path)]
-        message = text_format.MessageToString(nets[0], as_utf8=True)
+        message = own_blocks.to_text(nets[0])
     notes = [note for net in nets for layer in net.layer for note in layer.unknown_field]
     if unknown := [note.complaint for note in notes if note.complaint]:
         raise InvalidInputError(text.listing(unknown, "So rewriting it would lose fields."))

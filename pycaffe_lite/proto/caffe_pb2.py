@@ -23,4 +23,5 @@ for _name, _message in DESCRIPTOR.message_types_by_name.items():
 for _name, _enum in DESCRIPTOR.enum_types_by_name.items():
     globals()[_name] = _EnumTypeWrapper(_enum)
     globals().update({_value.name: _value.number for _value in _enum.values})
-_own_blocks.install(*(globals()[f"{_kind}Parameter"] for _kind in ("Layer", "Net", "Solver")))
+for _name in "LayerParameter", "NetParameter", "SolverParameter":
+    globals()[_name].__str__ = _own_blocks.printer(globals()[_name].__str__)

@@ -118,7 +118,7 @@ def test_an_own_block_is_written_as_any_other():
     message = with_own_block({"k": np.int64(2), "inner": {"on": True}, "sizes": [1, 2.5]})
     expected = "keeper_param { k: 2 inner { on: true } sizes: 1 sizes: 2.5 }"
     solver = caffe_pb2.SolverParameter(net_param=message)
-    for text in str(message), text_format.MessageToString(message), str(solver):
+    for text in str(message), str(message.layer[0]), str(solver):
         assert expected in " ".join(text.split())
         assert "unknown_field" not in text
     assert pickle.loads(pickle.dumps(message)) == message
@@ -135,7 +135,9 @@ def test_an_own_block_is_written_as_any_other():
 )
 def test_an_own_block_reads_back_the_same(block):
     message = with_own_block(block)
-    assert repr(block_of(message)) == repr(block_of(written("n", str(message)))) == repr(block)
+    assert repr(block_of(message)) == repr(block)
+    for text in str(message), text_format.MessageToString(message):
+        assert repr(block_of(written("n", text))) == repr(block)
 
 
 def test_an_own_block_as_the_first_release_wrote_it():
