@@ -15,3 +15,4 @@ hiddenimports = [
     *filter(find_spec, SMALL_EXTRAS),
     "scipy.linalg.cython_blas",
 ]
+excludedimports = list(ONLY_FOR_THE_COMMAND)

@@ -110,9 +110,22 @@ def _equality(compare: Method) -> Method:
     def call(a: Any, b: Any) -> Any:
         if type(a) is type(b) is str and not a.isascii() and a != b and as_bytes(a) == as_bytes(b):
             raise TypeError(f"--python2 cannot tell if {as_text(a)!r} equals itself as unicode")
+        if (type(a) is np.ndarray or type(b) is np.ndarray) and _are_incomparable(a, b):
+            return compare is operator.ne
         return compare(a, b)
 
     return call
+
+
+def _are_incomparable(a: Any, b: Any) -> bool:
+    """NumPy gave one truth value for numbers and a string, or for shapes that do not broadcast."""
+    array, other = (a, b) if type(a) is np.ndarray else (b, a)
+    if isinstance(other, str):
+        return array.dtype.kind in "biufc"
+    if not isinstance(other, (list, tuple, np.ndarray)):
+        return False
+    sizes = zip(array.shape[::-1], np.shape(other)[::-1], strict=False)
+    return any(first != second and 1 not in (first, second) for first, second in sizes)
 
 
 def _rank(value: object) -> tuple[bool, str]:

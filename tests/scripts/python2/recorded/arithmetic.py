@@ -63,3 +63,5 @@ print np.array([7, 9.], object) / 2, np.ma.divide(7, 2), np.select([pixels > 150
 print np.unique([np.nan, np.nan]), np.unique([[1], [2]], return_inverse=True)[1], np.delete([5, 6, 7], np.array([True, False, False]))
 print np.percentile(np.float32([1, 2]), 50).dtype, isinstance(np.int64(1), (str, int)), isinstance(pixels[0], int), score in [0.1]
 print functools.partial(np.add, 100)(pixels[0]), operator.iadd(pixels[0], 100), eval('[i for i in (1, 2)]'), i, sys.version_info[0]
+print np.zeros((0, 5)) == [], [] != np.ones((2, 5)), np.ones(2) == np.ones(3), np.ones(2) == 'content'
+print (np.ones((2, 1)) == [1, 2]).tolist(), (np.array(['a', 'b']) != 'a').tolist(), (np.ones(1) == []).shape
