@@ -22,12 +22,13 @@ from pycaffe_lite.proto.caffe_pb2 import BlobProto
 
 Sizes = SupportsIndex | Iterable[SupportsIndex]
 Stamp = list[object]
+DTYPES = np.dtype(np.float32), np.dtype(np.float64)
 
 
 def checked_dtype(dtype: DTypeLike) -> DType:
     try:
-        if dtype is not None and np.dtype(dtype) in (np.float32, np.float64):
-            return np.dtype(dtype)
+        if dtype is not None and (checked := np.dtype(dtype)) in DTYPES:
+            return checked
     except TypeError:
         pass
     raise InvalidTypeError(f"dtype must be float32 or float64, not {dtype!r}")
@@ -36,11 +37,11 @@ def checked_dtype(dtype: DTypeLike) -> DType:
 def checked_shape(sizes: tuple[Any, ...]) -> Shape:
     """Sizes given one by one, or as one sequence."""
     try:
-        given = sizes[0] if len(sizes) == 1 and np.iterable(sizes[0]) else sizes
-        shape = tuple(map(operator.index, given))
+        is_sequence = len(sizes) == 1 and (type(sizes[0]) is tuple or np.iterable(sizes[0]))
+        shape = tuple(map(operator.index, sizes[0] if is_sequence else sizes))
     except TypeError:
         raise InvalidTypeError(f"a shape is made of whole numbers, not {sizes!r}") from None
-    if min(shape, default=0) < 0:
+    if shape and min(shape) < 0:
         raise InvalidInputError(f"the shape {shape} has a negative size")
     require_within_limits(shape)
     return shape
@@ -60,11 +61,10 @@ class Blob:
     __slots__ = ("__dict__", "__weakref__", "_count", "_data", "_diff", "_layout", "_shape")
 
     def __init__(self, *shape: Sizes, dtype: DTypeLike = np.float32) -> None:
-        self._shape: Shape = ()
-        self._count = 0
-        self._replace_memory(checked_dtype(dtype))
-        if shape:
-            self.reshape(*shape)
+        dtype = checked_dtype(dtype)
+        self._shape: Shape = checked_shape(shape) if shape else ()
+        self._count = prod(self._shape) if shape else 0
+        self._replace_memory(dtype)
 
     def __repr__(self) -> str:
         return f"Blob({self._shape}, dtype={self.dtype})"

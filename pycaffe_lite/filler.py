@@ -90,14 +90,16 @@ VARYING: dict[str, Callable[[Array, FillerParameter, Generator], None]] = {
     "gaussian_unitball": _gaussian_unitball,
     "diagonal": _diagonal,
 }
+TYPES = ["constant", *VARYING]
 RANDOM = VARYING.keys() - {"bilinear", "diagonal"}
 
 
 def _check(param: FillerParameter, shape: Shape) -> None:
     kind = param.type
-    require_known("filler type", kind, ["constant", *VARYING])
-    require(param.sparse == -1 or kind == "gaussian", "only the gaussian filler can be sparse")
-    require(param.sparse >= -1, f"a filler's sparse cannot be {param.sparse}")
+    require_known("filler type", kind, TYPES)
+    if param.sparse != -1:
+        require(kind == "gaussian", "only the gaussian filler can be sparse")
+        require(param.sparse >= 0, f"a filler's sparse cannot be {param.sparse}")
     if kind == "uniform":
         require(0 <= param.max - param.min < 3e38, "the uniform filler needs min <= max")
     if kind == "gaussian":
@@ -108,22 +110,26 @@ def _check(param: FillerParameter, shape: Shape) -> None:
         require(square, f"the bilinear filler needs four axes and a square kernel, not {shape}")
 
 
-def fill_on_first_use(blob: Blob, param: FillerParameter) -> None:
+def fill_on_first_use(blob: Blob, filler: FillerParameter | float) -> None:
     """Loading weights first then costs no filling. The values are decided now all the same."""
-    shape, count = blob.shape or (1,), blob.count
-    _check(param, shape)
-    if param.type == "constant":
-        _defer(blob, functools.partial(_fill_with, param.value, count))
+    count = blob.count
+    if not isinstance(filler, FillerParameter):
+        _defer(blob, functools.partial(_fill_with, float(np.float32(filler)), count))
         return
-    settings = FillerParameter.FromString(param.SerializeToString())
-    key = 0 if param.type == "bilinear" else rng.next_key()
+    shape = blob.shape or (1,)
+    kind = filler.type
+    if kind == "constant" and filler.sparse == -1:
+        _defer(blob, functools.partial(_fill_with, filler.value, count))
+        return
+    _check(filler, shape)
+    key = 0 if kind == "bilinear" else rng.next_key()
+    _defer(blob, functools.partial(_fill_varying, filler.SerializeToString(), shape, key))
 
-    def initial(host: Array) -> None:
-        values = host[:count].reshape(shape)
-        with np.errstate(over="ignore", invalid="ignore"):
-            VARYING[settings.type](values, settings, np.random.default_rng(key))
 
-    _defer(blob, initial)
+def _fill_varying(encoded: bytes, shape: Shape, key: int, host: Array) -> None:
+    param = FillerParameter.FromString(encoded)
+    with np.errstate(over="ignore", invalid="ignore"):
+        VARYING[param.type](host[: prod(shape)].reshape(shape), param, np.random.default_rng(key))
 
 
 def _fill_with(value: float, count: int, host: Array) -> None:

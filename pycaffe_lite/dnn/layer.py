@@ -124,13 +124,15 @@ class DnnLayer:
 
     @property
     def _custom_class(self) -> Any:
-        return self._shared.custom.get(self._message.type) or self._shared.custom.get(self.type)
+        classes = self._shared.custom
+        return (classes.get(self._message.type) or classes.get(self.type)) if classes else None
 
     def _message_to_build(self) -> LayerParameter:
         message = LayerParameter()
         message.CopyFrom(self._message)
-        while message.param and not message.param[-1].name:  # only a name matters in inference
-            del message.param[-1]
+        specs = message.param
+        while specs and not specs[-1].name:  # only a name matters in inference
+            del specs[-1]
         if self._custom_class:
             message.type = PYTHON
             message.ClearField("unknown_field")
@@ -141,8 +143,8 @@ class DnnLayer:
         if not self._has_warned:
             leniency.warn_of_ignored(ignored)
             self._has_warned = True
-        if list(self._held) == [0] and not message.param:  # OpenCV adds no bias that it lacks
-            for block in BIASED_BLOCKS.intersection(leniency.blocks_of(message)):
+        if list(self._held) == [0] and not specs:  # OpenCV adds no bias that it lacks
+            for block in filter(message.HasField, BIASED_BLOCKS):  # type: ignore[arg-type]
                 getattr(message, block).ClearField("bias_filler")
         if message.HasField("convolution_param"):  # OpenCV ignores `engine`
             param = message.convolution_param

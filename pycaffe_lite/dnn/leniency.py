@@ -133,12 +133,14 @@ def settle_stray_fields(message: LayerParameter) -> list[str]:
     cls = builtin_class(message.type)
     if cls is None:
         return []
+    others = [block for name, block in blocks_of(message).items() if name not in cls.blocks]
+    if not (others or message.unknown_field):
+        return []
     own = {
         name: getattr(message, block)
         for block in reversed(cls.blocks)
         for name in field_table(getattr(message, block).DESCRIPTOR)
     }
-    others = [block for name, block in blocks_of(message).items() if name not in cls.blocks]
     complaints = []
     with located(layer=message.name):
         for name, value in [pair for block in others for pair in _known(block)]:

@@ -69,7 +69,9 @@ class Model:
         )
         by_position = {}
         shared: dict[str, StoredBlob] = {}
-        takers = sorted(zip(self.layers[1:], entries, strict=True), key=lambda x: _is_bare(x[0]))
+        takers = list(zip(self.layers[1:], entries, strict=True))
+        if len(self._written) < len(entries):
+            takers.sort(key=lambda taker: _is_bare(taker[0]))
         for layer, entry in takers:
             if entry.position not in by_position and waiting[entry.written_name]:
                 by_position[entry.position] = waiting[entry.written_name].pop(0)
@@ -78,7 +80,7 @@ class Model:
                 layer._assigned = None  # the file's weights replace the prototxt's
                 names = _param_names(layer)
                 shared |= {names[i]: blob for i, blob in layer._stored.items() if i in names}
-        for layer in self.layers:
+        for layer in self.layers if shared else ():
             layer._stored |= {i: shared[n] for i, n in _param_names(layer).items() if n in shared}
 
     @property
@@ -154,8 +156,8 @@ class Model:
         wanted = set(tops)
         layers = []
         for layer in reversed(self.layers[1:]):
-            if not wanted.isdisjoint(layer._message.top):
-                wanted.update(layer._message.bottom)
+            if not wanted.isdisjoint(layer._message.top[:]):
+                wanted.update(layer._message.bottom[:])
                 layers.append(layer)
         return [name for name in self.inputs if name in wanted], layers[::-1]
 
@@ -207,4 +209,4 @@ def _is_bare(layer: DnnLayer) -> bool:
 
 
 def _param_names(layer: DnnLayer) -> dict[int, str]:
-    return {index: spec.name for index, spec in enumerate(layer._message.param) if spec.name}
+    return {index: spec.name for index, spec in enumerate(layer._message.param[:]) if spec.name}

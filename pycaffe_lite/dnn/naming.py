@@ -32,8 +32,9 @@ def listed(messages: list[LayerParameter]) -> list[Listed]:
         if repeats[written]:
             message.name = f"{written}_{repeats[written]}"
         repeats[written] += 1
+        own_name = message.name
         for entry in _entries(message, written, position):
-            own_names.append(message.name)
+            own_names.append(own_name)
             entries.append(entry)
     _part_namesakes(entries, own_names)
     _give_each_top_its_own_name([entry.message for entry in entries])
@@ -42,14 +43,16 @@ def listed(messages: list[LayerParameter]) -> list[Listed]:
 
 def _entries(message: LayerParameter, written: str, position: int) -> Iterator[Listed]:
     kind = message.type
-    bottoms = list(message.bottom)
+    bottoms = message.bottom[:]
 
     def first_part(kind: str, suffix: str, **fields: object) -> Listed:
         name = f"{message.name}/{suffix}"
         part = LayerParameter(name=name, type=kind, top=[f"{name} #"], **fields)  # type: ignore[arg-type]
         return Listed(part, kind, name, -1, is_part=True)
 
-    if kind == "Convolution" and bottoms:
+    if kind == "Convolution" and len(bottoms) == len(message.top) == 1:
+        message.name = message.top[0]
+    elif kind == "Convolution" and bottoms:
         with located(layer=written):
             require(len(bottoms) == len(message.top), "each bottom needs a top of its own")
         for bottom, top in zip(bottoms, message.top, strict=True):
@@ -60,9 +63,10 @@ def _entries(message: LayerParameter, written: str, position: int) -> Iterator[L
             single.top[:] = [top]
             yield Listed(single, kind, written, position)
         return
-    norm = message.batch_norm_param
-    if kind == "BatchNorm" and norm.HasField("use_global_stats") and not norm.use_global_stats:
-        yield first_part("MVN", "mvn", bottom=bottoms, mvn_param={"eps": norm.eps})
+    if kind == "BatchNorm":
+        norm = message.batch_norm_param
+        if norm.HasField("use_global_stats") and not norm.use_global_stats:
+            yield first_part("MVN", "mvn", bottom=bottoms, mvn_param={"eps": norm.eps})
     elif kind == "Axpy":
         yield first_part("Scale", "scale", bottom=bottoms[1::-1], scale_param={"axis": 0})
         kind = "Eltwise"
@@ -79,6 +83,8 @@ def _part_namesakes(entries: list[Listed], own_names: list[str]) -> None:
         pair for pair in zip(entries, own_names, strict=True) if pair[0].kind != "Input"
     ]
     counts = Counter(entry.message.name for entry, _ in entries_and_names)
+    if len(counts) == len(entries_and_names):
+        return
     taken = set()
     for entry, own in entries_and_names:
         name = own if counts[entry.message.name] > 1 else entry.message.name
@@ -93,8 +99,10 @@ def _give_each_top_its_own_name(messages: list[LayerParameter]) -> None:
     latest: dict[str, str] = {}
     counts = Counter[str]()
     for message in messages:
-        message.bottom[:] = [latest.get(name, name) for name in message.bottom]
-        for index, name in enumerate(message.top):
+        for index, name in enumerate(message.bottom[:]):
+            if name in latest:
+                message.bottom[index] = latest[name]
+        for index, name in enumerate(message.top[:]):
             counts[name] += 1
-            latest[name] = name if counts[name] == 1 else f"{name} #{counts[name]}"
-            message.top[index] = latest[name]
+            if counts[name] > 1:
+                message.top[index] = latest[name] = f"{name} #{counts[name]}"

@@ -16,7 +16,9 @@ class LayerStep(Step):
         self.node = node
         self.form = None
         self.describer = None
-        computer = faithful_computer(node.layer)
-        if computer and not (computer.has_memory or computer.shape_depends_on_data):
-            self.form = form_of(node.layer)
+        computer = node.computer
+        if not computer or computer.has_memory or computer.shape_depends_on_data:
+            return
+        self.form = form_of(node.layer)
+        if self.form or faithful_computer(node.layer):
             self.describer = computer

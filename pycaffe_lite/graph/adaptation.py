@@ -29,7 +29,7 @@ def following_signs(nodes: list[Node], signs: Signs) -> Iterator[None]:
     forks = signs.forks_by_type()
     settings = {
         node: LayerParameter(fork=fork)
-        for node in nodes
+        for node in (nodes if forks else ())
         if node.is_builtin and not (node.is_fork_named or node.added_settings)
         if (fork := dialects.fork_for(node.message, forks)) not in ("", node.message.fork)
     }

@@ -30,9 +30,9 @@ class Node:
         self.alias_diffs: AliasDiffs | None = None
         self._reshapes_itself = self.is_builtin and has_our(layer, *FORWARD)
         self.loss_weights = loss_weights(layer, len(top))
-        self.losses = [
-            (b, weight) for b, weight in zip(top, self.loss_weights, strict=True) if weight
-        ]
+        self.losses: list[tuple[Blob, float]] = []
+        if any(self.loss_weights):
+            self.losses = [pair for pair in zip(top, self.loss_weights, strict=True) if pair[1]]
         self.needs_backward = False
         self.propagate_down = [False] * len(bottom)
         self.borrowed: list[int] = []  # the blobs that an earlier layer owns

@@ -12,7 +12,7 @@ import numpy as np
 
 from pycaffe_lite.blob import Blob
 from pycaffe_lite.containers import BlobList
-from pycaffe_lite.errors import located, require
+from pycaffe_lite.errors import InvalidInputError, located, require
 from pycaffe_lite.graph.adaptation import following_blobs
 from pycaffe_lite.graph.node import Node
 from pycaffe_lite.ir.memory import Array, Memory
@@ -47,6 +47,8 @@ def share_by_name(nodes: list[Node]) -> list[Learnable]:
     for node in nodes:
         specs, blobs = len(node.message.param), node.layer.blobs
         node.borrowed = []
+        if not (specs or blobs):
+            continue
         with located(layer=node.name):
             require(specs <= len(blobs), f"{specs} param blocks are given for {len(blobs)} blob(s)")
             for index, blob in enumerate(blobs):
@@ -131,19 +133,22 @@ def load(
     """
     pairs = [(node, found) for node, found in _stored_for(nodes, stored) if found or not as_opencv]
     saved_so = {(layer.name, layer.fork) for layer in stored if layer.fork}
+    answers = [_adapted(node, found) for node, found in pairs]
     shown = {
         node: settings
-        for node, found in pairs
-        if isinstance(settings := _adapted(node, found), LayerParameter)
+        for (node, _), settings in zip(pairs, answers, strict=True)
+        if isinstance(settings, LayerParameter)
         if not (settings.fork == NO_FORK and (node.name, node.message.fork) in saved_so)
     }
     copies: list[tuple[Blob, Array]] = []
     with following_blobs(nodes, shown):
-        for node, found in pairs:
-            answer = _adapted(node, found)
-            arranged = found if isinstance(answer, LayerParameter) else answer
-            with located(layer=node.name):
-                copies += _checked_copies(node, arranged, as_opencv)
+        if shown:
+            answers = [_adapted(node, found) for node, found in pairs]
+        for (node, found), answer in zip(pairs, answers, strict=True):
+            if found or node.layer.blobs or answer:
+                arranged = found if isinstance(answer, LayerParameter) else answer
+                with located(layer=node.name):
+                    copies += _checked_copies(node, arranged, as_opencv)
         wanting = [node.name for node in nodes if node.layer.blobs]
         offered = [layer.name for layer in stored if layer.blobs]
         require(
@@ -162,25 +167,28 @@ def load(
         node.has_weights |= bool(found)
 
 
-def _checked_copies(node: Node, found: Stored, as_opencv: bool) -> Iterator[tuple[Blob, Array]]:
+def _checked_copies(node: Node, found: Stored, as_opencv: bool) -> list[tuple[Blob, Array]]:
     blobs = node.layer.blobs
     allowed = set(range(len(blobs)))
-    needed = allowed.difference(node.borrowed)
-    if as_opencv and found.keys() == {0} and needed - {0} == {1}:
-        found = found | {1: StoredBlob(blobs[1].shape, np.zeros(blobs[1].count))}
-    require(
-        needed <= found.keys() <= allowed,
-        f"the file has {len(found)} blob(s) for it, and the net has {len(blobs)}",
-    )
+    if found.keys() != allowed:
+        needed = allowed.difference(node.borrowed)
+        if as_opencv and found.keys() == {0} and needed - {0} == {1}:
+            found = found | {1: StoredBlob(blobs[1].shape, np.zeros(blobs[1].count))}
+        require(
+            needed <= found.keys() <= allowed,
+            f"the file has {len(found)} blob(s) for it, and the net has {len(blobs)}",
+        )
     fits = _fits_loosely if as_opencv else _fits_strictly
+    copies = []
     for index, source in found.items():
         shape = blobs[index].shape
-        require(
-            fits(source, shape),
-            f"blob {index} has the shape {source.shape} in the file and {shape} in the "
-            "net; to learn it afresh, rename the layer",
-        )
-        yield blobs[index], source.values()
+        if source.shape != shape and not fits(source, shape):
+            raise InvalidInputError(
+                f"blob {index} has the shape {source.shape} in the file and {shape} in the "
+                "net; to learn it afresh, rename the layer"
+            )
+        copies.append((blobs[index], source.values()))
+    return copies
 
 
 def _unfilled(nodes: list[Node]) -> Iterator[Memory]:
@@ -197,8 +205,10 @@ def needs_a_file(nodes: list[Node]) -> bool:
 
 def lacking_weights(nodes: list[Node], outputs: Iterable[Blob] | None = None) -> list[Node]:
     """The layers that would run on weights which nobody gave them, to compute these blobs."""
-    loaded = {blob._data for node in nodes if node.has_weights for blob in node.layer.blobs}
-    unfilled = set(_unfilled(nodes)) - loaded
+    unfilled = set(_unfilled([node for node in nodes if node.layer.blobs and not node.has_weights]))
+    if not unfilled:
+        return []
+    unfilled -= {blob._data for node in nodes if node.has_weights for blob in node.layer.blobs}
     running = nodes if outputs is None else _needed_for(nodes, outputs)
     return [node for node in running if any(blob._data in unfilled for blob in node.layer.blobs)]
 

@@ -110,8 +110,9 @@ class WholePass:
 
     def _new_replay(self, first: int) -> Replay | None:
         pair = self._visits[first : first + 2]
-        if len(pair) < 2 or any(unit.ready_programs(way) is None for unit, way in pair):
-            return None
+        for unit, is_backward in pair:
+            if len(pair) < 2 or unit.ready_programs(is_backward) is None:
+                return None
         replay = Replay(itertools.islice(self._visits, first, None))
         for index in range(first, first + replay.length):
             self.replays.pop(index, None)

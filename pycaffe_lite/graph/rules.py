@@ -32,7 +32,7 @@ def is_included(layer: LayerParameter, state: NetState) -> bool:
         with located(layer=layer.name):
             require(not layer.exclude, "give include rules or exclude rules, not both")
         return any(_meets(state, rule) for rule in layer.include)
-    return not any(_meets(state, rule) for rule in layer.exclude)
+    return not (layer.exclude and any(_meets(state, rule) for rule in layer.exclude))
 
 
 def included_layers(net: NetParameter) -> list[LayerParameter]:

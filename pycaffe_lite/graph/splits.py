@@ -16,12 +16,12 @@ def _users(layers: list[LayerParameter]) -> dict[Place, list[Place]]:
     users: dict[Place, list[Place]] = defaultdict(list)
     for position, layer in enumerate(layers):
         with located(layer=layer.name):
-            for index, name in enumerate(layer.bottom):
+            for index, name in enumerate(layer.bottom[:]):
                 if name not in writers:
                     hint = suggestion(name, writers)
                     raise InvalidInputError(f"no earlier layer makes the bottom {name!r}{hint}")
                 users[writers[name]].append((position, index))
-            for index, name in enumerate(layer.top):
+            for index, name in enumerate(layer.top[:]):
                 is_in_place = name in layer.bottom and writers[name][0] != position
                 if name in writers and not is_in_place:
                     first = layers[writers[name][0]].name
@@ -35,7 +35,7 @@ def insert_splits(layers: list[LayerParameter]) -> list[LayerParameter]:
     users, result = _users(layers), []
     for position, layer in enumerate(layers):
         result.append(layer)
-        for index, name in enumerate(layer.top):
+        for index, name in enumerate(layer.top[:]):
             weight = layer.loss_weight[index] if index < len(layer.loss_weight) else 0
             readers = users[position, index]
             count = len(readers) + bool(weight)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 from collections.abc import Callable
 from typing import Any, Protocol
@@ -58,8 +59,8 @@ def _host_array(make: Callable[[int], Array], count: int, dtype: DType) -> Array
         raw = make(nbytes + ALIGNMENT + OVERREAD)
     except MemoryError:
         raise OutOfMemoryError(f"cannot allocate {nbytes:,} bytes") from None
-    start = -raw.__array_interface__["data"][0] % ALIGNMENT
-    return raw[start : start + nbytes].view(dtype)
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % ALIGNMENT
+    return np.ndarray(max(count, 1), dtype, raw, start)
 
 
 def is_host_array(values: Array) -> bool:

@@ -18,22 +18,21 @@ BOTH_WAYS = *FORWARD, "backward"
 
 def keeps(layer: Layer, cls: type, *methods: str) -> bool:
     """Whether the layer has these methods as `cls` has them."""
-    return not any(
-        name in vars(layer) or getattr(type(layer), name, None) is not getattr(cls, name, None)
-        for name in methods
-    )
+    for name in methods:
+        if name in vars(layer) or getattr(type(layer), name, None) is not getattr(cls, name, None):
+            return False
+    return True
 
 
 def has_our(layer: Layer, *methods: str) -> bool:
     """Whether these methods are the library's, and not a subclass's or a patch."""
-    is_patched = not vars(layer).keys().isdisjoint(methods)
-    return not is_patched and all(_is_ours(getattr(layer, name)) for name in methods)
-
-
-def _is_ours(method: object) -> bool:
-    # Not by __module__, which functools.wraps copies from our method onto a user's.
-    module: str = getattr(method, "__globals__", {}).get("__name__", "")
-    return module.startswith(PACKAGE)
+    attributes = vars(layer)
+    for name in methods:
+        # Not by __module__, which functools.wraps copies from our method onto a user's.
+        scope = getattr(getattr(type(layer), name), "__globals__", None)
+        if name in attributes or not (scope and scope.get("__name__", "").startswith(PACKAGE)):
+            return False
+    return True
 
 
 def is_stock(layer: Layer) -> bool:
@@ -58,5 +57,7 @@ def form_of(layer: Layer, methods: tuple[str, ...] = FORWARD) -> Form | None:
     computer = faithful_computer(layer, methods)
     if computer is None:
         return None
-    stater = next(cls for cls in type(computer).__mro__ if "form" in vars(cls))
-    return computer.form() if keeps(computer, stater, "describe_forward") else None
+    for cls in type(computer).__mro__:
+        if "form" in vars(cls):
+            return computer.form() if keeps(computer, cls, "describe_forward") else None
+    return None

@@ -121,11 +121,13 @@ def refuse_unknown(messages: list[LayerParameter]) -> None:
     ignored: set[str] = set()
     for message in messages:
         kind = message.type
-        notes = [note for note in message.unknown_field if not note.is_harmless]
         if kind != PYTHON and not _usual_class(kind):
             if kind not in about_types:
                 about_types[kind] = _about_type(message, len(about_types) < MAX_LISTED)
             continue
+        if not message.unknown_field:
+            continue
+        notes = [note for note in message.unknown_field if not note.is_harmless]
         if cls := builtin_class(kind):
             ignored.update(note.name for note in message.unknown_field if not note.within)
             notes = [note for note in notes if set(note.within).isdisjoint(cls.unused_blocks)]

@@ -77,8 +77,10 @@ def _items(payload: wire.Encoded, dtype: DType, as_weights: bool) -> Array:
     count = _count(payload, dtype)
     if isinstance(payload, memoryview) and not as_weights:
         return np.frombuffer(payload, dtype)
-    items = host_zeros(count, dtype)[:count]
-    target = items.data.cast("B") if count else memoryview(bytearray())
+    if not count:
+        return NO_VALUES
+    items = host_zeros(count, dtype)
+    target = items.view(np.uint8).data
     if isinstance(payload, memoryview):
         target[:] = payload
     else:
@@ -92,7 +94,7 @@ def _decode_volume(encoded: wire.Encoded, as_weights: bool) -> StoredBlob:
     data: wire.Encoded = memoryview(b"")
     for number, kind, payload in wire.fields(encoded):
         if kind == wire.VARINT and number <= len(sizes):
-            sizes[number - 1] = wire.read_varint(payload, 0)[0]
+            sizes[number - 1] = wire.read_varint(memoryview(bytes(payload)), 0)[0]
         elif (number, kind) == (DATA + 1, wire.DELIMITED):
             data = payload
     return StoredBlob(tuple(sizes), _items(data, FLOAT, as_weights), is_legacy=True)
@@ -104,7 +106,7 @@ def decode(encoded: wire.Encoded, as_weights: bool = False) -> StoredBlob:
     As weights, the data have memory of their own, which a blob can adopt, and the diff is left out.
     """
     payloads: dict[int, wire.Encoded] = {}
-    header = BlobProto()
+    header: list[bytes] = []
     for number, kind, payload in wire.fields(encoded):
         if kind == wire.DELIMITED and number in ITEM_TYPES and number not in payloads:
             payloads[number] = payload
@@ -116,32 +118,24 @@ def decode(encoded: wire.Encoded, as_weights: bool = False) -> StoredBlob:
             return decode(memoryview(repacked.SerializeToString()), as_weights)
         elif kind == wire.DELIMITED and number == RAW_DATA:
             payloads[number] = payload
+        elif number == SHAPE and len(payload) > MAX_SHAPE_BYTES:
+            raise InvalidInputError("a stored blob has over 32 axes")
         else:
-            _merge(header, number, kind, payload)
-    found = {n: (payloads[n], dtype) for n, dtype in ITEM_TYPES.items() if payloads.get(n)}
-    for payload, dtype in found.values():
-        _count(payload, dtype)
-    data = found.get(DOUBLE_DATA) or found.get(DATA)
-    diff = None if as_weights else found.get(DOUBLE_DIFF) or found.get(DIFF)
-    if not data and payloads.get(RAW_DATA):
-        known = header.HasField("raw_data_type") and header.raw_data_type in RAW_TYPES
+            header.append(wire.field(number, kind, payload))
+    message = _parse(b"".join(header))
+    raw = payloads.pop(RAW_DATA, None)
+    found: dict[int, Array] = {}
+    for number, payload in payloads.items():
+        is_wanted = not as_weights or number in (DATA, DOUBLE_DATA)
+        if _count(payload, ITEM_TYPES[number]) and is_wanted:
+            found[number] = _items(payload, ITEM_TYPES[number], as_weights)
+    data = found.get(DOUBLE_DATA, found.get(DATA, NO_VALUES))
+    if raw and data is NO_VALUES:
+        known = message.HasField("raw_data_type") and message.raw_data_type in RAW_TYPES
         require(known, "a blob's raw_data is not marked as FLOAT16, FLOAT or DOUBLE")
-        data = payloads[RAW_DATA], RAW_TYPES[header.raw_data_type]
-    empty = shape_of(header)
-    return StoredBlob(
-        shape=empty.shape,
-        data=_items(*data, as_weights) if data else empty.data,
-        diff=_items(*diff, as_weights) if diff else None,
-        is_legacy=empty.is_legacy,
-    )
-
-
-def _merge(header: BlobProto, number: int, kind: int, payload: wire.Encoded) -> None:
-    require(number != SHAPE or len(payload) <= MAX_SHAPE_BYTES, "a stored blob has over 32 axes")
-    try:
-        header.MergeFromString(wire.field(number, kind, payload))
-    except DecodeError:
-        raise InvalidInputError("a stored blob is damaged") from None
+        data = _items(raw, RAW_TYPES[message.raw_data_type], as_weights)
+    shape, _, _, is_legacy = shape_of(message)
+    return StoredBlob(shape, data, found.get(DOUBLE_DIFF, found.get(DIFF)), is_legacy)
 
 
 def encode(data: Array, diff: Array | None = None) -> wire.Chunks:

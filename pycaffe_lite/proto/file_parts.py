@@ -6,13 +6,13 @@ The file is read and never mapped, so nothing that happens to it can crash the p
 from __future__ import annotations
 
 import threading
-from typing import BinaryIO, overload
+from typing import BinaryIO
 
 from pycaffe_lite import system
 from pycaffe_lite.backend.cpu.machine import get_num_threads
 from pycaffe_lite.errors import InvalidInputError
 
-MAX_BYTES_READ_AT_ONCE = 2**15
+PIECE_BYTES = 2**15
 MIN_BYTES_FOR_A_THREAD = 2**22
 MAX_THREADS = 8  # more only wait for memory
 Read = tuple[int, memoryview]
@@ -24,42 +24,53 @@ def _require_whole(got: int, wanted: int) -> None:
         raise InvalidInputError("the file was truncated while it was being read")
 
 
+class Reader:
+    """Serves short reads from the last piece that it read, and saves up the long ones."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._piece = memoryview(b"")
+        self._piece_start = 0
+        self.deferred: list[Read] = []
+
+    def read(self, start: int, size: int) -> memoryview:
+        offset = start - self._piece_start
+        if offset < 0 or offset + size > len(self._piece):
+            self._file.seek(start)
+            self._piece = memoryview(self._file.read(max(size, PIECE_BYTES)))
+            self._piece_start = start
+            offset = 0
+            _require_whole(len(self._piece), size)
+        return self._piece[offset : offset + size]
+
+
 class FilePart:
     """Bytes that have not been read. A short slice is read, and a long one is another part."""
 
-    def __init__(self, file: BinaryIO, start: int, size: int, deferred: list[Read]) -> None:
-        self._file = file
+    def __init__(self, reader: Reader, start: int, size: int) -> None:
+        self._reader = reader
         self._start = start
         self._size = size
-        self._deferred = deferred
 
     def __len__(self) -> int:
         return self._size
 
     def __bytes__(self) -> bytes:
-        return self._read(0, self._size)
+        return bytes(self._reader.read(self._start, self._size))
 
-    @overload
-    def __getitem__(self, index: int) -> int: ...
-    @overload
-    def __getitem__(self, index: slice) -> memoryview | FilePart: ...
-    def __getitem__(self, index: int | slice) -> int | memoryview | FilePart:
-        if not isinstance(index, slice):
-            return self._read(index, 1)[0]
-        start, stop, _ = index.indices(self._size)
-        if stop - start <= MAX_BYTES_READ_AT_ONCE:
-            return memoryview(self._read(start, stop - start))
-        return FilePart(self._file, self._start + start, stop - start, self._deferred)
+    def __getitem__(self, index: slice) -> memoryview | FilePart:
+        size = index.stop - index.start
+        if size <= PIECE_BYTES:
+            return self._reader.read(self._start + index.start, size)
+        return FilePart(self._reader, self._start + index.start, size)
 
-    def _read(self, start: int, size: int) -> bytes:
-        self._file.seek(self._start + start)
-        content = self._file.read(size)
-        _require_whole(len(content), size)
-        return content
+    def peek(self, at: int, size: int) -> memoryview:
+        """Fewer bytes at the end."""
+        return self._reader.read(self._start + at, min(size, self._size - at))
 
     def defer_reading(self, target: memoryview) -> None:
         """The target is filled by `read_deferred`."""
-        self._deferred.append((self._start, target))
+        self._reader.deferred.append((self._start, target))
 
 
 def read_deferred(file: BinaryIO, reads: list[Read]) -> None:

@@ -12,7 +12,7 @@ from pycaffe_lite.ir.memory import Array
 from pycaffe_lite.proto import arrays, recognise, strings, wire
 from pycaffe_lite.proto.arrays import StoredBlob
 from pycaffe_lite.proto.caffe_pb2 import LayerParameter, NetParameter
-from pycaffe_lite.proto.file_parts import FilePart, Read, read_deferred
+from pycaffe_lite.proto.file_parts import FilePart, Reader, read_deferred
 
 LAYER, V1_LAYER, V0_LAYER = 100, 2, 1
 NET_NAME = 1
@@ -40,40 +40,32 @@ class LayerWeights(NamedTuple):
 def _outline(encoded: wire.Encoded, version: int) -> tuple[StoredLayer, list[wire.Encoded]]:
     """The layer without its blobs, and those still encoded."""
     name_field, blobs_field = NAME_AND_BLOBS[version]
+    is_in_memory = isinstance(encoded, memoryview)
     texts: dict[int, str] = {}
     blobs: list[wire.Encoded] = []
+    settings = bytearray()  # all else, of a layer that is still in its file
+    inner = None
     for number, kind, payload in wire.fields(encoded):
-        if kind != wire.DELIMITED:
-            continue
-        if version == V1_LAYER and number == V0_LAYER:
-            inner, blobs = _outline(payload, V0_LAYER)
-            return inner._replace(encoded=_settings(encoded, version)), blobs
-        if number == blobs_field:
-            blobs.append(payload)
-        elif number == name_field or (version == LAYER and number in (TYPE, FORK)):
-            texts[number] = names.from_bytes(bytes(payload))
+        if kind == wire.DELIMITED:
+            if number == blobs_field:
+                blobs.append(payload)
+                continue
+            if version == V1_LAYER and number == V0_LAYER:
+                inner = inner or _outline(payload, V0_LAYER)
+                payload = memoryview(inner[0].encoded)
+            elif number == name_field or (version == LAYER and number in (TYPE, FORK)):
+                texts[number] = names.from_bytes(bytes(payload))
+        if not is_in_memory:
+            settings += wire.field(number, kind, payload)
     layer = StoredLayer(
-        name=texts.get(name_field, ""),
+        name=inner[0].name if inner else texts.get(name_field, ""),
         blobs={},
         type=texts.get(TYPE, ""),
         fork=texts.get(FORK, ""),
-        encoded=_settings(encoded, version),
+        encoded=encoded if isinstance(encoded, memoryview) else bytes(settings),
         is_old=version != LAYER,
     )
-    return layer, blobs
-
-
-def _settings(encoded: wire.Encoded, version: int) -> memoryview:
-    """The layer as it is if it has been read, and else without its blobs."""
-    if isinstance(encoded, memoryview):
-        return encoded
-    kept = bytearray()
-    for number, kind, payload in wire.fields(encoded):
-        if (version, number, kind) == (V1_LAYER, V0_LAYER, wire.DELIMITED):
-            kept += wire.field(number, kind, _settings(payload, V0_LAYER))
-        elif number != NAME_AND_BLOBS[version][1]:
-            kept += wire.field(number, kind, payload)
-    return memoryview(kept)
+    return layer, inner[1] if inner else blobs
 
 
 def decode(content: bytes, may_be_empty: bool = False) -> list[StoredLayer]:
@@ -86,9 +78,9 @@ def decode(content: bytes, may_be_empty: bool = False) -> list[StoredLayer]:
 
 def read(file: BinaryIO, size: int) -> list[StoredLayer]:
     """As `decode`, of a file that starts as a caffemodel does. Each array is read only once."""
-    deferred: list[Read] = []
-    layers = _layers(FilePart(file, 0, size, deferred))
-    read_deferred(file, deferred)
+    reader = Reader(file)
+    layers = _layers(FilePart(reader, 0, size))
+    read_deferred(file, reader.deferred)
     return layers
 
 

@@ -10,16 +10,17 @@ from pycaffe_lite.proto.file_parts import FilePart
 
 VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
 MAX_MESSAGE_BYTES = 2**31 - 1
+MAX_VARINT_BYTES = 10
 MAX_FIELDS = 250_000  # of one message: each costs far more memory than its two bytes
 
 Chunks = list[bytes | memoryview]
 Encoded = memoryview | FilePart
 
 
-def read_varint(data: Encoded, at: int) -> tuple[int, int]:
+def read_varint(data: memoryview, at: int) -> tuple[int, int]:
     """The value, and the position after it."""
     value = shift = 0
-    for position in range(at, min(at + 10, len(data))):
+    for position in range(at, min(at + MAX_VARINT_BYTES, len(data))):
         byte = data[position]
         value |= (byte & 0x7F) << shift
         if byte < 0x80:
@@ -28,7 +29,7 @@ def read_varint(data: Encoded, at: int) -> tuple[int, int]:
     raise InvalidInputError("the data is cut short or damaged: a number has no end")
 
 
-def _header(data: Encoded, at: int, end: int) -> tuple[int, int, int, int]:
+def _header(data: memoryview, at: int, end: int) -> tuple[int, int, int, int]:
     """The number and wire type of the field at `at`, and the start and size of its payload."""
     tag = data[at]
     if tag < 0x80:  # most numbers take one byte
@@ -71,7 +72,12 @@ def fields(data: Encoded) -> Iterator[tuple[int, int, Encoded]]:
     for _ in range(MAX_FIELDS + 1):
         if at == end:
             return
-        number, kind, at, size = _header(data, at, end)
+        if isinstance(data, memoryview):
+            number, kind, at, size = _header(data, at, end)
+        else:
+            head = data.peek(at, 2 * MAX_VARINT_BYTES)
+            number, kind, length, size = _header(head, 0, len(head))
+            at += length
         if size > end - at:
             missing = size - (end - at)
             raise InvalidInputError(
@@ -83,6 +89,8 @@ def fields(data: Encoded) -> Iterator[tuple[int, int, Encoded]]:
 
 
 def varint(value: int) -> bytes:
+    if value < 0x80:
+        return value.to_bytes(1, "little")
     encoded = bytearray()
     while value >= 0x80:
         encoded.append(value & 0x7F | 0x80)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Collection, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 from pycaffe_lite.containers import BlobList
-from pycaffe_lite.errors import InvalidInputError, InvalidTypeError, located, require
+from pycaffe_lite.errors import InvalidInputError, InvalidTypeError, located
 from pycaffe_lite.ir.memory import DType
 from pycaffe_lite.ir.tensor import Shape
 from pycaffe_lite.layer.bases.layer import Blobs, Layer
@@ -31,7 +31,8 @@ def at_least(count: int) -> range:
 
 
 def canonical_axis(axis: int, shape: Shape, name: str = "axis") -> int:
-    require(-len(shape) <= axis < len(shape), f"{name} {axis} does not exist in the shape {shape}")
+    if not -len(shape) <= axis < len(shape):
+        raise InvalidInputError(f"{name} {axis} does not exist in the shape {shape}")
     return axis % len(shape)
 
 
@@ -39,6 +40,13 @@ def _check_count(kind: str, what: str, allowed: range, count: int) -> None:
     if count not in allowed:
         most = " or more" if allowed.stop == MANY else f" to {allowed[-1]}" * (len(allowed) > 1)
         raise InvalidInputError(f"{kind} takes {allowed.start}{most} {what}(s), not {count}")
+
+
+class _AssignedInPlace:
+    """A net holds its layers' lists of blobs. With no `__get__`, to read one costs no call."""
+
+    def __set__(self, layer: BuiltinLayer, blobs: Blobs) -> None:
+        layer.blobs[:] = blobs
 
 
 class BuiltinLayer(Layer):
@@ -57,16 +65,12 @@ class BuiltinLayer(Layer):
     protected_files: Sequence[str] = ()
     """Those that it must not write: see `protect_inputs`."""
 
-    @property
-    def blobs(self) -> BlobList:
-        if "blobs" not in vars(self):
-            vars(self)["blobs"] = BlobList()
-        blobs: BlobList = vars(self)["blobs"]
-        return blobs
+    blobs = cast(BlobList, _AssignedInPlace())
 
-    @blobs.setter
-    def blobs(self, blobs: Blobs) -> None:
-        self.blobs[:] = blobs
+    def __new__(cls, *arguments: Any, **keywords: Any) -> Any:
+        layer = super().__new__(cls)
+        vars(layer)["blobs"] = BlobList()
+        return layer
 
     @functools.cached_property
     def name(self) -> str:
@@ -82,9 +86,10 @@ class BuiltinLayer(Layer):
             _check_count(self.type, "top", self.tops, len(top))
             self.prepare(bottom, top)
             self.reshape(bottom, top)
-            for blob, weight in zip(top, loss_weights(self, len(top)), strict=True):
-                if weight:
-                    blob.diff[...] = weight
+            if self.is_loss or self.layer_param.loss_weight:
+                for blob, weight in zip(top, loss_weights(self, len(top)), strict=True):
+                    if weight:
+                        blob.diff[...] = weight
 
     def prepare(self, bottom: Blobs, top: Blobs) -> None:
         """The part of setup that is the layer's own."""
@@ -132,15 +137,17 @@ class SourceLayer(BuiltinLayer):
 
 
 def require_dtype(blobs: Blobs, dtype: DType) -> None:
-    if any(blob.dtype != dtype for blob in blobs):
-        raise InvalidTypeError("float32 and float64 blobs cannot be mixed in one layer")
+    for blob in blobs:
+        if blob._data.dtype != dtype:
+            raise InvalidTypeError("float32 and float64 blobs cannot be mixed in one layer")
 
 
 def loss_weights(layer: Layer, tops: int) -> list[float]:
-    given = list(layer.layer_param.loss_weight)
+    given = layer.layer_param.loss_weight[:]
     if isinstance(layer, BuiltinLayer) and layer.is_loss and len(given) <= 1:
         return (given or [1.0]) + [0.0] * (tops - 1)
-    require(len(given) in (0, tops), f"{len(given)} loss_weight values are given for {tops} top(s)")
+    if len(given) not in (0, tops):
+        raise InvalidInputError(f"{len(given)} loss_weight values are given for {tops} top(s)")
     return given or [0.0] * tops
 
 

@@ -47,12 +47,6 @@ class Pair(NamedTuple):
 Pairs = Sequence[Pair]
 
 
-def _fill(blob: Blob, filler: FillerParameter | float) -> None:
-    if not isinstance(filler, FillerParameter):
-        filler = FillerParameter(value=filler)
-    fill_on_first_use(blob, filler)
-
-
 def _without_ones(shape: Shape) -> Shape:
     return tuple(size for size in shape if size != 1)
 
@@ -107,12 +101,13 @@ class ComputeLayer(BuiltinLayer):
         if not self.blobs:
             made = [Blob(shape, dtype=self.blobs.dtype) for shape, _ in specs]
             for blob, (_, filler) in zip(made, specs, strict=True):
-                _fill(blob, filler)
-            self.blobs.extend(made)
+                fill_on_first_use(blob, filler)
+            self.blobs._replace(made)
         held = len(self.blobs)
-        require(held == len(specs), f"the layer needs {len(specs)} weight blob(s) and has {held}")
+        if held != len(specs):
+            raise InvalidInputError(f"the layer needs {len(specs)} weight blob(s) and has {held}")
         for blob, (shape, _) in zip(self.blobs, specs, strict=True):
-            if _without_ones(blob._array_shape) != _without_ones(shape):
+            if blob._shape != shape and _without_ones(blob._array_shape) != _without_ones(shape):
                 raise InvalidInputError(
                     f"the input no longer fits the weights: it needs the shape {shape}, "
                     f"and they have {blob.shape}"
@@ -206,9 +201,8 @@ class ComputeLayer(BuiltinLayer):
         )
         require_dtype([*bottom, *top, *self.blobs], self.blobs.dtype)
         shapes = self.resolve([blob._array_shape for blob in bottom])
-        require(
-            len(self.blobs) == len(self._weight_specs), f"{self.type} has no use for weight blobs"
-        )
+        if len(self.blobs) != len(self._weight_specs):
+            raise InvalidInputError(f"{self.type} has no use for weight blobs")
         for blob, shape in zip(top, shapes, strict=False):
             if blob in bottom and blob._array_shape != shape:
                 raise InvalidInputError(
@@ -223,9 +217,7 @@ class ComputeLayer(BuiltinLayer):
         for index in self.diff_sharers:
             bottom[index].share_diff(top[0])
         self.weights = [
-            Pair(blob._tensor(), blob._tensor(diff=True), i not in self.fixed_weights).reshape(
-                *shape
-            )
+            Pair(Tensor(blob._data, shape), Tensor(blob._diff, shape), i not in self.fixed_weights)
             for i, (blob, (shape, _)) in enumerate(zip(self.blobs, self._weight_specs, strict=True))
         ]
         self._stamp = stamp_of(*bottom, *top, *self.blobs)
@@ -238,12 +230,13 @@ class ComputeLayer(BuiltinLayer):
     def _stashes(self, bottom: Blobs, top: Blobs) -> dict[int, Tensor]:
         """A stand-in for each blob whose data is gone by the time of the backward pass."""
         blobs = [*bottom, *top]
-        lost = {*self.overwritten_later, *(i for i, blob in enumerate(bottom) if blob in top)}
+        lost = {*self.overwritten_later, *[i for i, blob in enumerate(bottom) if blob in top]}
         return {i: self.scratch(f"stash {i}", blobs[i]._array_shape) for i in sorted(lost)}
 
     def _forward_program(self, bottom: Blobs, top: Blobs) -> Program:
         tensors, split = [blob._tensor() for blob in (*bottom, *top)], len(bottom)
-        stashes, copied = self._stashes(bottom, top), self._needs_copies(bottom, top)
+        copied = self._needs_copies(bottom, top)
+        stashes = self._stashes(bottom, top) if copied or self.expects_backward else {}
         read_later: list[Memory] = []
         if stashes and self.expects_backward:
             wanted = [self.is_differentiable(i) for i in range(split)]

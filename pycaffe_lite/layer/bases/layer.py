@@ -123,10 +123,11 @@ def configure(layer: Layer, message: LayerParameter) -> None:
         layer.blobs.extend(map(Blob.from_proto, message.blobs))
         message = LayerParameter.FromString(message.SerializePartialToString())
         message.ClearField("blobs")
+    text = message.python_param.param_str if message.HasField("python_param") else ""
     vars(layer).update(
         layer_param=message,
         type=message.type,
-        phase=Phase(message.phase),
-        param_str=message.python_param.param_str,
-        param_str_=message.python_param.param_str,  # its name in Faster R-CNN's fork
+        phase=Phase.TEST if message.phase else Phase.TRAIN,
+        param_str=text,
+        param_str_=text,  # its name in Faster R-CNN's fork
     )

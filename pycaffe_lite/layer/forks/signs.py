@@ -109,7 +109,8 @@ def _signs_in(message: LayerParameter) -> Iterator[str]:
             yield "unpooling"
         case "VideoData":
             yield from (each.name for each, _ in message.transform_param.ListFields())
-    if any(note.name in NVIDIA_LAYER_FIELDS for note in message.unknown_field):
+    notes = message.unknown_field
+    if notes and any(note.name in NVIDIA_LAYER_FIELDS for note in notes):
         yield "forward_type"
 
 

@@ -19,13 +19,19 @@ from pycaffe_lite.layer.bases.compute import ComputeLayer, Pairs, Shapes, Tensor
 from pycaffe_lite.layer.registry import register_layer
 from pycaffe_lite.proto import caffe_pb2
 
+PER_SIDE = {
+    "kernel_size": ("kernel_h", "kernel_w"),
+    "pad": ("pad_h", "pad_w"),
+    "stride": ("stride_h", "stride_w"),
+}
+
 
 def _per_axis(
     param: caffe_pb2.ConvolutionParameter, name: str, axes: int, default: int | None
 ) -> Shape:
-    prefix = name.removesuffix("_size")
-    values, pair = tuple(getattr(param, name)[:]), (f"{prefix}_h", f"{prefix}_w")
-    if name != "dilation" and any(map(param.HasField, pair)):  # type: ignore[arg-type]
+    values = tuple(getattr(param, name)[:])
+    pair = PER_SIDE.get(name)
+    if pair and any(map(param.HasField, pair)):  # type: ignore[arg-type]
         require(axes == 2, f"{' and '.join(pair)} need two spatial axes, and there are {axes}")
         require(not values, f"give {name} or {' and '.join(pair)}, not both")
         values = tuple(getattr(param, field) for field in pair)
@@ -36,6 +42,7 @@ def _per_axis(
         raise InvalidInputError(f"{name} is given {len(values)} times for {axes} spatial axes")
     least = 0 if name == "pad" else 1
     if values and not least <= min(values) <= max(values) < 2**31:
+        prefix = name.removesuffix("_size")
         complaint = f"{prefix} must be at least {least} and under 2**31 on every axis: {values}"
         raise InvalidInputError(complaint)
     return values * axes if len(values) == 1 else values
@@ -79,11 +86,12 @@ class Convolution(ComputeLayer):
         outputs = self.output_count(channels)
         self.groups = groups = self.group_count(channels)
         require(outputs, "num_output is missing or 0")
-        require(channels, f"the bottom, of shape {shape}, has no channels")
-        require(
-            groups and channels % groups == outputs % groups == 0,
-            f"group {groups} must divide the {channels} channels and the {outputs} outputs",
-        )
+        if not channels:
+            raise InvalidInputError(f"the bottom, of shape {shape}, has no channels")
+        if not groups or channels % groups or outputs % groups:
+            raise InvalidInputError(
+                f"group {groups} must divide the {channels} channels and the {outputs} outputs"
+            )
         self.windows = convolution_windows(
             windows_over(param, shape[axis + 1 :]), self.is_transposed
         )
