@@ -12,6 +12,9 @@ from typing import Any
 import numpy as np
 
 from pycaffe_lite.errors import CaffeError, InvalidInputError
+from pycaffe_lite.ir.coordinates import KEPT, CoordinateMap
+from pycaffe_lite.layer.overrides import computer_of
+from pycaffe_lite.layer.registry import create_layer, layer_type_list
 from pycaffe_lite.net_spec import Function, Top, layers
 
 __all__ = [
@@ -29,6 +32,7 @@ __all__ = [
 
 Map = tuple[int | None, Any, Any]
 IDENTITY: Map = None, 1, 0
+# As in pycaffe, for scripts that add types of their own. Of any other type, the layer is asked.
 PASS_THROUGH_LAYERS = """
     AbsVal BatchNorm Bias BNLL Clip Dropout Eltwise ELU Exp Log LRN MVN Power PReLU ReLU Scale
     Sigmoid Split Swish TanH Threshold""".split()
@@ -72,18 +76,25 @@ def crop_params(fn: Function) -> tuple[int, Any]:
     return given.get("axis", 2), np.atleast_1d(given.get("offset", 0))
 
 
+def _stated_map(fn: Function) -> CoordinateMap:
+    if fn.type_name in PASS_THROUGH_LAYERS:
+        return KEPT
+    computer = None
+    complaint = f"{fn.type_name} does not keep spatial coordinates"
+    try:
+        if fn.type_name != "Python" and fn.type_name in layer_type_list() and fn.inputs:
+            settings = fn.params | {"bottom": [""] * len(fn.inputs)}
+            computer = computer_of(create_layer(fn.type_name, **settings))
+        if computer and (stated := computer.coordinate_map()):
+            return stated
+    except InvalidInputError as error:
+        complaint = f"this {fn.type_name} has no map: {error}"
+    raise UndefinedMapException(complaint)
+
+
 def coord_map(fn: Function) -> Map:
     """The map from a layer's bottom to its top."""
-    if fn.type_name in PASS_THROUGH_LAYERS:
-        return IDENTITY
-    if fn.type_name == "Crop":
-        axis, offset = crop_params(fn)
-        return axis - 1, 1, -offset
-    if fn.type_name not in ("Convolution", "Deconvolution", "Im2col", "Pooling"):
-        raise UndefinedMapException(f"{fn.type_name} does not keep spatial coordinates")
-    axis, stride, extent, pad = conv_params(fn)
-    window_centre = axis, stride, (extent - 1) / 2 - pad
-    return window_centre if fn.type_name == "Deconvolution" else inverse(window_centre)
+    return _stated_map(fn)[:3]
 
 
 def compose(base_map: Map, next_map: Map) -> Map:
@@ -105,13 +116,13 @@ def _ancestors(top: Top) -> Iterator[tuple[Top, Map]]:
     maps, queue = {top: IDENTITY}, [top]
     for current in queue:
         yield current, maps[current]
-        fn = current.fn
-        for bottom in fn.inputs[:1] if fn.type_name == "Crop" else fn.inputs:
+        try:
+            stated = _stated_map(current.fn)
+        except UndefinedMapException:
+            continue
+        for bottom in current.fn.inputs[stated.bottoms]:
             if bottom not in maps:
-                try:
-                    maps[bottom] = compose(maps[current], coord_map(fn))
-                except UndefinedMapException:
-                    break
+                maps[bottom] = compose(maps[current], stated[:3])
                 queue.append(bottom)
 
 

@@ -12,6 +12,9 @@ from google.protobuf.message import DecodeError
 from pycaffe_lite.cli.pixels import Pixels, read_mean
 from pycaffe_lite.errors import CaffeError, InvalidInputError, located, require
 from pycaffe_lite.graph.rules import is_included
+from pycaffe_lite.ir.forms import ChannelAffine
+from pycaffe_lite.layer.overrides import form_of
+from pycaffe_lite.layer.stock.scale import Broadcasting
 from pycaffe_lite.logs import logger
 from pycaffe_lite.names import as_path
 from pycaffe_lite.net import Net
@@ -20,7 +23,6 @@ from pycaffe_lite.proto.outline import outline_of
 from pycaffe_lite.proto.weights import StoredLayer
 
 UNTRANSFORMED_TYPES = "DummyData", "HDF5Data", "Input"  # these do not read transform_param
-NORMALISING_TYPES = "Bias", "Power", "Scale"
 
 
 def pixels_for(
@@ -83,7 +85,9 @@ def _data_layer(name: str, net: Net, layers: list[LayerParameter]) -> LayerParam
 
 def _refuse_added_normalisation(name: str, net: Net, trained: set[str]) -> None:
     for node in net._graph.nodes:
-        is_added = node.message.type in NORMALISING_TYPES and node.name not in trained
+        is_affine = isinstance(form_of(node.layer), ChannelAffine)
+        is_affine |= isinstance(node.layer, Broadcasting)  # such as the Bias of a mean picture
+        is_added = is_affine and node.name not in trained
         is_first = name in node.message.bottom
         require(not (is_added and is_first), f"the deploy file's {node.name!r} may do it already")
 

@@ -65,6 +65,8 @@ def operations(measured: Measured) -> int:
         return 3 * form.channels * written
     if isinstance(form, forms.Pool):
         return written * (prod(form.kernel or ()) + (form.method == "average"))
+    if isinstance(form, forms.Priors):
+        return 4 * len(form.boxes) * sum(prod(shape[2:]) for shape in inputs)
     message = layer._message
     match message.type:
         case "Power":
@@ -73,11 +75,7 @@ def operations(measured: Measured) -> int:
             return 6 * read + 3 * prod(inputs[0][: 1 + message.mvn_param.normalize_variance])
         case "LRN":
             return _lrn_operations(inputs[0], message.lrn_param.local_size, form is not None)
-        case "PriorBox":
-            return written // 2 // prod(inputs[0][2:]) * sum(prod(shape[2:]) for shape in inputs)
-        case "ROIPooling" | "PSROIPooling":
-            return 2 * written
-        case "Axpy":
+        case "ROIPooling" | "PSROIPooling" | "Axpy":
             return 2 * written
     return read * OPERATIONS_PER_INPUT.get(layer.type, 0)
 

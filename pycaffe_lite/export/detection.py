@@ -9,7 +9,7 @@ from pycaffe_lite.export.builder import FLOAT, Builder, Wire, Wires, exports
 from pycaffe_lite.ir import forms
 from pycaffe_lite.layer.bases.compute import Shapes
 from pycaffe_lite.layer.forks.detection.proposal import Proposal
-from pycaffe_lite.layer.forks.detection.ssd_output import DetectionOutput
+from pycaffe_lite.layer.forks.detection.ssd_output import TextDetectionOutput
 from pycaffe_lite.layer.forks.detection.yolo import Yolov3DetectionOutput
 from pycaffe_lite.proto.caffe_pb2 import PriorBoxParameter
 
@@ -151,11 +151,9 @@ def _detect(onnx: Builder, form: forms.Detect, x: Wires, shapes: Shapes) -> Wire
     return _as_top(onnx, onnx("Compress", rows, is_kept, axis=0), images)
 
 
-@exports(DetectionOutput)
-def _detection_output(onnx: Builder, layer: DetectionOutput, x: Wires, shapes: Shapes) -> Wire:
-    if layer.more_offsets:
-        raise UnsupportedError("TextBoxes++'s outlines are not exported: end at its bottoms")
-    return _detect(onnx, layer.detection, x, shapes)
+@exports(TextDetectionOutput)
+def _text(onnx: Builder, layer: TextDetectionOutput, x: Wires, shapes: Shapes) -> Wire:
+    raise UnsupportedError("TextBoxes++'s outlines are not exported: end at its bottoms")
 
 
 def _cells(onnx: Builder, features: Wire) -> Wire:

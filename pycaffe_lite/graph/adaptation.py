@@ -9,11 +9,11 @@ from contextlib import ExitStack, contextmanager
 from pycaffe_lite.blob import Blob
 from pycaffe_lite.containers import BlobList
 from pycaffe_lite.errors import InvalidInputError, located
+from pycaffe_lite.graph.alignment import align_crop
 from pycaffe_lite.graph.node import Node
 from pycaffe_lite.layer.bases.builtin import BuiltinLayer
 from pycaffe_lite.layer.bases.compute import ComputeLayer
 from pycaffe_lite.layer.forks import dialects
-from pycaffe_lite.layer.forks.segmentation.alignment import align_crops
 from pycaffe_lite.layer.forks.signs import NO_FORK, Signs
 from pycaffe_lite.layer.overrides import is_stock
 from pycaffe_lite.layer.registry import registered_class
@@ -69,11 +69,13 @@ def _with_settings(nodes: list[Node], settings: Settings) -> Iterator[None]:
     for node, message in messages.items():
         message.MergeFrom(settings[node])
         logger.info("Layer %r: its weights show %s", node.name, str(settings[node]).strip())
-    align_crops([messages.get(node, node.message) for node in nodes])
     shapes = {node: [blob.shape for blob in node.bottom] for node in nodes}
     with ExitStack() as undo:
         undo.callback(_reshape, nodes)
-        for node in nodes:
+        for position, node in enumerate(nodes):
+            if node in messages:
+                with located(layer=node.name):
+                    align_crop(messages[node], nodes[:position])
             has_new_input = shapes[node] != [blob.shape for blob in node.bottom]
             may_need_new_blobs = isinstance(node.layer, ComputeLayer) and bool(node.layer.blobs)
             if node in messages or (has_new_input and may_need_new_blobs):

@@ -12,6 +12,7 @@ from pycaffe_lite.backend.mode import active
 from pycaffe_lite.blob import Blob, Stamp, stamp_of
 from pycaffe_lite.errors import located
 from pycaffe_lite.graph import adaptation, debug_info, gradients, parameters, ties
+from pycaffe_lite.graph.alignment import align_crop
 from pycaffe_lite.graph.fused_batch_norm import find_fused
 from pycaffe_lite.graph.graph import AUTOMATIC_TOP, Graph
 from pycaffe_lite.graph.replay import Unit, WholePass, run_unit
@@ -78,6 +79,7 @@ class Runner(Graph):
             with located(layer=message.name):
                 if not message.HasField("phase"):
                     message.phase = phase
+                align_crop(message, self.nodes)
                 node = self.add(message, make_layer(message))
             logger.debug("Layer %s has the tops %s", node.name, node.top)
             if id(message) in inferred:

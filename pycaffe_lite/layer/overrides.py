@@ -9,6 +9,7 @@ from pycaffe_lite.ir.forms import Form
 from pycaffe_lite.layer.bases.builtin import BuiltinLayer
 from pycaffe_lite.layer.bases.compute import ComputeLayer
 from pycaffe_lite.layer.bases.formula import FormulaLayer
+from pycaffe_lite.layer.bases.host import HostLayer
 from pycaffe_lite.layer.bases.layer import Layer
 
 PACKAGE = __name__.partition(".")[0] + "."
@@ -54,6 +55,8 @@ def faithful_computer(layer: Layer, methods: tuple[str, ...] = FORWARD) -> Compu
 
 
 def form_of(layer: Layer, methods: tuple[str, ...] = FORWARD) -> Form | None:
+    if isinstance(layer, HostLayer):
+        return layer.form() if has_our(layer, *methods) else None
     computer = faithful_computer(layer, methods)
     if computer is None:
         return None

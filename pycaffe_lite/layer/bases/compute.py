@@ -15,6 +15,7 @@ from pycaffe_lite.backend.mode import active
 from pycaffe_lite.blob import Blob, Stamp, stamp_of
 from pycaffe_lite.errors import InvalidInputError, UnsupportedError, located, require
 from pycaffe_lite.filler import RANDOM, fill_on_first_use
+from pycaffe_lite.ir.coordinates import CoordinateMap
 from pycaffe_lite.ir.forms import Form
 from pycaffe_lite.ir.memory import DType, Memory
 from pycaffe_lite.ir.program import Program
@@ -59,6 +60,8 @@ class ComputeLayer(BuiltinLayer):
     shares_diff = False
     has_memory = False
     """Whether a forward pass leaves something behind for the next."""
+    fixed_map: ClassVar[CoordinateMap | None] = None
+    """Its coordinate map, if no setting changes that."""
 
     def __init__(self, layer_param: LayerParameter | None = None) -> None:
         super().__init__(layer_param)
@@ -91,6 +94,10 @@ class ComputeLayer(BuiltinLayer):
     def form(self) -> Form | None:
         """What the resolved layer is, if a form says it. It then folds, fuses and exports."""
         return None
+
+    def coordinate_map(self) -> CoordinateMap | None:
+        """Where the pixels go, if it can be told. From the settings: a NetSpec has no shapes."""
+        return self.fixed_map
 
     def passes_gradient_on(self, index: int) -> bool:
         """Whether this bottom's diff is a plain copy of the top's."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from pycaffe_lite.ir import forms
+from pycaffe_lite.ir import coordinates, forms
 from pycaffe_lite.ir.formula import Function, trace
 from pycaffe_lite.ir.program import Program
 from pycaffe_lite.layer.bases.compute import ComputeLayer, Pairs, Shapes, Tensors
@@ -24,6 +24,7 @@ class Rule(NamedTuple):
 
 class ElementwiseLayer(ComputeLayer):
     works_in_place = True
+    fixed_map = coordinates.KEPT
 
     def choose_rule(self) -> Rule:
         raise NotImplementedError

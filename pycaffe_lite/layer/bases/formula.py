@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from pycaffe_lite.errors import InvalidTypeError, UnsupportedError, located, require
-from pycaffe_lite.ir import derivative, forms
+from pycaffe_lite.ir import coordinates, derivative, forms
 from pycaffe_lite.ir.elementwise import simplest_form
 from pycaffe_lite.ir.formula import Formula, literals_as_inputs, trace_afresh
 from pycaffe_lite.ir.program import Program
@@ -24,6 +24,7 @@ class _Computer(ComputeLayer):
     tops = at_least(1)
     works_in_place = True
     formula: Formula | None = None
+    fixed_map = coordinates.KEPT
 
     def _elementwise(self) -> forms.Elementwise:
         assert self.formula

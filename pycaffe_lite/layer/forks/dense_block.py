@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from pycaffe_lite.errors import require
-from pycaffe_lite.ir import ops
+from pycaffe_lite.ir import coordinates, ops
 from pycaffe_lite.ir.formula import Symbol, identity, maximum, plus, product, square
 from pycaffe_lite.ir.program import Program
 from pycaffe_lite.ir.tensor import Shape, Tensor
@@ -52,6 +52,7 @@ class DenseBlock(ComputeLayer):
     """
 
     blocks = ("denseblock_param",)
+    fixed_map = coordinates.KEPT
 
     def resolve(self, bottom: Shapes) -> Shapes:
         param, shape = self.layer_param.denseblock_param, bottom[0]

@@ -10,12 +10,10 @@ from collections.abc import Mapping, Sequence
 
 from pycaffe_lite.errors import InvalidInputError, located, require_known
 from pycaffe_lite.layer.forks.choice import FORKS, chosen_fork
-from pycaffe_lite.layer.forks.segmentation.alignment import align_crops
 from pycaffe_lite.layer.forks.signs import Signs, may_be_of
 from pycaffe_lite.proto.caffe_pb2 import LayerParameter
 
 FORKS_WITH_OTHER_PRIORS = "textboxes", "sstd", "faceboxes"
-BETWEEN_HEAD_AND_DETECTOR = "Permute", "Flatten", "Reshape", "BatchNorm", "Scale", "BN", "Bias"
 
 
 def fork_for(message: LayerParameter, forks_by_type: Mapping[str, str]) -> str:
@@ -42,7 +40,6 @@ def identify(messages: Sequence[LayerParameter], named: str, signs: Signs) -> li
     for message in messages:
         if not message.fork and message.type in ("DetectionOutput", "MultiBoxLoss"):
             _identify_priors(_Wiring(messages).heads_and_priors(message))
-    align_crops(messages)
     return inferred
 
 
@@ -74,8 +71,12 @@ class _Wiring:
         return list(map(self._before_rearranging, sources))
 
     def _before_rearranging(self, message: LayerParameter) -> LayerParameter:
-        while message.type in BETWEEN_HEAD_AND_DETECTOR and self._sources[id(message)]:
-            message = self._sources[id(message)][0]
+        """The nearest convolution, or else the first layer that is no link of a plain chain."""
+        while not message.HasField("convolution_param") and len(message.top) == 1:
+            sources = self._sources[id(message)]
+            if len(sources) != 1:
+                break
+            (message,) = sources
         return message
 
     def heads_and_priors(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from math import prod
 
 from pycaffe_lite.errors import require, require_known
+from pycaffe_lite.ir import coordinates
 from pycaffe_lite.ir.formula import Symbol, magnitude, product, sign, sqrt, square, where
 from pycaffe_lite.ir.program import Program
 from pycaffe_lite.layer.bases.builtin import Stored, between
@@ -21,6 +22,7 @@ class Normalize(ComputeLayer):
 
     blocks = ("norm_param", "normalize_param")
     works_in_place = True
+    fixed_map = coordinates.KEPT
 
     def adapt(self, stored: Stored) -> Stored | LayerParameter:
         if stored or self.layer_param.HasField("norm_param"):
@@ -75,6 +77,7 @@ class FeatureNormalize(ComputeLayer):
 
     tops = between(1, 2)
     works_in_place = True
+    fixed_map = coordinates.KEPT
 
     def adapt(self, stored: Stored) -> Stored | LayerParameter:
         has_scale = bool(stored) and not self.layer_param.HasField("normalize_param")

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from pycaffe_lite.errors import require
-from pycaffe_lite.ir import forms
+from pycaffe_lite.ir import coordinates, forms
 from pycaffe_lite.ir.forms import Size, copied
 from pycaffe_lite.ir.program import Program
 from pycaffe_lite.ir.tensor import Shape, Tensor
@@ -63,6 +65,7 @@ class Permute(Transposing):
 @register_layer("ShuffleChannel")
 class ShuffleChannel(Transposing):
     blocks = ("shuffle_channel_param",)
+    fixed_map = coordinates.KEPT
 
     def permutation_of(self, shape: Shape) -> forms.Permute:
         groups = self.layer_param.shuffle_channel_param.group
@@ -78,6 +81,10 @@ class CropCenter(Cropping):
     """Cuts crop_size[axis] off both ends of each axis."""
 
     blocks = ("crop_center_param",)
+
+    def coordinate_map(self) -> coordinates.CoordinateMap | None:
+        cuts = self.layer_param.crop_center_param.crop_size
+        return coordinates.CoordinateMap(1, 1, -np.array(cuts[2:], int))
 
     def resolve(self, bottom: Shapes) -> Shapes:
         shape, cuts = bottom[0], list(self.layer_param.crop_center_param.crop_size)
@@ -129,6 +136,9 @@ class Tiling(Transposing):
     """Pixel shuffle: each group of tile_dim * tile_dim channels becomes a square of pixels."""
 
     blocks = ("tiling_param",)
+
+    def coordinate_map(self) -> coordinates.CoordinateMap | None:
+        return coordinates.of_repeats((self.layer_param.tiling_param.tile_dim,))
 
     def permutation_of(self, shape: Shape) -> forms.Permute:
         side = self.layer_param.tiling_param.tile_dim

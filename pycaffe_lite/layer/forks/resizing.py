@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from pycaffe_lite.errors import require
-from pycaffe_lite.ir import forms, ops
+from pycaffe_lite.ir import coordinates, forms, ops
 from pycaffe_lite.ir.forms import require_same
 from pycaffe_lite.ir.formula import identity
 from pycaffe_lite.ir.program import Program
@@ -25,8 +25,18 @@ class Upsample(ComputeLayer):
     blocks = ("upsample_param",)
     bottoms = between(1, 2)
 
+    def coordinate_map(self) -> coordinates.CoordinateMap | None:
+        return coordinates.of_repeats(self._scales(unpools=len(self.layer_param.bottom) == 2))
+
     def is_differentiable(self, bottom_index: int) -> bool:
         return bottom_index == 0
+
+    def _scales(self, unpools: bool) -> tuple[int, int]:
+        param = self.layer_param.upsample_param
+        if param.HasField("scale_h") or param.HasField("scale_w"):
+            return param.scale_h, param.scale_w
+        scale = param.scale if param.HasField("scale") or unpools else 1
+        return scale, scale
 
     def resolve(self, bottom: Shapes) -> Shapes:
         param, shape, self.unpools = self.layer_param.upsample_param, bottom[0], len(bottom) == 2
@@ -34,9 +44,7 @@ class Upsample(ComputeLayer):
         require(
             len(shape) >= 2, f"the bottom needs a height and a width, and has the shape {shape}"
         )
-        self.scales = (param.scale if param.HasField("scale") or self.unpools else 1,) * 2
-        if param.HasField("scale_h") or param.HasField("scale_w"):
-            self.scales = param.scale_h, param.scale_w
+        self.scales = self._scales(self.unpools)
         self.trims, self.fixed_size = (
             (param.pad_out_h, param.pad_out_w),
             (param.upsample_h, param.upsample_w),
@@ -88,6 +96,14 @@ class Interp(ResamplingLayer):
 
     blocks = ("interp_param",)
     bottoms = between(1, 2)
+
+    def coordinate_map(self) -> coordinates.CoordinateMap | None:
+        """Only a zoom has the same scale at every size."""
+        param = self.layer_param.interp_param
+        if len(self.layer_param.bottom) == 2 or self._sides()[0].over != 1:
+            return None
+        zoom = self._sides()[0].times
+        return coordinates.CoordinateMap(1, zoom, zoom * param.pad_beg) if zoom else None
 
     def resolve(self, bottom: Shapes) -> Shapes:
         param = self.layer_param.interp_param

@@ -5,7 +5,7 @@ from __future__ import annotations
 from math import inf, log, prod
 
 from pycaffe_lite.errors import require
-from pycaffe_lite.ir import forms, ops
+from pycaffe_lite.ir import coordinates, forms, ops
 from pycaffe_lite.ir.forms import require_same
 from pycaffe_lite.ir.formula import (
     Symbol,
@@ -90,6 +90,7 @@ class Axpy(ComputeLayer):
     """a * x + y, where a has one value for each sample and channel."""
 
     bottoms = exactly(3)
+    fixed_map = coordinates.KEPT._replace(bottoms=slice(1, None))
 
     def resolve(self, bottom: Shapes) -> Shapes:
         a, x, _ = bottom
@@ -117,6 +118,7 @@ class MaskPooling(ComputeLayer):
     """Features times a mask of one channel. It pools nothing."""
 
     bottoms = exactly(2)
+    fixed_map = coordinates.FIRST_KEPT
 
     def resolve(self, bottom: Shapes) -> Shapes:
         shape, mask = bottom
@@ -147,6 +149,7 @@ class Insanity(ComputeLayer):
 
     blocks = ("insanity_param",)
     works_in_place = True
+    fixed_map = coordinates.KEPT
 
     def resolve(self, bottom: Shapes) -> Shapes:
         param = self.layer_param.insanity_param

@@ -7,7 +7,7 @@ from math import prod
 from typing import ClassVar
 
 from pycaffe_lite.errors import InvalidInputError, require
-from pycaffe_lite.ir import forms, ops
+from pycaffe_lite.ir import coordinates, forms, ops
 from pycaffe_lite.ir.forms import require_same
 from pycaffe_lite.ir.formula import identity
 from pycaffe_lite.ir.ops import Direction
@@ -58,6 +58,16 @@ def windows_over(param: caffe_pb2.ConvolutionParameter, image: Shape) -> Windows
     )
 
 
+def _coordinate_map(
+    param: caffe_pb2.ConvolutionParameter, is_transposed: bool
+) -> coordinates.CoordinateMap:
+    has_sides = any(field.name.endswith(("_h", "_w")) for field, _ in param.ListFields())
+    counts = map(len, (param.kernel_size, param.pad, param.stride, param.dilation))
+    axes = 2 if has_sides else max(1, *counts)
+    moved = coordinates.of_windows(param.axis, windows_over(param, (0,) * axes), is_transposed)
+    return moved._replace(bottoms=slice(None))
+
+
 @register_layer("Convolution")
 class Convolution(ComputeLayer):
     """The weights are (outputs, channels / group, *kernel). Each bottom has a top of its own."""
@@ -67,6 +77,9 @@ class Convolution(ComputeLayer):
     is_transposed: ClassVar[bool] = False
     keeps_ties = False
     """Whether equal windows must give equal results. A net sets this: see graph/ties.py."""
+
+    def coordinate_map(self) -> coordinates.CoordinateMap | None:
+        return _coordinate_map(self.settings(), self.is_transposed)
 
     def settings(self) -> caffe_pb2.ConvolutionParameter:
         return self.layer_param.convolution_param
@@ -156,6 +169,9 @@ class Im2col(ComputeLayer):
     """Turns each window of a convolution into channels."""
 
     blocks = ("convolution_param",)
+
+    def coordinate_map(self) -> coordinates.CoordinateMap | None:
+        return _coordinate_map(self.layer_param.convolution_param, is_transposed=False)
 
     def resolve(self, bottom: Shapes) -> Shapes:
         param, shape = self.layer_param.convolution_param, bottom[0]

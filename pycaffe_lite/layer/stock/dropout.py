@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pycaffe_lite.errors import require
-from pycaffe_lite.ir import forms, ops
+from pycaffe_lite.ir import coordinates, forms, ops
 from pycaffe_lite.ir.formula import product
 from pycaffe_lite.ir.program import Program
 from pycaffe_lite.ir.tensor import Tensor
@@ -16,6 +16,7 @@ from pycaffe_lite.proto import caffe_pb2
 class Dropout(ComputeLayer):
     blocks = ("dropout_param",)
     works_in_place = True
+    fixed_map = coordinates.KEPT
 
     def resolve(self, bottom: Shapes) -> Shapes:
         param, is_training = self.layer_param.dropout_param, self.phase == caffe_pb2.TRAIN

@@ -6,7 +6,7 @@ import functools
 import operator
 
 from pycaffe_lite.errors import require
-from pycaffe_lite.ir import forms
+from pycaffe_lite.ir import coordinates, forms
 from pycaffe_lite.ir.forms import require_same
 from pycaffe_lite.ir.formula import Function, Symbol, maximum, product, trace, where
 from pycaffe_lite.ir.program import Program
@@ -53,6 +53,7 @@ class Eltwise(ComputeLayer):
     blocks = ("eltwise_param",)
     bottoms = at_least(1)
     works_in_place = True
+    fixed_map = coordinates.KEPT
 
     def resolve(self, bottom: Shapes) -> Shapes:
         param = self.layer_param.eltwise_param

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pycaffe_lite.errors import require
-from pycaffe_lite.ir import forms, ops
+from pycaffe_lite.ir import coordinates, forms, ops
 from pycaffe_lite.ir.formula import Symbol, sqrt, square
 from pycaffe_lite.ir.program import Program
 from pycaffe_lite.ir.tensor import Tensor
@@ -25,6 +25,7 @@ def _decay_by_roots(mean: Symbol, k: Symbol, alpha: Symbol, beta: Symbol) -> Sym
 class LRN(ComputeLayer):
     blocks = ("lrn_param",)
     works_in_place = True
+    fixed_map = coordinates.KEPT
 
     def resolve(self, bottom: Shapes) -> Shapes:
         param, shape = self.layer_param.lrn_param, bottom[0]

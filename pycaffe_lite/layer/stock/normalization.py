@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from math import prod
 
-from pycaffe_lite.ir import forms, ops
+from pycaffe_lite.ir import coordinates, forms, ops
 from pycaffe_lite.ir.formula import Symbol, identity, product, sqrt, square, trace, where
 from pycaffe_lite.ir.program import Program
 from pycaffe_lite.ir.tensor import Shape, Tensor
@@ -46,6 +46,7 @@ class Standardizer(ComputeLayer):
 
     works_in_place = True
     stat_shape: Shape
+    fixed_map = coordinates.KEPT
 
     def stat(self, name: str) -> Tensor:
         return self.scratch(name, self.stat_shape)

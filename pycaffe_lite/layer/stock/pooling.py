@@ -6,9 +6,10 @@ from math import prod
 from typing import ClassVar
 
 from pycaffe_lite.errors import require
-from pycaffe_lite.ir import forms
+from pycaffe_lite.ir import coordinates, forms
 from pycaffe_lite.ir.program import Program
 from pycaffe_lite.ir.tensor import Shape
+from pycaffe_lite.ir.windows import Windows
 from pycaffe_lite.layer.bases.builtin import between
 from pycaffe_lite.layer.bases.compute import ComputeLayer, Pairs, Shapes, Tensors
 from pycaffe_lite.layer.parts.pooler import Pooler
@@ -39,6 +40,17 @@ class Pooling(ComputeLayer):
     blocks: ClassVar[tuple[str, ...]] = ("pooling_param",)
     tops = between(1, 2)
     pooler: Pooler | VolumePooler
+
+    def coordinate_map(self) -> coordinates.CoordinateMap | None:
+        param = self.settings()
+        if param.global_pooling:
+            return None
+        names = "kernel_size", "pad", "stride"
+        has_sides = any(field.name.endswith(("_h", "_w")) for field, _ in param.ListFields())
+        axes = 2 if has_sides else max(len(all_values(param, name)) for name in names)
+        kernel, pad, stride = (_per_axis(param, name, axes) for name in names)
+        require(all(kernel + stride), "kernel_size or stride is missing or 0")
+        return coordinates.of_windows(1, Windows((), kernel, pad, stride, (1,) * axes))
 
     def settings(self) -> PoolingParameter:
         return self.layer_param.pooling_param

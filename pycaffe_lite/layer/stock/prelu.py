@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pycaffe_lite.errors import require
-from pycaffe_lite.ir import forms
+from pycaffe_lite.ir import coordinates, forms
 from pycaffe_lite.ir.formula import leaky, minimum, where
 from pycaffe_lite.ir.program import Program
 from pycaffe_lite.layer.bases.compute import ComputeLayer, Pair, Pairs, Shapes, Tensors
@@ -14,6 +14,7 @@ from pycaffe_lite.layer.registry import register_layer
 class PReLU(ComputeLayer):
     blocks = ("prelu_param",)
     works_in_place = True
+    fixed_map = coordinates.KEPT
 
     def resolve(self, bottom: Shapes) -> Shapes:
         param, shape = self.layer_param.prelu_param, bottom[0]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from math import inf, prod
 
 from pycaffe_lite.errors import require
-from pycaffe_lite.ir import ops
+from pycaffe_lite.ir import coordinates, ops
 from pycaffe_lite.ir.formula import (
     Function,
     Symbol,
@@ -65,6 +65,10 @@ class ArgMax(ComputeLayer):
     """The top_k largest along `axis`, or in each sample. A tie goes to the highest index."""
 
     blocks = ("argmax_param",)
+
+    def coordinate_map(self) -> coordinates.CoordinateMap | None:
+        param = self.layer_param.argmax_param
+        return coordinates.kept_unless_spatial(param.axis) if param.HasField("axis") else None
 
     def is_differentiable(self, bottom_index: int) -> bool:
         return False

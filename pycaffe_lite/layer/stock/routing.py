@@ -6,8 +6,10 @@ import itertools
 from collections.abc import Iterator
 from math import prod
 
+import numpy as np
+
 from pycaffe_lite.errors import require
-from pycaffe_lite.ir import forms
+from pycaffe_lite.ir import coordinates, forms
 from pycaffe_lite.ir.formula import identity
 from pycaffe_lite.ir.program import Program
 from pycaffe_lite.ir.tensor import Shape, Tensor
@@ -24,6 +26,7 @@ class Split(ComputeLayer):
 
     tops = at_least(1)
     shares_data = True
+    fixed_map = coordinates.KEPT
 
     def resolve(self, bottom: Shapes) -> Shapes:
         return [bottom[0]] * self.top_count
@@ -69,6 +72,11 @@ class Concat(ComputeLayer):
     blocks = ("concat_param",)
     bottoms = at_least(1)
 
+    def coordinate_map(self) -> coordinates.CoordinateMap | None:
+        param = self.layer_param.concat_param
+        axis = param.concat_dim if param.HasField("concat_dim") else param.axis
+        return coordinates.kept_unless_spatial(axis) or coordinates.FIRST_KEPT
+
     def resolve(self, bottom: Shapes) -> Shapes:
         self.axis = _axis_or_legacy(self.layer_param.concat_param, "concat_dim", bottom[0])
         self.shares_data = self.shares_diff = len(bottom) == 1
@@ -93,6 +101,11 @@ class Slice(ComputeLayer):
 
     blocks = ("slice_param",)
     tops = at_least(1)
+
+    def coordinate_map(self) -> coordinates.CoordinateMap | None:
+        param = self.layer_param.slice_param
+        axis = param.slice_dim if param.HasField("slice_dim") else param.axis
+        return coordinates.kept_unless_spatial(axis)
 
     def resolve(self, bottom: Shapes) -> Shapes:
         param, parts = self.layer_param.slice_param, self.top_count
@@ -136,6 +149,10 @@ class Crop(Cropping):
     blocks = ("crop_param",)
     bottoms = exactly(2)
 
+    def coordinate_map(self) -> coordinates.CoordinateMap | None:
+        param = self.layer_param.crop_param
+        return coordinates.CoordinateMap(param.axis - 1, 1, -np.array(param.offset or [0], int))
+
     def resolve(self, bottom: Shapes) -> Shapes:
         param, (shape, model) = self.layer_param.crop_param, bottom
         require(len(shape) == len(model), f"the shapes {shape} and {model} differ in their axes")
@@ -155,6 +172,9 @@ class Crop(Cropping):
 @register_layer("Tile")
 class Tile(ComputeLayer):
     blocks = ("tile_param",)
+
+    def coordinate_map(self) -> coordinates.CoordinateMap | None:
+        return coordinates.kept_unless_spatial(self.layer_param.tile_param.axis)
 
     def resolve(self, bottom: Shapes) -> Shapes:
         param, shape = self.layer_param.tile_param, bottom[0]

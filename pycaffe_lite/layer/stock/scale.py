@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pycaffe_lite.errors import require
-from pycaffe_lite.ir import forms
+from pycaffe_lite.ir import coordinates, forms
 from pycaffe_lite.ir.formula import Function, identity, product
 from pycaffe_lite.ir.program import Program
 from pycaffe_lite.ir.tensor import Shape, Tensor
@@ -15,6 +15,7 @@ from pycaffe_lite.layer.registry import register_layer
 class Broadcasting(ComputeLayer):
     bottoms = between(1, 2)
     works_in_place = True
+    fixed_map = coordinates.FIRST_KEPT
 
     def resolve_operand(self, bottom: Shapes, axis: int, num_axes: int) -> Shape:
         """The operand's shape, which lines up with the first bottom's from `axis` on."""

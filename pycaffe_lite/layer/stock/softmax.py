@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pycaffe_lite.errors import require
-from pycaffe_lite.ir import forms
+from pycaffe_lite.ir import coordinates, forms
 from pycaffe_lite.ir.formula import exp, identity, product
 from pycaffe_lite.ir.program import Program
 from pycaffe_lite.ir.tensor import Tensor
@@ -31,6 +31,7 @@ def softmax_axis(param: SoftmaxParameter) -> int:
 class Softmax(ComputeLayer):
     blocks = ("softmax_param",)
     works_in_place = True
+    fixed_map = coordinates.KEPT
 
     def resolve(self, bottom: Shapes) -> Shapes:
         self.axis = canonical_axis(softmax_axis(self.layer_param.softmax_param), bottom[0])

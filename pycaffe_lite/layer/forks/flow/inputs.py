@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 
 from pycaffe_lite.errors import require
-from pycaffe_lite.ir import forms
+from pycaffe_lite.ir import coordinates, forms
 from pycaffe_lite.ir.formula import Symbol, product, where
 from pycaffe_lite.ir.program import Program
 from pycaffe_lite.ir.resampling import Taps, fixed_sides
@@ -30,6 +30,7 @@ class Mean(ComputeLayer):
 
     blocks = ("mean_param",)
     bottoms = tops = at_least(1)
+    fixed_map = coordinates.KEPT
 
     def is_differentiable(self, bottom_index: int) -> bool:
         return False

@@ -6,6 +6,7 @@ import math
 from math import prod
 
 from pycaffe_lite.errors import require
+from pycaffe_lite.ir import coordinates
 from pycaffe_lite.ir.formula import exp, identity, product, sqrt, square
 from pycaffe_lite.ir.program import Program
 from pycaffe_lite.layer.bases.compute import ComputeLayer, Pairs, Shapes, Tensors
@@ -22,6 +23,8 @@ class NegSquare(ElementwiseLayer):
 
 
 class OverChannels(ComputeLayer):
+    fixed_map = coordinates.KEPT
+
     def resolve(self, bottom: Shapes) -> Shapes:
         shape = bottom[0]
         require(len(shape) >= 2, f"the bottom needs a channel axis, and has the shape {shape}")

@@ -7,11 +7,12 @@ import functools
 import numpy as np
 
 from pycaffe_lite.errors import require
-from pycaffe_lite.ir import forms
+from pycaffe_lite.ir import coordinates, forms
 from pycaffe_lite.ir.forms import require_same
 from pycaffe_lite.ir.program import Program
 from pycaffe_lite.ir.resampling import Taps, fixed_sides
 from pycaffe_lite.ir.tensor import Shape
+from pycaffe_lite.ir.windows import Windows
 from pycaffe_lite.layer.bases.compute import Pairs, Shapes, Tensors
 from pycaffe_lite.layer.forks.resizing import Upsample
 from pycaffe_lite.layer.parts.pooler import image_size
@@ -38,6 +39,10 @@ class Unpooling(Upsample):
     it to the whole window, and AVE shares it out."""
 
     blocks = ("unpooling_param",)
+
+    def coordinate_map(self) -> coordinates.CoordinateMap | None:
+        windows = Windows((), self._pair("kernel_size"), (0, 0), self._pair("stride"), (1, 1))
+        return coordinates.of_windows(1, windows, is_transposed=True)
 
     def _pair(self, name: str) -> tuple[int, int]:
         param, prefix = self.layer_param.unpooling_param, name.removesuffix("_size")
@@ -79,7 +84,7 @@ class Unpooling(Upsample):
 
 @register_layer("AutoCrop")
 class AutoCrop(Crop):
-    """HED's Crop. Its net works the offsets out, from the layers before it: see alignment.py."""
+    """HED's Crop. Its net works the offsets out: see graph/alignment.py."""
 
     def resolve(self, bottom: Shapes) -> Shapes:
         require(self.layer_param.crop_param.offset, "outside a net it needs an offset")
