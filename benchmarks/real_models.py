@@ -106,3 +106,18 @@ def prepare(work: str, folder: Path) -> None:
     threads = len(os.sched_getaffinity(0))
     job = {"mode": "models", "output": OUTPUT, "threads": threads, "gpu": False, "tf32": False}
     (folder / "job.json").write_text(json.dumps(job))
+
+
+def save_whole(work: str, folder: Path) -> tuple[caffe.Net, np.ndarray]:
+    """For `FILE[:HEIGHT:WIDTH]` as it is, with its box decoding: writes net.caffemodel."""
+    file, *size = work.split(":")
+    net = caffe.Net(file, caffe.TEST)
+    data = net.blobs[net.inputs[0]]
+    data.reshape(1, data.shape[1], *(map(int, size) if size else data.shape[2:]))
+    net.reshape()
+    random = np.random.default_rng(0)
+    x = random.standard_normal(data.shape, np.float32)
+    data.data[...] = x
+    randomize(net, random)
+    net.save(str(folder / "net.caffemodel"))
+    return net, x
