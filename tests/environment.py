@@ -13,4 +13,5 @@ PREFIXES = (
 for name in [name for name in os.environ if name.startswith(PREFIXES)]:
     del os.environ[name]
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["PYCAFFE_LITE_CACHE"] = str(Path(__file__).parents[1] / "build" / "kernel-cache")

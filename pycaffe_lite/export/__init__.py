@@ -8,6 +8,7 @@ verify.py   runs the result in ONNX Runtime, on the inputs of samples.py
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 
 from pycaffe_lite.dnn.net import Net as DnnNet
@@ -18,6 +19,8 @@ from pycaffe_lite.graph.graph import Graph
 from pycaffe_lite.ir.steps import Flow
 from pycaffe_lite.net import Names, Net
 from pycaffe_lite.proto import wire
+
+NO_TELEMETRY = "ORT_DISABLE_TELEMETRY"
 
 
 def export_onnx(
@@ -30,8 +33,8 @@ def export_onnx(
     """
     if not isinstance(net, (Net, DnnNet)):
         raise InvalidTypeError(f"export_onnx takes a Net, not {type(net).__name__}")
-    for module in "onnx", "onnxruntime":
-        import_extra(module, "onnx")
+    import_extra("onnx", "onnx")
+    _import_runtime()
     from pycaffe_lite.export import model, verify
 
     graph, blobs = (
@@ -48,6 +51,17 @@ def export_onnx(
         verify.compare(translation, graph.dtype)
     with replacing(path) as partial, partial.open("wb") as file:
         file.writelines(chunks)
+
+
+def _import_runtime() -> None:
+    """Unless told not to as it loads, ONNX Runtime reports its use to its maker."""
+    is_chosen = NO_TELEMETRY in os.environ
+    os.environ.setdefault(NO_TELEMETRY, "1")
+    try:
+        import_extra("onnxruntime", "onnx")
+    finally:
+        if not is_chosen:
+            os.environ.pop(NO_TELEMETRY, None)
 
 
 def _drop_unread_feeds(flow: Flow, graph: Graph) -> None:

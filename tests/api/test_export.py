@@ -12,7 +12,18 @@ from pycaffe_lite.export import builder, detection
 from pycaffe_lite.ir import forms
 from pycaffe_lite.proto import caffe_pb2
 from pycaffe_lite.testing import Harness
-from tests.helpers import assert_close, command, conv, dense, inputs, layer, net_of, randomize
+from tests.helpers import (
+    assert_close,
+    command,
+    conv,
+    dense,
+    inputs,
+    layer,
+    net_of,
+    python,
+    randomize,
+    written,
+)
 from tests.layers.cases import CASES
 from tests.random_nets import random_net, resized
 
@@ -335,3 +346,15 @@ def test_what_cannot_be_exported_is_refused_by_name(monkeypatch):
     with pytest.raises(caffe.CaffeError, match=r"layer 'wrong'.*other results"):
         exported(net_of(head + layer("Softmax", "wrong", "x") + layer("TanH", "y", "wrong")))
     assert os.listdir() == ["net.prototxt"]
+
+
+def test_the_check_starts_no_telemetry():
+    """ONNX Runtime's would keep a device's identifier in the home folder."""
+    os.mkdir("home")
+    env = {name: value for name, value in os.environ.items() if name[:4] not in ("ORT_", "XDG_")}
+    written("n", inputs(x=(1, 2)) + layer("ReLU", "y", "x"))
+    script = """import os, pycaffe_lite as caffe
+caffe.export_onnx(caffe.Net("n", caffe.TEST), "n.onnx")
+assert "ORT_DISABLE_TELEMETRY" not in os.environ"""
+    done = python("-c", script, env=env | {"HOME": os.path.abspath("home")})
+    assert (done.returncode, os.listdir("home")) == (0, []), done.stderr
