@@ -37,6 +37,7 @@ needs_fork = pytest.mark.skipif(
 needs_pipes = _not_on_windows("pipes or devices among its files")
 needs_modes = _not_on_windows("owners' and groups' permission bits")
 needs_links = _not_on_windows("symbolic links for ordinary users")
+needs_shell = _not_on_windows("POSIX shell")
 needs_signals = _not_on_windows("signals from one process to another")
 needs_size_limit = _not_on_windows("limit on a file's size, to stand for a full disk")
 needs_sparse_files = _not_on_windows("holes in a file that is extended")

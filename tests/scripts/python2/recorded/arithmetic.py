@@ -37,7 +37,7 @@ print grid[[[0, 1], [1, 2]]], grid[[slice(1), slice(2)]], grid[[0, 1]].shape
 ties = np.float32(np.arange(60) * 7 % 3)
 print ties.argsort().tolist(), np.argsort(-ties.astype(int))[:9], np.argpartition(ties, 5)[:5]
 
-print None < 0, 'a' > 5, [] < (), max(1, 2.), cmp(None, 1), np.float32(1) > None
+print None < 0, 'a' > 5, [] < (), max(1, 2.), cmp(None, 1), np.float32(1) > None, len > 0
 class Version(object):
     def __init__(self, number):
         self.number = number
