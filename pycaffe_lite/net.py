@@ -24,7 +24,7 @@ from pycaffe_lite.errors import (
     require,
     suggestion,
 )
-from pycaffe_lite.files import FilePath, using
+from pycaffe_lite.files import FilePath, naming
 from pycaffe_lite.freeze.frozen import FrozenNet
 from pycaffe_lite.graph import parameters
 from pycaffe_lite.graph.rules import choose_state
@@ -311,7 +311,7 @@ class Net:
         """Returns what the file holds."""
         nodes = self._graph.nodes
         room = sum(blob.count for node in nodes for blob in node.layer.blobs)
-        with using(path):
+        with naming(path):
             stored = reading.read_weights(path, room, not parameters.needs_a_file(nodes))
             self._load(stored, os.fsdecode(path))
         return stored

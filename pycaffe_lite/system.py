@@ -297,12 +297,12 @@ def move(source: Path, target: Path) -> None:
 
 
 @contextmanager
-def open_pipe(path: Path, seconds: float) -> Iterator[io.BufferedReader]:
+def open_pipe(path: str, seconds: float) -> Iterator[io.BufferedReader]:
     """Waits only so long for a writer. Windows has no pipe that waits for one."""
     import selectors
 
     if sys.platform == "win32":
-        with path.open("rb") as file:
+        with open(path, "rb") as file:
             yield file
         return
     with open(path, "rb", opener=lambda name, how: os.open(name, how | os.O_NONBLOCK)) as file:

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import os
 import stat
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import BinaryIO
 
 from pycaffe_lite import system
 from pycaffe_lite.errors import FileError, require
-from pycaffe_lite.files import FilePath, using
+from pycaffe_lite.files import FilePath, naming
 
 SECONDS_FOR_A_WRITER = 0.5
 PIECE_BYTES = 2**20
@@ -21,9 +19,9 @@ MOST_PIPED_BYTES_HELD = 2**26  # more waits on disk until the pipe has ended
 
 @contextmanager
 def opened(path: FilePath) -> Iterator[BinaryIO]:
-    with using(path) as source:
-        if not source.is_fifo():
-            with source.open("rb") as file:
+    with naming(path) as source:
+        if not stat.S_ISFIFO(os.stat(source).st_mode):
+            with open(source, "rb") as file:
                 yield file
             return
         with _pipe(source) as file:
@@ -31,7 +29,7 @@ def opened(path: FilePath) -> Iterator[BinaryIO]:
 
 
 @contextmanager
-def _pipe(source: Path) -> Iterator[BinaryIO]:
+def _pipe(source: str) -> Iterator[BinaryIO]:
     """A plain `open` would wait for ever on a pipe that no program writes to."""
     with system.open_pipe(source, SECONDS_FOR_A_WRITER) as file:
         if not file.peek(1):
@@ -53,6 +51,8 @@ def read_whole(file: BinaryIO, limit: int, what: str, head: bytes = b"") -> byte
         require(size <= limit, f"{complaint}, and this file has {size:,} bytes")
         file.seek(0)
         return file.read(size)
+    import tempfile
+
     with tempfile.SpooledTemporaryFile(MOST_PIPED_BYTES_HELD) as spool:
         spool.write(head)
         while piece := file.read(PIECE_BYTES):

@@ -9,8 +9,8 @@ from typing import BinaryIO, TypeVar
 from google.protobuf.message import DecodeError, Message
 
 from pycaffe_lite.errors import InvalidInputError, InvalidTypeError, require
-from pycaffe_lite.files import FilePath, using
-from pycaffe_lite.proto import arrays, hdf5, recognise, strings, text, upgrade, weights
+from pycaffe_lite.files import FilePath, naming
+from pycaffe_lite.proto import arrays, recognise, strings, text, upgrade, weights
 from pycaffe_lite.proto.caffe_pb2 import NetParameter, SolverParameter
 from pycaffe_lite.proto.opening import opened, read_whole, size_of
 from pycaffe_lite.proto.recognise import HEAD_BYTES, Kind
@@ -82,14 +82,14 @@ def _read(source: FilePath | Message, message: M) -> M:
 def read_net(source: FilePath | NetParameter) -> NetParameter:
     """A message of the caller's own, in the current form."""
     net = _read(source, NetParameter())
-    with using("" if isinstance(source, Message) else source):
+    with naming("" if isinstance(source, Message) else source):
         upgrade.upgrade_net(net)
     return net
 
 
 def read_solver(source: FilePath | SolverParameter) -> SolverParameter:
     solver = _read(source, SolverParameter())
-    with using("" if isinstance(source, Message) else source):
+    with naming("" if isinstance(source, Message) else source):
         upgrade.upgrade_solver(solver)
     return solver
 
@@ -111,7 +111,7 @@ def binary_content(path: FilePath, wanted: Kind) -> bytes:
 
 def read_caffemodel(path: FilePath) -> NetParameter:
     """The whole message, where `read_weights` takes only names and blobs."""
-    with using(path):
+    with naming(path):
         content, net = binary_content(path, Kind.WEIGHTS), NetParameter()
         weights.decode(content)  # for its checks
         try:
@@ -122,8 +122,8 @@ def read_caffemodel(path: FilePath) -> NetParameter:
 
 
 def is_hdf5(path: FilePath) -> bool:
-    with using(path) as source:
-        if not source.is_file():
+    with naming(path) as source:
+        if not os.path.isfile(source):
             return False
         with opened(path) as file:
             return recognise.is_hdf5(file, size_of(file) or 0)
@@ -131,8 +131,8 @@ def is_hdf5(path: FilePath) -> bool:
 
 def holds_weights(path: FilePath) -> bool:
     """False for a pipe, which can be read only once."""
-    with using(path) as source:
-        if not source.is_file():
+    with naming(path) as source:
+        if not os.path.isfile(source):
             return False
         with opened(path) as file:
             if recognise.is_hdf5(file, size_of(file) or 0):
@@ -158,6 +158,8 @@ def read_weights(
 ) -> list[weights.StoredLayer]:
     """`expected_values` is how many the net has room for: HDF5 may expand to that much more."""
     if is_hdf5(path):
+        from pycaffe_lite.proto import hdf5
+
         return hdf5.read(path, expected_values)
     with opened(path) as file:
         head = _checked_head(file, Kind.WEIGHTS, may_be_empty)
@@ -170,7 +172,7 @@ def read_weights(
 
 def read_blob(path: FilePath) -> arrays.StoredBlob:
     """A .binaryproto, such as a mean image."""
-    with using(path):
+    with naming(path):
         blob = arrays.decode(memoryview(binary_content(path, Kind.BLOB)))
         blob.values()
         return blob
