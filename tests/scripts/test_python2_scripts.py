@@ -219,3 +219,14 @@ gpu_soft_nms(half)
     done = run(written("detect.py", script), succeeds=False, PYTHONDONTWRITEBYTECODE="1")
     assert done.stdout == "their own [1, 0] [1]\n"
     assert "nms.gpu_nms is not built" in done.stderr
+
+
+def test_a_notebook_can_show_a_picture_from_a_string():
+    pytest.importorskip("IPython")
+    Image.new("RGB", (3, 2)).save("a.jpg")
+    script = """from IPython.display import Image
+held = open('a.jpg').read()
+for shown in Image(data=held), Image(held), Image('a.jpg'):
+    print shown.format, shown._repr_jpeg_().strip() == held.encode('base64').replace('\\n', '')
+"""
+    assert run("--python2", written("old.txt", script)).stdout == "jpeg True\n" * 3

@@ -51,6 +51,11 @@ def _as_method(replacement: Function) -> Function:
     return rule
 
 
+def _content_or_name(value: Any) -> Any:
+    """For a function that takes a file's bytes or its name. No name holds a null character."""
+    return as_bytes(value) if isinstance(value, str) and "\0" in value else as_text(value)
+
+
 def _names_as_strings(value: Any) -> Any:
     if isinstance(value, GeneratorType):
         return map(_names_as_strings, value)
@@ -148,6 +153,7 @@ RULES: list[tuple[Function, str]] = [
         *: ParseFromString MergeFromString FromString Datum""",
     ),
     (_taking(as_bytes, FIRST), "numpy: frombuffer"),
+    (_taking(_content_or_name, FIRST, ["data"]), "IPython: Image Audio"),
     (_taking(as_bytes, SECOND), "hashlib: new; zipfile: writestr; array: array"),
     (_taking(as_bytes, np.s_[:2]), "hmac: new update"),
     (_taking(as_bytes, np.s_[2:3], ["data"]), "PIL: frombytes frombuffer"),
