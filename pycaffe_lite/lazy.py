@@ -7,6 +7,8 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from pycaffe_lite.garbage import seldom_collected
+
 
 def attach(
     package: str, names_by_module: Mapping[str, str]
@@ -21,7 +23,8 @@ def attach(
     def get(name: str) -> Any:
         if name not in homes:
             return _submodule(package, name)
-        module = importlib.import_module(f"{package}.{homes[name]}")
+        with seldom_collected():
+            module = importlib.import_module(f"{package}.{homes[name]}")
         return namespace.setdefault(name, getattr(module, name))
 
     def names() -> list[str]:

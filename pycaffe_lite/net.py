@@ -26,6 +26,7 @@ from pycaffe_lite.errors import (
 )
 from pycaffe_lite.files import FilePath, naming
 from pycaffe_lite.freeze.frozen import FrozenNet
+from pycaffe_lite.garbage import seldom_collected
 from pycaffe_lite.graph import parameters
 from pycaffe_lite.graph.rules import choose_state
 from pycaffe_lite.graph.runner import Callback, Runner
@@ -69,9 +70,10 @@ class Net:
         message = reading.read_net(network_file)
         choose_state(message, phase, level, stages or [])
         file = "" if isinstance(network_file, Message) else os.fsdecode(network_file)
-        self._adopt(Runner(message, checked_dtype(dtype), file))
-        if weights is not None:
-            self.copy_from(weights)
+        with seldom_collected():
+            self._adopt(Runner(message, checked_dtype(dtype), file))
+            if weights is not None:
+                self.copy_from(weights)
 
     def _adopt(self, graph: Runner) -> None:
         self._graph = graph
@@ -259,7 +261,8 @@ class Net:
         `precision="fast"` it multiplies in 16-bit integers where that pays, or on a GPU in TF32.
         """
         wanted = self.outputs if outputs is None else self._wanted([], outputs)
-        return FrozenNet(self._graph, wanted, precision=precision)
+        with seldom_collected():
+            return FrozenNet(self._graph, wanted, precision=precision)
 
     def clear_param_diffs(self) -> None:
         """Backward adds to the parameters' diffs; this sets them to 0."""

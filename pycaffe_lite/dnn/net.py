@@ -26,6 +26,7 @@ from pycaffe_lite.dnn.structure import Structure
 from pycaffe_lite.errors import DeviceError, UnsupportedError, located, require
 from pycaffe_lite.freeze.family import Family
 from pycaffe_lite.freeze.frozen import FrozenNet
+from pycaffe_lite.garbage import seldom_collected
 from pycaffe_lite.graph import parameters
 from pycaffe_lite.graph.graph import Graph
 from pycaffe_lite.ir.exactness import math
@@ -211,9 +212,14 @@ class Net(Structure):
             self._engines = Family()
         if engine := self._engines.get(tops):
             return engine
-        engine = FrozenNet(
-            self._graph_for(tops), tops, keeps_effects=False, fuses=self._fuses, precision=precision
-        )
+        with seldom_collected():
+            engine = FrozenNet(
+                self._graph_for(tops),
+                tops,
+                keeps_effects=False,
+                fuses=self._fuses,
+                precision=precision,
+            )
         return self._engines.add(tops, engine, self._model.weight_count)
 
     def _graph_for(self, tops: Iterable[str]) -> Graph:

@@ -15,6 +15,7 @@ from pycaffe_lite.dnn.model import Model
 from pycaffe_lite.dnn.net import Net
 from pycaffe_lite.errors import InvalidTypeError, located, require
 from pycaffe_lite.files import FilePath, naming
+from pycaffe_lite.garbage import seldom_collected
 from pycaffe_lite.ir.memory import Array
 from pycaffe_lite.proto import reading, recognise, weights
 from pycaffe_lite.proto.caffe_pb2 import NetParameter
@@ -40,6 +41,7 @@ def _content(source: Any, limit: int) -> bytes:
 
 
 @raises_as_cv2
+@seldom_collected()
 def readNetFromCaffe(
     prototxt: Source = None,
     caffeModel: Source = None,

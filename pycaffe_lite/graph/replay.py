@@ -8,10 +8,12 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable
+from contextlib import nullcontext
 
 from pycaffe_lite.backend.mode import active
 from pycaffe_lite.blob import stamp_of
 from pycaffe_lite.errors import CaffeError, located
+from pycaffe_lite.garbage import seldom_collected
 from pycaffe_lite.graph.fused_batch_norm import FusedBatchNorm
 from pycaffe_lite.graph.node import Node
 from pycaffe_lite.ir.program import Program
@@ -81,12 +83,15 @@ class WholePass:
     def __init__(self, visits: list[Visit], file: str) -> None:
         self._visits = visits
         self._file = file
+        self._has_run = False
         self.replays: dict[int, Replay] = {}
         """By the index of their first visit."""
 
     def run(self) -> None:
         done = 0
-        with active.backend.whole_pass(), located(self._file):
+        collecting = nullcontext() if self._has_run else seldom_collected()
+        self._has_run = True
+        with collecting, active.backend.whole_pass(), located(self._file):
             while done < len(self._visits):
                 done += self._run_from(done)
 

@@ -96,3 +96,18 @@ def test_a_pass_of_dnn_leaves_its_weights_as_they_were():
         ours.forward()
         for name in "a", "norm":
             assert np.array_equal(ours.getParam(name).ravel(), net.params[name][0].data.ravel())
+
+
+@pytest.mark.parametrize("threshold", [0, 555, 10**6])
+def test_the_garbage_collector_is_left_as_it_was_found(threshold):
+    usual = gc.get_threshold()
+    gc.set_threshold(threshold, 3, 4)
+    expected = gc.get_threshold()
+    try:
+        net_of(NET).forward()
+        with pytest.raises(caffe.CaffeError, match="no weights"):
+            ours = dnn.readNetFromCaffe("net.prototxt")
+            ours.forward()
+        assert gc.get_threshold() == expected
+    finally:
+        gc.set_threshold(*usual)
