@@ -38,6 +38,10 @@ class InvalidInputError(CaffeError, ValueError):
     """A file, setting, shape or array that cannot be used."""
 
 
+class WeightsMisfitError(InvalidInputError):
+    """An input's shape that the layer's weights cannot take."""
+
+
 class InvalidTypeError(CaffeError, TypeError):
     """An argument of the wrong kind."""
 

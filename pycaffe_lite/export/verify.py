@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterator
 import numpy as np
 import onnxruntime
 
-from pycaffe_lite.errors import InvalidInputError, UnsupportedError, located
+from pycaffe_lite.errors import InvalidInputError, UnsupportedError, WeightsMisfitError, located
 from pycaffe_lite.export import samples
 from pycaffe_lite.export.axes import own_sizes, with_sizes
 from pycaffe_lite.export.model import Translation
@@ -151,7 +151,7 @@ class _Check:
         try:
             trial = self._trial({value: with_sizes(each, sizes) for value, each in axes.items()}, 1)
         except InvalidInputError as error:
-            if self._translation.dynamic_size and "no longer fits the weights" in str(error):
+            if self._translation.dynamic_size and isinstance(error, WeightsMisfitError):
                 with located(layer=error.layer):
                     raise UnsupportedError("its weights fix the height and width") from None
             trial = self._trial({value: value.shape for value in axes}, 1)

@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from pycaffe_lite.errors import InvalidInputError, require
+from pycaffe_lite.errors import InvalidInputError, WeightsMisfitError, require
 from pycaffe_lite.ir import ops
 from pycaffe_lite.ir.formula import Formula, evaluate
 from pycaffe_lite.ir.memory import Array
@@ -52,8 +52,8 @@ def prior_count(priors: Shape, planes: Sequence[int] = (2,)) -> int:
     return prod(priors[2:]) // 4
 
 
-def _misfit(shape: Shape, wanted: str) -> InvalidInputError:
-    return InvalidInputError(f"the shape {shape} no longer fits the weights, which take {wanted}")
+def _misfit(shape: Shape, wanted: str) -> WeightsMisfitError:
+    return WeightsMisfitError(f"the shape {shape} no longer fits the weights, which take {wanted}")
 
 
 class Size(NamedTuple):

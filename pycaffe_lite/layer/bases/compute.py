@@ -13,7 +13,13 @@ import numpy as np
 
 from pycaffe_lite.backend.mode import active
 from pycaffe_lite.blob import Blob, Stamp, stamp_of
-from pycaffe_lite.errors import InvalidInputError, UnsupportedError, located, require
+from pycaffe_lite.errors import (
+    InvalidInputError,
+    UnsupportedError,
+    WeightsMisfitError,
+    located,
+    require,
+)
 from pycaffe_lite.filler import RANDOM, fill_on_first_use
 from pycaffe_lite.ir.coordinates import CoordinateMap
 from pycaffe_lite.ir.forms import Form
@@ -115,7 +121,7 @@ class ComputeLayer(BuiltinLayer):
             raise InvalidInputError(f"the layer needs {len(specs)} weight blob(s) and has {held}")
         for blob, (shape, _) in zip(self.blobs, specs, strict=True):
             if blob._shape != shape and _without_ones(blob._array_shape) != _without_ones(shape):
-                raise InvalidInputError(
+                raise WeightsMisfitError(
                     f"the input no longer fits the weights: it needs the shape {shape}, "
                     f"and they have {blob.shape}"
                 )

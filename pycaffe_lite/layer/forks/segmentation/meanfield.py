@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pycaffe_lite.data import lists
-from pycaffe_lite.errors import require
+from pycaffe_lite.errors import WeightsMisfitError, require
 from pycaffe_lite.ir.forms import require_same
 from pycaffe_lite.ir.memory import Array
 from pycaffe_lite.layer.bases.builtin import exactly
@@ -77,9 +77,8 @@ class MultiStageMeanfield(HostLayer):
             picture == wanted and all(unary[1:]), f"the picture must be {wanted}, not {picture}"
         )
         sizes = [blob.count for blob in self.blobs]
-        require(
-            sizes == [unary[1] ** 2] * 3, f"the input no longer fits the weights: it is {unary}"
-        )
+        if sizes != [unary[1] ** 2] * 3:
+            raise WeightsMisfitError(f"the input no longer fits the weights: it is {unary}")
         return [unary]
 
     def _matrices(self, classes: int) -> list[Array]:
