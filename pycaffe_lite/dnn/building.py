@@ -89,14 +89,14 @@ class Builder:
             for layer, node in loaded.items()
             if layer._assigned is None or node.message.param
         ]
-        parameters.load(nodes, stored, as_opencv=True, keeps_arrays=True)
+        parameters.load(nodes, stored, keeps_arrays=True)
         for layer, node in loaded.items():
             if layer._assigned is not None:
                 for blob in node.layer.blobs:
                     blob.share_data(blob._copy())
                 node.reshape()
                 assigned = StoredLayer(node.name, layer._assigned)
-                parameters.load([node], [assigned], as_opencv=True, keeps_arrays=True)
+                parameters.load([node], [assigned], keeps_arrays=True)
         if with_specs or any(layer._assigned is not None for layer in loaded):
             for node in nodes:
                 node.reshape()

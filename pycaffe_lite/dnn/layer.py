@@ -14,13 +14,12 @@ from pycaffe_lite.data.feeding import as_numbers
 from pycaffe_lite.dnn import custom, leniency
 from pycaffe_lite.dnn.constants import DNN_TARGET_CPU
 from pycaffe_lite.dnn.cv2_errors import methods_raise_as_cv2, raises_as_cv2
-from pycaffe_lite.dnn.variants import instantiate_as_opencv
 from pycaffe_lite.graph import parameters
 from pycaffe_lite.graph.node import Node
 from pycaffe_lite.ir.memory import Array
 from pycaffe_lite.ir.tensor import Shape
 from pycaffe_lite.layer.bases.layer import Layer
-from pycaffe_lite.layer.registry import PYTHON, refuse_unknown
+from pycaffe_lite.layer.registry import PYTHON, instantiate, refuse_unknown
 from pycaffe_lite.permissions import without_imports_by_default
 from pycaffe_lite.proto import arrays
 from pycaffe_lite.proto.arrays import StoredBlob
@@ -128,8 +127,8 @@ class DnnLayer:
         return (classes.get(self._message.type) or classes.get(self.type)) if classes else None
 
     def _message_to_build(self) -> LayerParameter:
-        message = LayerParameter()
-        message.CopyFrom(self._message)
+        message = LayerParameter(as_opencv=True)
+        message.MergeFrom(self._message)
         specs = message.param
         while specs and not specs[-1].name:  # only a name matters in inference
             del specs[-1]
@@ -154,7 +153,7 @@ class DnnLayer:
     def _instantiate(self, message: LayerParameter) -> Layer:
         if not self._custom_class:
             with without_imports_by_default():
-                return instantiate_as_opencv(message)
+                return instantiate(message)
         settings = leniency.all_settings(self._message)
         return custom.CustomLayer(self._custom_class, settings, list(self.blobs))
 
@@ -168,5 +167,5 @@ class DnnLayer:
         node.setup()
         if not self._custom_class:
             stored = StoredLayer(node.name, self._held)
-            parameters.load([node], [stored], as_opencv=True)
+            parameters.load([node], [stored])
         return node

@@ -122,16 +122,18 @@ def _adapted(node: Node, found: Stored) -> Stored | LayerParameter:
 def load(
     nodes: list[Node],
     stored: list[StoredLayer],
-    as_opencv: bool = False,
     keeps_arrays: bool = False,
     before_writing: Callable[[], None] = lambda: None,
 ) -> None:
     """Everything is checked before anything is written.
 
-    OpenCV also takes shapes that only nearly fit, and reads a missing bias as 0. With
-    `keeps_arrays`, the stored arrays themselves become the weights where they can.
+    With `keeps_arrays`, the stored arrays themselves become the weights where they can.
     """
-    pairs = [(node, found) for node, found in _stored_for(nodes, stored) if found or not as_opencv]
+    # OpenCV's layers may go without weights until they run.
+    strict = [node for node in nodes if not node.message.as_opencv]
+    pairs = [
+        (n, found) for n, found in _stored_for(nodes, stored) if found or not n.message.as_opencv
+    ]
     saved_so = {(layer.name, layer.fork) for layer in stored if layer.fork}
     answers = [_adapted(node, found) for node, found in pairs]
     shown = {
@@ -148,11 +150,11 @@ def load(
             if found or node.layer.blobs or answer:
                 arranged = found if isinstance(answer, LayerParameter) else answer
                 with located(layer=node.name):
-                    copies += _checked_copies(node, arranged, as_opencv)
+                    copies += _checked_copies(node, arranged)
         wanting = [node.name for node in nodes if node.layer.blobs]
         offered = [layer.name for layer in stored if layer.blobs]
         require(
-            copies or as_opencv or not needs_a_file(nodes),
+            copies or not needs_a_file(strict),
             f"these weights match no layer of the net: the file has {_some(offered)}, "
             f"and the net has {_some(wanting)}",
         )
@@ -167,7 +169,9 @@ def load(
         node.has_weights |= bool(found)
 
 
-def _checked_copies(node: Node, found: Stored, as_opencv: bool) -> list[tuple[Blob, Array]]:
+def _checked_copies(node: Node, found: Stored) -> list[tuple[Blob, Array]]:
+    """OpenCV also takes shapes that only nearly fit, and reads a missing bias as 0."""
+    as_opencv = node.message.as_opencv
     blobs = node.layer.blobs
     allowed = set(range(len(blobs)))
     if found.keys() != allowed:

@@ -19,6 +19,10 @@ def _is_of(fork: str) -> Callable[[LayerParameter], bool]:
     return lambda message: message.fork == fork
 
 
+def _is_opencvs(message: LayerParameter) -> bool:
+    return message.as_opencv
+
+
 def has_five_blobs(message: LayerParameter) -> bool:
     param = message.batch_norm_param
     has_filler = param.HasField("scale_filler") or param.HasField("bias_filler")
@@ -63,8 +67,11 @@ NAMESAKES = {
         Namesake("detection.ssd_output", "TextDetectionOutput", _is_of("textboxes++")),
         Namesake("detection.yolo", "Yolov2DetectionOutput", _is_yolov2),
     ],
+    "Eltwise": [Namesake("opencv", "SpreadingEltwise", _is_opencvs)],
     "InnerProduct": [Namesake("faces.products", "GeneralInnerProduct", _is_normfaces)],
     "Normalize": [Namesake("normalization", "FeatureNormalize", _is_for_features)],
+    "Reshape": [Namesake("opencv", "TrailingReshape", _is_opencvs)],
+    "Scale": [Namesake("opencv", "CountingScale", _is_opencvs)],
     "SigmoidCrossEntropyLoss": [
         Namesake("weighted_losses", "BalancedSigmoidCrossEntropyLoss", _is_of("hed")),
         Namesake("weighted_losses", "RcfSigmoidCrossEntropyLoss", _is_of("rcf")),

@@ -90,7 +90,6 @@ class PriorBox(ComputeLayer):
 
     blocks = ("prior_box_param",)
     bottoms = exactly(2)
-    truncates_sizes = True  # as SSD does
     clips_by_default = False
 
     def is_differentiable(self, bottom_index: int) -> bool:
@@ -104,7 +103,8 @@ class PriorBox(ComputeLayer):
         for shape in bottom[:1] if all(image) else bottom:
             image_size(shape)
         fork = self.layer_param.fork
-        priors = np.array(priors_of_a_cell(param, fork, self.truncates_sizes), float)
+        truncates_sizes = not self.layer_param.as_opencv
+        priors = np.array(priors_of_a_cell(param, fork, truncates_sizes), float)
         sizes, offsets, shifts = priors.swapaxes(0, 1)
         boxes = np.hstack([offsets, offsets, shifts - sizes / 2, shifts + sizes / 2])
         clips_unless_told = self.clips_by_default or fork == "textboxes"

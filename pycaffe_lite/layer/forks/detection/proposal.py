@@ -42,8 +42,11 @@ class Proposal(HostLayer):
 
     blocks = ("proposal_param",)
     bottoms, tops = exactly(3), between(1, 2)
-    is_as_opencv = False
-    """Which pads with zeros to post_nms_topn, drops scores of 0, and does not read min_size."""
+
+    @property
+    def is_as_opencv(self) -> bool:
+        """Which pads with zeros to post_nms_topn, drops scores of 0, and does not read min_size."""
+        return self.layer_param.as_opencv and self.layer_param.type == "Proposal"
 
     @contextmanager
     def _naming_module(self) -> Iterator[None]:

@@ -9,12 +9,9 @@ from pycaffe_lite.ir import forms
 from pycaffe_lite.ir.formula import trace
 from pycaffe_lite.ir.tensor import Shape
 from pycaffe_lite.layer.bases.compute import Shapes
-from pycaffe_lite.layer.bases.layer import Layer
-from pycaffe_lite.layer.registry import instantiate, registered_class
 from pycaffe_lite.layer.stock.eltwise import Eltwise
 from pycaffe_lite.layer.stock.reshape import Reshape
 from pycaffe_lite.layer.stock.scale import Scale
-from pycaffe_lite.proto.caffe_pb2 import LayerParameter
 
 
 class SpreadingEltwise(Eltwise):
@@ -62,20 +59,3 @@ class TrailingReshape(Reshape):
         """Which axes are replaced then depends on their sizes, so no rule holds for all."""
         is_all_given = min(self.layer_param.reshape_param.shape.dim, default=0) > 0
         return forms.View() if is_all_given else self.view
-
-
-VARIANTS: dict[object, type[Layer]] = {
-    Eltwise: SpreadingEltwise,
-    Scale: CountingScale,
-    Reshape: TrailingReshape,
-}
-
-
-def instantiate_as_opencv(message: LayerParameter) -> Layer:
-    cls = registered_class(message)
-    variant = VARIANTS.get(cls)
-    if cls and cls.type in ("PriorBox", "Proposal"):  # only a detector imports these
-        from pycaffe_lite.dnn import detection_variants
-
-        variant = detection_variants.VARIANTS.get(cls)
-    return variant(message) if variant else instantiate(message)
