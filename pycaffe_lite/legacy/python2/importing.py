@@ -84,10 +84,11 @@ class _ScriptFinder:
 def run_script(namespace: dict[str, Any]) -> None:
     """Makes it a plain script again: multiprocessing and reloaders would take it for a module."""
     path = namespace["__file__"]
+    namespace["__file__"] = os.path.abspath(path)
     namespace["__spec__"] = namespace["__package__"] = None
     if sys.path[0] == path:
         sys.path[0] = os.path.dirname(os.path.realpath(path))
-    translator().run_file(namespace, path)
+    translator().run_file(namespace, namespace["__file__"])
 
 
 def _run_text(event: str, arguments: tuple[Any, ...]) -> None:
