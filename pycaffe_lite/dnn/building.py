@@ -11,6 +11,7 @@ from pycaffe_lite.blob import Blob
 from pycaffe_lite.dnn.layer import DnnLayer
 from pycaffe_lite.errors import InvalidInputError, located
 from pycaffe_lite.graph import parameters, ties
+from pycaffe_lite.graph.alignment import align_crop
 from pycaffe_lite.graph.graph import Graph
 from pycaffe_lite.graph.node import Node
 from pycaffe_lite.ir.tensor import Shape
@@ -69,6 +70,7 @@ class Builder:
         message = self._messages[layer]
         if not message.HasField("phase"):
             message.phase = TEST
+        align_crop(message, graph.nodes)
         node = graph.add(message, layer._instantiate(message))
         if id(message) in self._inferred:
             node.is_fork_named = False

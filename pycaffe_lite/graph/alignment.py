@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -25,6 +26,10 @@ class Place(NamedTuple):
     shift: Array
 
 
+def _new_origin() -> Place:
+    return Place(object(), np.ones(2), np.zeros(2))
+
+
 def _after(place: Place, moved: CoordinateMap) -> Place:
     first_axis = 0 if moved.axis is None else (moved.axis + 1) % RANK
 
@@ -38,13 +43,13 @@ def _after(place: Place, moved: CoordinateMap) -> Place:
 
 def _places(nodes: Iterable[Node]) -> dict[str, Place]:
     """Of several bottoms it follows the first, as HED does."""
-    places: dict[str, Place] = {}
+    places: dict[str, Place] = defaultdict(_new_origin)  # dnn's inputs have no node
     for node in nodes:
         moved = node.computer and node.computer.coordinate_map()
         if moved and (bottoms := node.message.bottom[moved.bottoms]):
             place = _after(places[bottoms[0]], moved)
         else:
-            place = Place(object(), np.ones(2), np.zeros(2))
+            place = _new_origin()
         places |= dict.fromkeys(node.message.top, place)
     return places
 
