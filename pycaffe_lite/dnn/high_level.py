@@ -109,7 +109,7 @@ class Model:
         size = as_numbers("the size", self._size)
         self._require(size.all(), "the input's size is not known: call setInputSize")
         blob = blobFromImage(frame, 1, self._size, self._mean, self._swaps, self._crops)
-        blob *= per_channel(self._scale, blob.shape[1])[:, None, None]
+        blob *= np.resize(self._scale, blob.shape[1])[:, None, None]
         self._net.setInput(blob)
         if self._takes_image_info():
             self._net.setInput([[*blob.shape[2:], IMAGE_INFO_ZOOM]], IMAGE_INFO)

@@ -207,11 +207,13 @@ print(rescale(np.ones((2, 2, 3)), 2).shape, rescale(np.ones((2, 2, 5)), 2).shape
 
 def test_stand_ins_serve_only_where_nothing_is_built():
     Path("nms").mkdir()
+    Path("pycocotools").mkdir()
     written("nms/cpu_nms.py", "cpu_nms = 'their own'")
     script = """
 import numpy as np
 from nms.cpu_nms import cpu_nms
 from nms.gpu_nms import gpu_nms, gpu_soft_nms
+from pycocotools._mask import encode
 half = np.float32([[0, 0, 9, 9, 0.8], [0, 0, 9, 4, 0.9]])
 print(cpu_nms, gpu_nms(half, 0.5, device_id=1), gpu_nms(half, 0.49))
 gpu_soft_nms(half)
@@ -230,3 +232,8 @@ for shown in Image(data=held), Image(held), Image('a.jpg'):
     print shown.format, shown._repr_jpeg_().strip() == held.encode('base64').replace('\\n', '')
 """
     assert run("--python2", written("old.txt", script)).stdout == "jpeg True\n" * 3
+
+
+def test_a_scipy_that_has_no_misc():
+    script = "import scipy\nscipy.__path__ = []\nfrom scipy.misc import imread\nprint(imread)"
+    assert "function imread" in run(written("new.py", script)).stdout

@@ -63,7 +63,7 @@ def repair_io(module: Any) -> None:
         name = os.fspath(fname).lower() if isinstance(fname, (str, os.PathLike)) else ""
         if name.endswith(FORMATS_OF_BYTES) and np.asarray(arr).dtype.kind == "f":
             is_deep = name.endswith(".png") and np.ndim(arr) == 2
-            arr = skimage.img_as_uint(arr) if is_deep else skimage.img_as_ubyte(arr)
+            arr = skimage.util.img_as_uint(arr) if is_deep else skimage.util.img_as_ubyte(arr)
         return save(fname, arr, *arguments, **options)
 
     module.imread = imread

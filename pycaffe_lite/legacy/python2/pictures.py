@@ -54,7 +54,7 @@ def resize(
     if anti_aliasing:
         sigma = (factors - 1).clip(0) / 2 if anti_aliasing_sigma is None else anti_aliasing_sigma
         image = ndimage.gaussian_filter(image, sigma, cval=cval, mode=mode)
-    image = image.astype(np.float64) if preserve_range else skimage.img_as_float64(image)
+    image = image.astype(np.float64) if preserve_range else skimage.util.img_as_float64(image)
     options = {"order": order, "cval": cval, "clip": False, "preserve_range": True}
     if len(shape) <= 3 and shape[2:] == image.shape[2:]:
         matrix = np.diag([factors[1], factors[0], 1])
