@@ -16,7 +16,7 @@ from pycaffe_lite.errors import InvalidInputError, import_extra
 from pycaffe_lite.files import using
 from pycaffe_lite.legacy import hints
 
-SHOWS_FIGURES = re.compile(r"^%matplotlib\b.*", re.MULTILINE)
+SHOWS_FIGURES = re.compile(r"^% ?matplotlib\b.*", re.MULTILINE)
 OF_IPYTHON = re.compile(r"^\s*(\w+\s*=\s*)?(%%?\w|![^=])", re.MULTILINE)
 
 

@@ -34,9 +34,22 @@ def teach_ipython(interactiveshell: Any) -> None:
         return tree or parse_python3(self, source, filename, symbol)
 
     compiler.ast_parse = ast_parse
+    _allow_a_space_before_magics(interactiveshell.InteractiveShell)
     for name in interactiveshell.__name__, "IPython.utils.py3compat":
         if name in sys.modules:  # %run calls `compile` in one of these, by IPython's version
             vars(sys.modules[name])["compile"] = _compile_file
+
+
+def _allow_a_space_before_magics(shell: Any) -> None:
+    """IPython 5 took `% matplotlib inline`."""
+    run = shell.run_line_magic
+
+    def run_line_magic(self: Any, magic_name: str, line: str, _stack_depth: int = 1) -> Any:
+        if not magic_name:
+            magic_name, _, line = line.strip().partition(" ")
+        return run(self, magic_name, line, _stack_depth + 1)
+
+    shell.run_line_magic = run_line_magic
 
 
 def _compile_file(source: bytes, path: str, mode: str) -> CodeType:
