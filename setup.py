@@ -24,7 +24,7 @@ from setuptools.command.build_py import build_py
 
 GENERATED = Path("build/cython")
 HEADERS = sorted(map(str, Path("pyx").rglob("*.h")))
-KERNELS, SCHEMES = "pyx/simd/kernels.c", "pyx/simd/narrow/schemes.c"
+KERNELS = ["pyx/simd/kernels.c", *sorted(map(str, Path("pyx/simd/microkernels").glob("*.c")))]
 FLAGS = ["-O3", "-g0", "-pthread", "-fno-math-errno", "-fno-trapping-math"]
 
 # Microsoft's compiler has no vector extensions, so Windows always takes Zig's Clang.
@@ -35,7 +35,7 @@ IS_ABI3 = os.environ.get("PYCAFFE_LITE_ABI3") == "1"
 
 # name: (bytes in a vector, vectors across a register tile, compiler flags)
 PORTABLE = {"portable": (16, 2, [])}
-VARIANTS = {
+ISAS = {
     "x86_64": {
         "avx2": (32, 2, ["-mavx2", "-mfma"]),
         "avx512": (64, 4, ["-mavx512f", "-mavx512dq", "-mfma"]),
@@ -88,8 +88,7 @@ class Zig:
             shutil.copy(linked, path)
 
 
-def extension(module: str, *c_sources: str) -> Extension:
-    source = f"pyx/{module.rpartition('.')[2].lstrip('_')}.pyx"
+def extension(module: str, source: str, *c_sources: str) -> Extension:
     # Cython does not notice a change to a module's own .pxd.
     declarations = Path(*module.split(".")).with_suffix(".pxd")
     generated = GENERATED / Path(source).with_suffix(".c")
@@ -100,7 +99,7 @@ def extension(module: str, *c_sources: str) -> Extension:
         module,
         [source, *c_sources],
         include_dirs=["pyx"],
-        depends=HEADERS if c_sources else ["pyx/pool.h", "pyx/system.h"],
+        depends=HEADERS + KERNELS,
         define_macros=[("Py_LIMITED_API", "0x030B0000")] * IS_ABI3,
         py_limited_api=IS_ABI3,
         extra_compile_args=FLAGS,
@@ -116,14 +115,14 @@ class BuildExtensions(build_ext):
         return os.path.join(*fullname.split(".")) + suffix
 
     def build_extension(self, ext: Extension) -> None:
-        if ext.name.endswith("._tuned"):
+        if ext.name.endswith("._kernels"):
             ext.libraries.append("m")
-            variants = PORTABLE | VARIANTS.get(MACHINE, {})
-            jobs = [(KERNELS, name) for name in variants]
-            jobs += [(SCHEMES, name) for name in variants if name in VARIANTS["x86_64"]]
+            isas = PORTABLE | ISAS.get(MACHINE, {})
             with ThreadPoolExecutor() as threads:
                 builds = [
-                    threads.submit(self.compile_variant, *job, *variants[job[1]]) for job in jobs
+                    threads.submit(self.compile_for_isa, source, name, *settings)
+                    for source in KERNELS
+                    for name, settings in isas.items()
                 ]
             ext.extra_objects += [build.result() for build in builds]
         if TARGET:
@@ -131,8 +130,8 @@ class BuildExtensions(build_ext):
         else:
             super().build_extension(ext)
 
-    def compile_variant(self, source: str, name: str, size: int, tile: int, more: list[str]) -> str:
-        macros = [f"-DVARIANT={name}", f"-DVECTOR_BYTES={size}", f"-DTILE_VECTORS={tile}"]
+    def compile_for_isa(self, source: str, name: str, size: int, tile: int, more: list[str]) -> str:
+        macros = [f"-DISA={name}", f"-DVECTOR_BYTES={size}", f"-DTILE_VECTORS={tile}"]
         flags = [*FLAGS, "-ffp-contract=fast", *macros, *more]
         if TARGET:
             return Zig().compile(source, flags)
@@ -162,19 +161,21 @@ def compile_schema(folder: Path) -> None:
 
 CPU = "pycaffe_lite.backend.cpu"
 MODULES = [
-    extension(f"{CPU}._tuned", "pyx/simd/dispatch.c"),
-    extension(f"{CPU}._threads", "pyx/pool.c"),
-    extension(f"{CPU}._columns"),
-    extension(f"{CPU}._general"),
-    extension(f"{CPU}._pooling"),
-    extension(f"{CPU}._noise"),
-    extension(f"{CPU}._indexing"),
-    extension(f"{CPU}._ranking"),
-    extension(f"{CPU}._boxes"),
-    extension("pycaffe_lite.data._pictures"),
-    extension("pycaffe_lite.proto._prototxt"),
-    extension("pycaffe_lite.blas"),
-    extension("pycaffe_lite.im2col"),
+    extension(f"{CPU}._kernels", "pyx/kernels.pyx", "pyx/simd/dispatch.c"),
+    extension(f"{CPU}._plan", "pyx/runtime/plan.pyx", "pyx/runtime/pool.c"),
+    *(extension(f"{CPU}._{name}", f"pyx/runtime/{name}.pyx") for name in ("arena", "views")),
+    *(
+        extension(f"{CPU}.inference._{source.stem}", source.as_posix())
+        for source in sorted(Path("pyx/inference").glob("*.pyx"))
+    ),
+    *(
+        extension(f"{CPU}._{name}", f"pyx/{name}.pyx")
+        for name in "columns reference pooling noise indexing ranking boxes".split()
+    ),
+    extension("pycaffe_lite.data._pictures", "pyx/pictures.pyx"),
+    extension("pycaffe_lite.proto._prototxt", "pyx/prototxt.pyx"),
+    extension("pycaffe_lite.blas", "pyx/blas.pyx"),
+    extension("pycaffe_lite.im2col", "pyx/im2col.pyx"),
 ]
 
 setup(

@@ -1,9 +1,9 @@
-"""Fits the prices of the CPU's cost model, and shows how often it picks the fastest algorithm.
+"""Fits the costs of the CPU's cost model, and shows how often it picks the fastest algorithm.
 
-    fit_costs.py [--variant avx2] [--count N] [--seed N] [--times FILE] [--write]
+    fit_costs.py [--isa avx2] [--count N] [--seed N] [--times FILE] [--write]
 
 It times every algorithm that applies on random convolutions: half of them of usual shapes, half of
-any. Without --write, it judges the prices that are in use. With it, it fits new ones on three
+any. Without --write, it judges the costs that are in use. With it, it fits new ones on three
 quarters of the problems, judges them on the rest, and stores them in backend/cpu/costs.json.
 --times keeps the measurements, so that a changed model is fitted again without waiting.
 """
@@ -11,8 +11,8 @@ quarters of the problems, judges them on the rest, and stores them in backend/cp
 import argparse
 import json
 import math
+import re
 import statistics
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -21,23 +21,24 @@ import numpy as np
 import random_layers
 import scipy.optimize
 
-from pycaffe_lite.backend.cpu import convolution, costs, sweep, trimming
-from pycaffe_lite.backend.cpu._tuned import supported_variants
+from pycaffe_lite.backend.cpu import costs
+from pycaffe_lite.backend.cpu._kernels import supported_isas
 from pycaffe_lite.backend.cpu.backend import CpuBackend
-from pycaffe_lite.backend.cpu.channels_last import algorithms
-from pycaffe_lite.backend.cpu.channels_last import ops as last
-from pycaffe_lite.backend.cpu.channels_last.ordinary import ordinary_of
-from pycaffe_lite.backend.cpu.machine import Machine, address_of, machine_for
-from pycaffe_lite.backend.cpu.problem import Problem
-from pycaffe_lite.ir import ops
-from pycaffe_lite.ir.program import Program
+from pycaffe_lite.backend.cpu.conv import algorithms, trimming
+from pycaffe_lite.backend.cpu.conv.problem import Problem
+from pycaffe_lite.backend.cpu.elementwise import COPY
+from pycaffe_lite.backend.cpu.machine import Machine, machine_for
+from pycaffe_lite.ir import forms, ops
+from pycaffe_lite.ir.epilogue import Epilogue
+from pycaffe_lite.ir.options import process
+from pycaffe_lite.ir.steps import Segment, Step, Value
 from pycaffe_lite.ir.tensor import Tensor
 from pycaffe_lite.ir.windows import Windows, convolution_windows
 
 FLOAT = np.dtype(np.float32)
 HOPELESS = 5  # an algorithm that should take this many times as long as the best is not timed
-MOST_BALLAST = 6_000_000  # floats
-SECONDS_EACH = 0.004
+MAX_BALLAST = 6_000_000  # floats
+NANOSECONDS_EACH = 4e6
 USUAL_KERNELS = [(1, 1), (1, 2), (3, 2), (5, 1), (2, 1), (4, 2), (7, 2), (1, 1), *[(3, 1)] * 4]
 Times = dict[str, float]  # nanoseconds, by algorithm
 
@@ -82,10 +83,16 @@ def odd_problem(random: np.random.Generator) -> Problem:
 def contests(problem: Problem, machine: Machine) -> Iterator[dict[str, costs.Work]]:
     """The algorithms that compete with each other, with their work."""
     for direction in ops.Direction:
-        yield convolution.options(problem._replace(direction=direction), machine, False)
-    yield algorithms.options(ordinary_of(problem), machine, False)
+        directed = problem._replace(direction=direction)
+        works = {name: each.work(directed, machine) for name, each in algorithms.ALGORITHMS.items()}
+        yield {f"{direction.name.lower()} {name}": work for name, work in works.items() if work}
+    counts = {
+        name: machine.isa.nhwc_work(problem, name, machine) for name in machine.isa.algorithms()
+    }
+    names = ["depthwise"] if counts["depthwise"] else filter(counts.get, counts)
+    yield {f"nhwc {name}": costs.Work(**counts[name]) for name in names}
     if problem.groups * problem.channels > 1:
-        yield {"turn": sweep.transposition_work(problem.image_floats, machine)}
+        yield {"reorder": algorithms.reorder_work(problem.image_floats, machine)}
 
 
 def filled(tensor: Tensor) -> Tensor:
@@ -94,44 +101,69 @@ def filled(tensor: Tensor) -> Tensor:
     return tensor
 
 
-def runner(problem: Problem, algorithm: str, machine: Machine) -> Callable[[], object]:
+def runner(problem: Problem, name: str, machine: Machine) -> Callable[[], float]:
+    """Runs the algorithm of this name in costs.json once, and returns its nanoseconds."""
     windows, images, groups, channels, filters, _ = problem
-    is_last = algorithm.startswith("last")
-    empty = last.empty if is_last else Tensor.empty
-    image = filled(empty((images, groups * channels, *windows.image), FLOAT))
-    output = filled(empty((images, groups * filters, *windows.grid), FLOAT))
+    image = filled(Tensor.empty((images, groups * channels, *windows.image), FLOAT))
+    output = filled(Tensor.empty((images, groups * filters, *windows.grid), FLOAT))
     weights = filled(Tensor.empty((groups * filters, channels, *windows.kernel), FLOAT))
-    program = Program()
-    if algorithm == "turn":
-        program.copy(last.empty(image.shape, FLOAT), image)
-    elif is_last:
-        bias = address_of(filled(Tensor.empty((groups * max(channels, filters),), FLOAT)))
-        if problem.direction is ops.Direction.BACKWARD_DATA:
-            image, output = output, image
-        fixed = last.Filters(weights, bias, low=0)
-        program.add(last.Convolve(image, output, ordinary_of(problem), fixed, algorithm))
+    backend = CpuBackend(machine.isa)
+    family, _, algorithm = name.partition(" ")
+    if family == "nhwc":
+        source = output if problem.direction is ops.Direction.BACKWARD_DATA else image
+        return nhwc_runner(problem, source, weights, backend, name)
+    options = process.options
+    if family == "reorder":
+        pixels = image.grouped(1, 2).transpose(0, 2, 1)
+        op = ops.Map((filled(Tensor.empty(pixels.shape, FLOAT)),), COPY, (pixels,))
     else:
-        direction = ops.Direction[algorithm.split()[0].upper()]
-        program.add(ops.Convolve(direction, image, weights, output, windows, groups))
-    backend = CpuBackend(machine_for(machine.variant, algorithm))
-    return lambda: program.run(backend)
+        op = ops.Convolve(ops.Direction[family.upper()], image, weights, output, windows, groups)
+        options = options._replace(pinned=frozenset([f"nchw {algorithm}"]))
+    plan = backend.bind([op], options, False)
+
+    def run() -> float:
+        plan()
+        return sum(call.nanoseconds for call in plan.calls)
+
+    return run
 
 
-def nanoseconds(run: Callable[[], object], before: Callable[[], object]) -> float:
+def nhwc_runner(
+    problem: Problem, source: Tensor, weights: Tensor, backend: CpuBackend, name: str
+) -> Callable[[], float]:
+    form = forms.Convolution(
+        weights=weights,
+        epilogue=Epilogue(low=0),
+        is_transposed=problem.direction is ops.Direction.BACKWARD_DATA,
+        groups=problem.groups,
+        pad=problem.windows.pad,
+        stride=problem.windows.stride,
+        dilation=problem.windows.dilation,
+    )
+    x, y = Value(source.shape), Value(form.result_shapes([source.shape])[0])
+    prepared = backend.prepare(Segment([Step("", [x], [y], form)], [x], [y]), FLOAT)
+    options = process.options._replace(pinned=frozenset([name]))
+
+    def run() -> float:
+        prepared.run([source.to_numpy()], [None], options)
+        return sum(1e6 * job.milliseconds for job in prepared.jobs() if job.algorithm != "reorder")
+
+    return run
+
+
+def nanoseconds(run: Callable[[], float], before: Callable[[], object]) -> float:
     run()
     times = []
-    while len(times) < 2 or (sum(times) < SECONDS_EACH and len(times) < 12):
+    while len(times) < 2 or (sum(times) < NANOSECONDS_EACH and len(times) < 12):
         before()
-        started = time.perf_counter()
-        run()
-        times.append(time.perf_counter() - started)
-    return 1e9 * min(times)
+        times.append(run())
+    return min(times)
 
 
 def measure(problem: Problem, machine: Machine, times: Times) -> None:
     # Large weights belong to large nets, whose passes drive them out of every cache.
     is_large = problem.weight_floats > machine.caches.l2 // 2
-    ballast = np.ones(min(machine.caches.l3, MOST_BALLAST) * is_large, FLOAT)
+    ballast = np.ones(min(machine.caches.l3, MAX_BALLAST) * is_large, FLOAT)
     for contest in contests(problem, machine):
         prices = {n: w.at(machine.costs[n]) for n, w in contest.items() if n in machine.costs}
         for name in contest:
@@ -203,23 +235,26 @@ def judge(
 
 def store(prices: dict[str, costs.Work], machine: Machine) -> None:
     fitted = json.loads(costs.FITTED.read_text())
-    kept = fitted["lanes"].get(str(machine.lanes), {})  # for an algorithm that was never timed
-    fitted["lanes"][str(machine.lanes)] = kept | {n: work._asdict() for n, work in prices.items()}
-    costs.FITTED.write_text(json.dumps(fitted, indent=1, sort_keys=True) + "\n")
+    kept = costs.fitted_for("float32", machine.isa.name)  # for an algorithm that was never timed
+    new = {name: work._asdict() for name, work in prices.items()}
+    fitted[f"float32_{machine.isa.name}"] = kept | new
+    text = json.dumps(fitted, indent=1, sort_keys=True)
+    one_to_a_line = re.sub(r"\{[^{}]*\}", lambda match: json.dumps(json.loads(match[0])), text)
+    costs.FITTED.write_text(one_to_a_line + "\n")
 
 
 def main() -> None:
-    variants = {variant.name: variant for variant in supported_variants()}
+    isas = {isa.name: isa for isa in supported_isas()}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("--variant", choices=variants, default=next(iter(variants)))
+    parser.add_argument("--isa", choices=isas, default=next(iter(isas)))
     parser.add_argument("--count", type=int, default=600)
     parser.add_argument("--seed", type=int, default=1000)
     parser.add_argument("--times", type=Path)
     parser.add_argument("--write", action="store_true")
     options = parser.parse_args()
-    machine = machine_for(variants[options.variant])
+    machine = machine_for(isas[options.isa], process.options).for_costing()
     random = np.random.default_rng(options.seed)
     problems = [(usual_problem, odd_problem)[i % 2](random) for i in range(options.count)]
     is_kept = options.times and options.times.exists()

@@ -18,7 +18,7 @@ import numpy as np
 from google.protobuf import text_format
 
 import pycaffe_lite as caffe
-from pycaffe_lite.backend.cpu._threads import record_tasks
+from pycaffe_lite.backend.cpu._plan import record_tasks
 from pycaffe_lite.freeze.frozen import FrozenNet
 
 BARRIER_NANOSECONDS = 2000  # to post a job to spinning workers, and to see the last one finish

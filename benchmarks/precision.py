@@ -1,6 +1,6 @@
 """The error of `precision="fast"` on trained models, beside OpenVINO's with its defaults.
 
-    python benchmarks/precision.py FOLDER [--variant avx2] [--pin vnni]
+    python benchmarks/precision.py FOLDER [--isa avx2] [--pin vnni]
 
 A model's folder has deploy.prototxt, weights.caffemodel, and expected.npz with `in:BLOB` for each
 input. An error is the largest difference from our float32 result over the largest value, in the
@@ -16,10 +16,10 @@ import numpy as np
 
 import pycaffe_lite as caffe
 from pycaffe_lite.backend import mode
-from pycaffe_lite.backend.cpu._tuned import supported_variants
+from pycaffe_lite.backend.cpu._kernels import supported_isas
 from pycaffe_lite.backend.cpu.backend import CpuBackend
-from pycaffe_lite.backend.cpu.machine import machine_for
 from pycaffe_lite.cli.precision import before_boxes
+from pycaffe_lite.ir.options import changed_options
 
 
 def by_openvino(net, names, feed):
@@ -43,10 +43,15 @@ def error(found, expected):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--variant", default=supported_variants()[0].name)
-    parser.add_argument("--pin", help="a scheme or an algorithm to take wherever it applies")
+    parser.add_argument("--isa", default=supported_isas()[0].name)
+    parser.add_argument(
+        "--pin",
+        action="append",
+        default=[],
+        help="a micro-kernel or an algorithm",
+    )
     options = parser.parse_args()
-    (variant,) = (each for each in supported_variants() if each.name == options.variant)
+    (isa,) = (each for each in supported_isas() if each.name == options.isa)
     for file in sorted(options.folder.glob("*/deploy.prototxt")):
         net = caffe.Net(file, caffe.TEST, weights=file.with_name("weights.caffemodel"))
         with np.load(file.with_name("expected.npz")) as stored:
@@ -56,7 +61,7 @@ def main():
         net.reshape()
         names = before_boxes(net)
         expected = net.freeze(names).forward(**feed)
-        with mode.running_on(CpuBackend(machine_for(variant, options.pin))):
+        with mode.running_on(CpuBackend(isa)), changed_options(pinned=frozenset(options.pin)):
             ours = net.freeze(names, precision="fast").forward(**feed)
         kind, theirs = by_openvino(net, names, feed)
         cells = (

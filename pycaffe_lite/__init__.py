@@ -45,7 +45,7 @@ if TYPE_CHECKING:
     from pycaffe_lite.errors import CaffeError
     from pycaffe_lite.export import export_onnx
     from pycaffe_lite.filler import fill
-    from pycaffe_lite.ir.exactness import set_exact_math
+    from pycaffe_lite.ir.options import set_exact_math
     from pycaffe_lite.layer.bases.formula import FormulaLayer
     from pycaffe_lite.layer.bases.layer import Layer
     from pycaffe_lite.layer.forks.choice import set_fork
@@ -87,7 +87,7 @@ else:
             "errors": "CaffeError",
             "export": "export_onnx",
             "filler": "fill",
-            "ir.exactness": "set_exact_math",
+            "ir.options": "set_exact_math",
             "layer.bases.formula": "FormulaLayer",
             "layer.bases.layer": "Layer",
             "layer.forks.choice": "set_fork",

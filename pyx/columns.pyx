@@ -7,7 +7,7 @@ from cython cimport floating
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
-from pycaffe_lite.backend.cpu._threads cimport Call, shared_pool
+from pycaffe_lite.backend.cpu._plan cimport Address, JobList, add_job, call_on, run_job
 
 cdef enum:
     ELEMENTS_PER_TASK = 32768
@@ -155,7 +155,7 @@ cdef void transfer(
 
 
 cdef struct WholeJob:
-    const Windows* windows
+    Windows windows
     char* image
     char* columns
     Py_ssize_t channels, channel_block, item_size
@@ -164,7 +164,7 @@ cdef struct WholeJob:
 
 cdef void whole_task(const void* untyped, int64_t task, void* scratch) noexcept nogil:
     cdef const WholeJob* job = <const WholeJob*>untyped
-    cdef const Windows* w = job.windows
+    cdef const Windows* w = &job.windows
     cdef Py_ssize_t first = task * job.channel_block
     cdef Py_ssize_t channels = min(job.channel_block, job.channels - first)
     cdef char* image = job.image + first * w.pixels * job.item_size
@@ -177,36 +177,36 @@ cdef void whole_task(const void* untyped, int64_t task, void* scratch) noexcept 
         transfer(w, <double*>image, <double*>columns, channels, 0, w.positions, job.to_image)
 
 
+cdef int64_t cut_into_tasks(WholeJob* job) noexcept nogil:
+    job.channel_block = 1 + ELEMENTS_PER_TASK // max(job.windows.taps * job.windows.positions, 1)
+    return (job.channels + job.channel_block - 1) // job.channel_block
+
+
 cdef void transfer_all(
     const Windows* windows, floating* image, floating* columns, Py_ssize_t channels, bint to_image,
 ) noexcept nogil:
-    """Overwrite the columns of every position, or the image, using the pool."""
-    cdef Py_ssize_t block = 1 + ELEMENTS_PER_TASK // max(windows.taps * windows.positions, 1)
+    """Overwrite the columns of every position, or the image, at once."""
     cdef WholeJob job = WholeJob(
-        windows, <char*>image, <char*>columns, channels, block, sizeof(floating), to_image
+        windows[0], <char*>image, <char*>columns, channels, 0, sizeof(floating), to_image
     )
-    if shared_pool().run(whole_task, &job, (channels + block - 1) // block, 0):
-        job.channel_block = channels
-        whole_task(&job, 0, NULL)
+    cdef int64_t tasks = cut_into_tasks(&job)
+    run_job(whole_task, &job, tasks)
 
 
-cdef class ColumnsCall(Call):
-    cdef Windows windows
-    cdef void* image
-    cdef void* columns
-    cdef Py_ssize_t channels
-    cdef bint to_image, single
+cdef void columns_kernel(const void* plan, Address* operands, JobList* jobs) noexcept nogil:
+    cdef WholeJob job = (<const WholeJob*>plan)[0]
+    cdef int64_t tasks = cut_into_tasks(&job)
+    job.image = <char*>operands[0]
+    job.columns = <char*>operands[1]
+    add_job(jobs, whole_task, &job, sizeof(job), tasks, 0)
 
-    def __init__(self, windows, force_nd, channels, image, columns, to_image):
-        self.windows = describe_object(windows, force_nd)
-        self.image, self.columns = self.hold(image), self.hold(columns)
-        self.channels, self.to_image, self.single = channels, to_image, image.itemsize == 4
 
-    cdef int run(self) noexcept nogil:
-        if self.single:
-            transfer_all(&self.windows, <float*>self.image, <float*>self.columns,
-                         self.channels, self.to_image)
-        else:
-            transfer_all(&self.windows, <double*>self.image, <double*>self.columns,
-                         self.channels, self.to_image)
-        return 0
+def bind(op):
+    """For Columns of ir/ops.py. Its two arrays may also be NumPy's."""
+    cdef WholeJob plan
+    plan.windows = describe_object(op.windows, op.force_nd)
+    plan.channels = op.image.shape[0]
+    plan.item_size = op.image.dtype.itemsize
+    plan.to_image = op.to_image
+    algorithm = "col2im" if op.to_image else "im2col"
+    return call_on(algorithm, columns_kernel, &plan, sizeof(plan), (op.image, op.columns))

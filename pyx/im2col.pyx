@@ -6,9 +6,12 @@ from pycaffe_lite.backend.cpu._columns cimport Windows, describe, transfer_all
 
 import numpy as np
 
-from pycaffe_lite.backend.cpu._columns import ColumnsCall
+from pycaffe_lite.backend.cpu import _columns
+from pycaffe_lite.backend.cpu._plan import Plan
 from pycaffe_lite.backend.cpu.arguments import check_arrays, check_windows
+from pycaffe_lite.backend.cpu.machine import get_num_threads
 from pycaffe_lite.errors import InvalidInputError
+from pycaffe_lite.ir.ops import Columns
 
 __all__ = ["col2im", "col2im_nd", "im2col", "im2col_nd"]
 
@@ -65,13 +68,17 @@ cdef void col2im_nd(
     transfer_all(&windows, image, <floating*>columns, channels, True)
 
 
+def _run(op):
+    Plan([_columns.bind(op)], get_num_threads())()
+
+
 def _checked_im2col(name, nd):
     def function(image, kernel, pad=0, stride=1, dilation=1, *, out=None):
         """Return the columns, (channels * taps, *grid), of an image of (channels, *shape)."""
         image = np.asarray(image, order="C")
         windows = check_windows(name, nd, image.shape, kernel, pad, stride, dilation)
         out = check_arrays(name, [image], out, (len(image) * windows.taps, *windows.grid))
-        ColumnsCall(windows, nd, len(image), image.reshape(-1), out.reshape(-1), False)()
+        _run(Columns(image, out, windows, force_nd=nd))
         return out
 
     return function
@@ -86,7 +93,7 @@ def _checked_col2im(name, nd):
         if columns.shape != expected:
             raise InvalidInputError(f"{name} needs columns of {expected}, not {columns.shape}")
         out = check_arrays(name, [columns], out, shape)
-        ColumnsCall(windows, nd, shape[0], out.reshape(-1), columns.reshape(-1), True)()
+        _run(Columns(out, columns, windows, to_image=True, force_nd=nd))
         return out
 
     return function

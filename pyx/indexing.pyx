@@ -1,11 +1,11 @@
-"""Calls that take their places from an array: Rows and BoxPool of ir/ops.py."""
+"""Calls that take their places from an array: Gather and BoxPool of ir/ops.py."""
 
 from cython cimport floating
 from libc.float cimport FLT_MAX
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memset
 
-from pycaffe_lite.backend.cpu._threads cimport Call, shared_pool
+from pycaffe_lite.backend.cpu._plan cimport Address, JobList, add_job, call_on
 
 cdef enum:
     ELEMENTS_PER_TASK = 8192
@@ -14,7 +14,7 @@ cdef enum:
     TAKE, ADD, PUT
 
 cdef struct Rows:
-    Py_ssize_t batch, height, width, given, index_pitch, per_task
+    Py_ssize_t batch, height, width, given, index_stride, per_task
     int action
     bint single
     void* table
@@ -38,7 +38,7 @@ cdef inline Py_ssize_t clamped(double index, Py_ssize_t last) noexcept nogil:
 
 
 cdef inline void move_rows(const Rows* job, Py_ssize_t batch, floating* tables) noexcept nogil:
-    cdef const floating* indices = <floating*>job.indices + batch * job.index_pitch
+    cdef const floating* indices = <floating*>job.indices + batch * job.index_stride
     cdef floating* row = <floating*>job.rows + batch * job.given * job.width
     cdef floating* held
     cdef Py_ssize_t i, x, width = job.width
@@ -63,20 +63,23 @@ cdef void rows_task(const void* untyped, int64_t task, void* scratch) noexcept n
             move_rows(job, batch, <double*>job.table)
 
 
-cdef class RowsCall(Call):
-    cdef Rows job
+cdef void rows_kernel(const void* plan, Address* operands, JobList* jobs) noexcept nogil:
+    cdef Rows job = (<const Rows*>plan)[0]
+    job.table = operands[0]
+    job.indices = operands[1]
+    job.rows = operands[2]
+    add_job(jobs, rows_task, &job, sizeof(job), (job.batch + job.per_task - 1) // job.per_task, 0)
 
-    def __init__(self, action, sizes, table, indices, rows):
-        batch, height, width, given, shares_indices = sizes
-        self.job = Rows(
-            batch, height, width, given, 0 if shares_indices else given,
-            1 + ELEMENTS_PER_TASK // (given * width), ["take", "add", "put"].index(action),
-            table.itemsize == 4, self.hold(table), self.hold(indices), self.hold(rows),
-        )
 
-    cdef int run(self) noexcept nogil:
-        cdef int64_t tasks = (self.job.batch + self.job.per_task - 1) // self.job.per_task
-        return shared_pool().run(rows_task, &self.job, tasks, 0)
+def bind_gather(op):
+    cdef Rows plan
+    plan.batch, plan.height, plan.width = op.table.shape
+    plan.given = op.rows.shape[1]
+    plan.index_stride = 0 if len(op.indices.shape) == 1 else plan.given
+    plan.per_task = 1 + ELEMENTS_PER_TASK // (plan.given * plan.width)
+    plan.action = ["take", "add", "put"].index(op.action)
+    plan.single = op.table.dtype.itemsize == 4
+    return call_on("gather", rows_kernel, &plan, sizeof(plan), (op.table, op.indices, op.rows))
 
 
 cdef inline void visit_bin(
@@ -131,17 +134,22 @@ cdef void boxes_task(const void* untyped, int64_t channel, void* scratch) noexce
         visit_channel(job, channel, <double*>job.image)
 
 
-cdef class BoxPoolCall(Call):
-    cdef Boxes job
+cdef void boxes_kernel(const void* plan, Address* operands, JobList* jobs) noexcept nogil:
+    cdef Boxes job = (<const Boxes*>plan)[0]
+    job.image = operands[0]
+    job.samples = operands[1]
+    job.rows = operands[2]
+    job.columns = operands[3]
+    job.pooled = operands[4]
+    job.winners = <int32_t*>operands[5]
+    add_job(jobs, boxes_task, &job, sizeof(job), job.channels, 0)
 
-    def __init__(self, shape, pooled_shape, backward, *arrays):
-        image, samples, rows, columns, pooled, winners = arrays
-        self.job = Boxes(
-            shape[0], shape[1], shape[2], shape[3],
-            pooled_shape[0], pooled_shape[1], pooled_shape[2], pooled_shape[3],
-            image.itemsize == 4, backward, self.hold(image), self.hold(samples), self.hold(rows),
-            self.hold(columns), self.hold(pooled), <int32_t*>self.hold(winners),
-        )
 
-    cdef int run(self) noexcept nogil:
-        return shared_pool().run(boxes_task, &self.job, self.job.channels, 0)
+def bind_box_pool(op):
+    cdef Boxes plan
+    plan.images, plan.channels, plan.height, plan.width = op.image.shape
+    plan.regions, plan.outputs, plan.bin_rows, plan.bin_columns = op.pooled.shape
+    plan.single = op.image.dtype.itemsize == 4
+    plan.backward = op.to_image
+    operands = op.image, op.samples, op.rows, op.columns, op.pooled, op.winners
+    return call_on("box_pool", boxes_kernel, &plan, sizeof(plan), operands)

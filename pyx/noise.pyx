@@ -2,13 +2,13 @@
 
 from libc.stdint cimport int64_t, uint64_t
 
-from pycaffe_lite.backend.cpu._threads cimport Call, shared_pool
+from pycaffe_lite.backend.cpu._plan cimport Address, JobList, add_job, call_on
 
 cdef enum:
     PER_TASK = 16384
 
-cdef struct Job:
-    uint64_t key
+cdef struct Noise:
+    const uint64_t* key
     int64_t count
     void* out
     bint single
@@ -22,26 +22,25 @@ cdef inline uint64_t draw(uint64_t key, uint64_t position) noexcept nogil:
 
 
 cdef void noise_task(const void* untyped, int64_t task, void* scratch) noexcept nogil:
-    cdef Job job = (<const Job*>untyped)[0]
+    cdef Noise job = (<const Noise*>untyped)[0]
+    cdef uint64_t key = job.key[0]
     cdef int64_t i
     cdef float value, unit = 2.0 ** -24
     for i in range(task * PER_TASK, min((task + 1) * PER_TASK, job.count)):
-        value = <int>draw(job.key, i) * unit
+        value = <int>draw(key, i) * unit
         if job.single:
             (<float*>job.out)[i] = value
         else:
             (<double*>job.out)[i] = value
 
 
-cdef class NoiseCall(Call):
-    cdef Job job
+cdef void noise_kernel(const void* plan, Address* operands, JobList* jobs) noexcept nogil:
+    cdef Noise job = (<const Noise*>plan)[0]
+    job.key = <const uint64_t*>operands[0]
+    job.out = operands[1]
+    add_job(jobs, noise_task, &job, sizeof(job), (job.count + PER_TASK - 1) // PER_TASK, 0)
 
-    def __init__(self, out, count):
-        self.job = Job(0, count, self.hold(out), out.itemsize == 4)
 
-    def rekey(self, key):
-        self.job.key = key
-
-    cdef int run(self) noexcept nogil:
-        cdef int64_t tasks = (self.job.count + PER_TASK - 1) // PER_TASK
-        return shared_pool().run(noise_task, &self.job, tasks, 0)
+def bind(key, output):
+    cdef Noise plan = Noise(NULL, output.size, NULL, output.dtype.itemsize == 4)
+    return call_on("noise", noise_kernel, &plan, sizeof(plan), (key, output))

@@ -5,9 +5,9 @@ from libc.float cimport FLT_MAX
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memset
 
-from pycaffe_lite.backend.cpu._threads cimport Call, shared_pool
+from pycaffe_lite.backend.cpu._plan cimport Address, JobList, add_job, call_on
 
-cdef struct Plan:
+cdef struct Sizes:
     Py_ssize_t planes, plane_block
     Py_ssize_t input[2]
     Py_ssize_t output[2]
@@ -16,8 +16,8 @@ cdef struct Plan:
     Py_ssize_t pad[2]
     bint is_max
 
-cdef struct Job:
-    Plan plan
+cdef struct Pooling:
+    Sizes plan
     void* image
     void* pooled
     int32_t* winners
@@ -27,13 +27,13 @@ cdef struct Extent:
     Py_ssize_t first, last, padded_size
 
 
-cdef inline Extent extent(const Plan* plan, int axis, Py_ssize_t index) noexcept nogil:
+cdef inline Extent extent(const Sizes* plan, int axis, Py_ssize_t index) noexcept nogil:
     cdef Py_ssize_t start = index * plan.stride[axis] - plan.pad[axis]
     cdef Py_ssize_t stop = min(start + plan.kernel[axis], plan.input[axis] + plan.pad[axis])
     return Extent(max(start, 0), min(stop, plan.input[axis]), stop - start)
 
 
-cdef void pool(const Plan* plan, floating* image, floating* out, int32_t* winners) noexcept nogil:
+cdef void pool(const Sizes* plan, floating* image, floating* out, int32_t* winners) noexcept nogil:
     cdef Py_ssize_t row, column, y, x, at = 0, width = plan.input[1]
     cdef Extent ys, xs
     cdef double result
@@ -59,7 +59,7 @@ cdef void pool(const Plan* plan, floating* image, floating* out, int32_t* winner
             at += 1
 
 
-cdef void unpool(const Plan* plan, floating* image, floating* out, int32_t* winners) noexcept nogil:
+cdef void unpool(const Sizes* plan, floating* image, floating* out, int32_t* winners) noexcept nogil:
     cdef Py_ssize_t row, column, y, x, at, width = plan.input[1]
     cdef Extent ys, xs
     cdef floating share
@@ -79,8 +79,8 @@ cdef void unpool(const Plan* plan, floating* image, floating* out, int32_t* winn
                     image[x] += share
 
 
-cdef inline void visit(const Job* job, int64_t task, floating* images) noexcept nogil:
-    cdef const Plan* plan = &job.plan
+cdef inline void visit(const Pooling* job, int64_t task, floating* images) noexcept nogil:
+    cdef const Sizes* plan = &job.plan
     cdef Py_ssize_t plane, windows = plan.output[0] * plan.output[1]
     cdef floating* image
     cdef int32_t* winners
@@ -94,24 +94,25 @@ cdef inline void visit(const Job* job, int64_t task, floating* images) noexcept 
 
 
 cdef void pooling_task(const void* untyped, int64_t task, void* scratch) noexcept nogil:
-    cdef const Job* job = <const Job*>untyped
+    cdef const Pooling* job = <const Pooling*>untyped
     if job.single:
         visit(job, task, <float*>job.image)
     else:
         visit(job, task, <double*>job.image)
 
 
-cdef class PoolingCall(Call):
-    cdef Job job
+cdef void pooling_kernel(const void* plan, Address* operands, JobList* jobs) noexcept nogil:
+    cdef Pooling job = (<const Pooling*>plan)[0]
+    cdef Py_ssize_t block = job.plan.plane_block
+    job.image = operands[0]
+    job.pooled = operands[1]
+    job.winners = <int32_t*>operands[2]
+    add_job(jobs, pooling_task, &job, sizeof(job), (job.plan.planes + block - 1) // block, 0)
 
-    def __init__(self, plan, image, pooled, winners, backward):
-        self.job.plan = plan
-        self.job.image, self.job.pooled = self.hold(image), self.hold(pooled)
-        self.job.winners = <int32_t*>self.hold(winners)
-        self.job.single, self.job.backward = image.itemsize == 4, backward
 
-    cdef int run(self) noexcept nogil:
-        cdef Py_ssize_t block = self.job.plan.plane_block
-        return shared_pool().run(
-            pooling_task, &self.job, (self.job.plan.planes + block - 1) // block, 0
-        )
+def bind(Sizes sizes, op):
+    cdef Pooling plan
+    plan.plan = sizes
+    plan.single = op.image.dtype.itemsize == 4
+    plan.backward = op.to_image
+    return call_on("pool", pooling_kernel, &plan, sizeof(plan), (op.image, op.pooled, op.winners))

@@ -4,14 +4,14 @@ from cython cimport floating
 from libc.math cimport INFINITY
 from libc.stdint cimport int64_t
 
-from pycaffe_lite.backend.cpu._threads cimport Call, shared_pool
+from pycaffe_lite.backend.cpu._plan cimport Address, Call, JobList, add_job, call_on
 
 cdef enum:
     VALUES_PER_TASK = 8192
 
 cdef struct Ranking:
     Py_ssize_t outer, choices, inner, ranks, lists_per_task
-    Py_ssize_t value_pitch, index_pitch  # from one outer position's results to the next one's
+    Py_ssize_t value_stride, index_stride  # from one outer position's results to the next one's
     bint single
     void* scores
     void* values
@@ -44,8 +44,8 @@ cdef inline void rank_list(
     const Ranking* job, Py_ssize_t number, const floating* scores, Entry* heap
 ) noexcept nogil:
     cdef Py_ssize_t outer = number // job.inner, inner = number % job.inner, i
-    cdef floating* values = <floating*>job.values + outer * job.value_pitch + inner
-    cdef floating* indices = <floating*>job.indices + outer * job.index_pitch + inner
+    cdef floating* values = <floating*>job.values + outer * job.value_stride + inner
+    cdef floating* indices = <floating*>job.indices + outer * job.index_stride + inner
     scores += outer * job.choices * job.inner + inner
     for i in range(job.ranks):
         heap[i] = Entry(-INFINITY, -1)
@@ -68,21 +68,24 @@ cdef void ranking_task(const void* untyped, int64_t task, void* scratch) noexcep
             rank_list(job, number, <const double*>job.scores, <Entry*>scratch)
 
 
-cdef class RankCall(Call):
-    cdef Ranking job
+cdef void ranking_kernel(const void* plan, Address* operands, JobList* jobs) noexcept nogil:
+    cdef Ranking job = (<const Ranking*>plan)[0]
+    cdef Py_ssize_t tasks = (job.outer * job.inner - 1) // job.lists_per_task + 1
+    job.scores = operands[0]
+    job.values = operands[1]
+    job.indices = operands[2]
+    add_job(jobs, ranking_task, &job, sizeof(job), tasks, job.ranks * sizeof(Entry))
 
-    def __init__(self, shape, ranks, pitches, scores, values, indices):
-        self.job.outer, self.job.choices, self.job.inner = shape
-        self.job.value_pitch, self.job.index_pitch = pitches
-        self.job.ranks = ranks
-        self.job.lists_per_task = 1 + VALUES_PER_TASK // self.job.choices
-        self.job.single = scores.itemsize == 4
-        self.aim(&self.job.scores, scores)
-        self.aim(&self.job.values, values)
-        self.aim(&self.job.indices, indices)
-        self.keeps_denormals = True
 
-    cdef int run(self) noexcept nogil:
-        cdef Py_ssize_t lists = self.job.outer * self.job.inner
-        cdef Py_ssize_t tasks = (lists - 1) // self.job.lists_per_task + 1
-        return shared_pool().run(ranking_task, &self.job, tasks, self.job.ranks * sizeof(Entry))
+def bind(op):
+    cdef Ranking plan
+    plan.outer, plan.choices, plan.inner = op.scores.shape
+    plan.ranks = op.values.shape[1]
+    plan.value_stride = op.values.strides[0]
+    plan.index_stride = op.indices.strides[0]
+    plan.lists_per_task = 1 + VALUES_PER_TASK // plan.choices
+    plan.single = op.scores.dtype.itemsize == 4
+    operands = op.scores, op.values, op.indices
+    cdef Call call = call_on("top_k", ranking_kernel, &plan, sizeof(plan), operands)
+    call.keeps_denormals = True
+    return call

@@ -31,12 +31,6 @@ static inline int64_t now_nanoseconds(void) {
 }
 
 /* NULL if there is no memory. */
-static inline void *allocate_aligned(size_t alignment, size_t bytes) {
-    return _aligned_malloc(bytes, alignment);
-}
-
-static inline void free_aligned(void *memory) { _aligned_free(memory); }
-
 static inline unsigned __stdcall enter_thread(void *given) {
     const ThreadStart *start = given;
     start->function(start->argument);
@@ -54,21 +48,6 @@ static inline int start_thread(ThreadStart *start) {
 static inline void yield_thread(void) { SwitchToThread(); }
 
 static inline void call_in_forked_child(void (*function)(void)) { (void)function; }
-
-typedef INIT_ONCE Once;
-#define ONCE_INITIALIZER INIT_ONCE_STATIC_INIT
-static inline void run_once(Once *once, void (*function)(void)) {
-    BOOL is_first;
-    if (!InitOnceBeginInitialize(once, 0, &is_first, NULL) || !is_first) return;
-    function();
-    InitOnceComplete(once, 0, NULL);
-}
-
-/* A pointer for each thread. `destroy` gets it when the thread ends. */
-typedef DWORD ThreadKey;
-static inline void create_key(ThreadKey *key, void (*destroy)(void *)) { *key = FlsAlloc(destroy); }
-static inline void *own_value(ThreadKey key) { return FlsGetValue(key); }
-static inline void set_own_value(ThreadKey key, void *value) { FlsSetValue(key, value); }
 
 /* Where threads sleep until they are woken. */
 typedef struct {
@@ -99,13 +78,6 @@ static inline int64_t now_nanoseconds(void) {
     return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
 }
 
-static inline void *allocate_aligned(size_t alignment, size_t bytes) {
-    void *memory;
-    return posix_memalign(&memory, alignment, bytes) ? NULL : memory;
-}
-
-static inline void free_aligned(void *memory) { free(memory); }
-
 static inline void *enter_thread(void *given) {
     const ThreadStart *start = given;
     start->function(start->argument);
@@ -133,17 +105,6 @@ static inline void yield_thread(void) { sched_yield(); }
 static inline void call_in_forked_child(void (*function)(void)) {
     pthread_atfork(NULL, NULL, function);
 }
-
-typedef pthread_once_t Once;
-#define ONCE_INITIALIZER PTHREAD_ONCE_INIT
-static inline void run_once(Once *once, void (*function)(void)) { pthread_once(once, function); }
-
-typedef pthread_key_t ThreadKey;
-static inline void create_key(ThreadKey *key, void (*destroy)(void *)) {
-    pthread_key_create(key, destroy);
-}
-static inline void *own_value(ThreadKey key) { return pthread_getspecific(key); }
-static inline void set_own_value(ThreadKey key, void *value) { pthread_setspecific(key, value); }
 
 typedef struct {
     pthread_mutex_t lock;

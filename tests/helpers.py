@@ -1,13 +1,14 @@
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 
 import pycaffe_lite as caffe
 from pycaffe_lite.backend import mode
-from pycaffe_lite.backend.cpu.backend import CpuBackend
-from pycaffe_lite.backend.cpu.machine import machine_for
+from pycaffe_lite.backend.cpu.backend import CPU, CpuBackend
+from pycaffe_lite.ir.options import changed_options
 
 ROOT = Path(__file__).parents[1]
 OPENCV5 = ROOT / "build" / "opencv5"
@@ -84,15 +85,17 @@ def tolerance_of(dtype):
     return 1e-4 if dtype == np.float32 else 1e-12
 
 
-def operations(frozen):
-    """Those that the frozen net's last pass ran."""
-    executables = (each for each in frozen._last_run if not isinstance(each, tuple))
-    return [op for executable in executables for op in executable.operations]
+def algorithms(frozen):
+    """Of the jobs that the frozen net's last pass ran, such as "nhwc direct"."""
+    return [f"{job.layout.lower()} {job.algorithm}" for job in frozen.describe()]
 
 
-def pinned(algorithm=None, variant=None):
-    """A context in which the CPU uses this algorithm or instruction set."""
-    return mode.running_on(CpuBackend(machine_for(variant, algorithm)))
+@contextmanager
+def pinned(*pins, isa=None):
+    """A context in which the CPU takes these algorithms, or this instruction set."""
+    backend = CpuBackend(isa) if isa else CPU
+    with mode.running_on(backend), changed_options(pinned=frozenset(filter(None, pins))):
+        yield
 
 
 def python(*arguments, **options):

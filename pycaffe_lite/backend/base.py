@@ -2,60 +2,68 @@
 
 from __future__ import annotations
 
-import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple
 
-from pycaffe_lite.backend.lowering import Lowering
-from pycaffe_lite.backend.ports import DevicePort, Port
-from pycaffe_lite.ir.memory import Device, DType
+from pycaffe_lite.ir.memory import Array, Device, DType
 from pycaffe_lite.ir.ops import Normalize, Op
+from pycaffe_lite.ir.options import Options
 from pycaffe_lite.ir.steps import Segment
-from pycaffe_lite.ir.tensor import Shape, Tensor
+from pycaffe_lite.ir.tensor import Shape
 
 Call = Callable[[], object]
-"""An operation, or a part of one, with its kernel chosen and its addresses resolved."""
+"""Work whose kernels are chosen, and whose addresses are resolved."""
+Target = Callable[[Shape], Array]
+"""Gives the array, of this shape, that an output is to be written into."""
+
+
+class Job(NamedTuple):
+    """A piece of a frozen net's pass."""
+
+    layer: str
+    algorithm: str
+    layout: str
+    milliseconds: float
+
+
+class Prepared(ABC):
+    """A segment of a frozen net, ready for inputs of any size, and for several threads at once."""
+
+    @abstractmethod
+    def run(
+        self, inputs: Sequence[Array], targets: Sequence[Target | None], options: Options
+    ) -> list[Array]:
+        """An output with no target goes into a new array."""
+
+    def run_on_device(self, inputs: Sequence[Any], options: Options) -> list[Any]:
+        """The inputs may lie on the device, and the outputs do."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def jobs(self) -> list[Job]:
+        """Of its last run."""
 
 
 class Backend(ABC):
     device: Device | None
     """Where this backend keeps arrays; None is the host."""
 
-    def rewritten(self, operations: list[Op]) -> list[Op]:
+    @abstractmethod
+    def rewritten(self, operations: list[Op], options: Options) -> list[Op]:
         """The same work, as the operations that `bind` takes."""
-        return operations
 
     @abstractmethod
-    def bind(self, op: Op) -> list[Call]:
-        """Choose kernels and resolve addresses. The op's memory is already on this device."""
+    def bind(self, operations: list[Op], options: Options, is_whole_pass: bool) -> Call:
+        """Their memory is already on this device. A whole pass may be worth recording."""
 
     @abstractmethod
-    def link(self, calls: Sequence[Call], is_whole_pass: bool = False) -> Call:
-        """One call that runs them all. A whole pass may be worth recording."""
-
-    @functools.cached_property
-    def faster(self) -> Backend:
-        """Its twin for `precision="fast"`."""
-        return self
-
     def offers(self, op: Normalize) -> bool:
         """Whether it runs this optional operation, which its layers can also do one by one."""
-        return False
 
-    def lowering(self, segment: Segment, shapes: Sequence[Shape], dtype: DType) -> Lowering:
-        """How this backend turns the steps of a frozen net into operations."""
-        return Lowering(segment, shapes, dtype)
-
-    def elastic_lowering(
-        self, segment: Segment, shapes: Sequence[Shape], dtype: DType
-    ) -> Lowering | None:
-        """One that has run, and whose calls can be resized for smaller images, if that pays."""
-        return None
-
-    def port(self, tensor: Tensor, calls: Sequence[Call]) -> Port:
-        """For an input or output of a frozen net. `calls` are all that touch its memory."""
-        return Port(tensor) if self.device is None else DevicePort(tensor, self.device)
+    @abstractmethod
+    def prepare(self, segment: Segment, dtype: DType) -> Prepared: ...
 
     def whole_pass(self) -> AbstractContextManager[object]:
         """A context around many runs, so that they can share a costly preparation."""

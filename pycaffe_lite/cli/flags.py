@@ -8,7 +8,7 @@ from argparse import ArgumentParser, Namespace
 from pycaffe_lite import logs
 from pycaffe_lite.backend import mode
 from pycaffe_lite.errors import require
-from pycaffe_lite.freeze.frozen import PRECISIONS
+from pycaffe_lite.ir.options import PRECISIONS
 from pycaffe_lite.net import Net
 from pycaffe_lite.proto.caffe_pb2 import Phase
 

@@ -66,13 +66,16 @@ def test(options: Namespace) -> None:
 def declare_time(parser: ArgumentParser) -> None:
     _declare_shared(parser, needs_weights=False)
     flags.add_phase(parser, "TRAIN")
+    parser.add_argument(
+        "--frozen", action="store_true", help="show each job of the frozen TEST net, and its time"
+    )
     flags.add_precision(parser, "time the TEST net frozen; `fast` also gives its error")
     parser.add_argument(
         "--input",
         type=flags.comma_separated,
         default=[],
         metavar="FILES",
-        help="with --precision: a .npy for each input, in place of noise from 0 to 1",
+        help="with --frozen or --precision: a .npy for each input, in place of noise from 0 to 1",
     )
 
 
@@ -80,10 +83,13 @@ def declare_time(parser: ArgumentParser) -> None:
 def time(options: Namespace) -> None:
     """Time each layer's forward and backward pass."""
     glog.start(options)
-    if options.precision:
+    if options.frozen or options.precision:
         net = flags.load_net(options, options.weights, TEST)
         precision.fill_inputs(net, options.input)
-        precision.compare(net, options.precision, options.iterations)
+        if options.frozen:
+            precision.profile(net, options.precision or "full", options.iterations)
+        if options.precision:
+            precision.compare(net, options.precision, options.iterations)
         return
     graph = flags.load_net(options, options.weights, Phase.Value(options.phase))._graph
     graph.forward()

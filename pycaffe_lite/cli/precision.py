@@ -1,4 +1,4 @@
-"""`time --precision`: a frozen net's speed and error, beside those in float32."""
+"""`time --frozen` and `time --precision`: a frozen net's jobs, its speed and its error."""
 
 from __future__ import annotations
 
@@ -6,8 +6,10 @@ import statistics
 
 import numpy as np
 
+from pycaffe_lite.backend.base import Job
 from pycaffe_lite.cli import array_files
 from pycaffe_lite.errors import require
+from pycaffe_lite.freeze.report import Report
 from pycaffe_lite.logs import logger
 from pycaffe_lite.net import Net
 from pycaffe_lite.timer import Timer
@@ -40,6 +42,25 @@ def fill_inputs(net: Net, files: list[str]) -> None:
         blob.reshape(values.shape)
         blob.data[...] = values
     net.reshape()
+
+
+def profile(net: Net, precision: str, iterations: int) -> None:
+    """Each job's median time, on the inputs that the net holds."""
+    inputs = {name: net.blobs[name].const_data for name in net.inputs}
+    frozen = net.freeze(precision=precision)
+    passes = []
+    for _ in range(WARM_UPS + iterations):
+        frozen.forward(**inputs)
+        passes.append(frozen.describe())
+    times: dict[tuple[int, Job], list[float]] = {}
+    for report in passes[WARM_UPS:]:
+        for position, job in enumerate(report):
+            times.setdefault((position, job._replace(milliseconds=0)), []).append(job.milliseconds)
+    medians = Report(
+        job._replace(milliseconds=statistics.median(spent)) for (_, job), spent in times.items()
+    )
+    for line in str(medians).splitlines():
+        logger.info("%s", line)
 
 
 def compare(net: Net, precision: str, iterations: int) -> None:

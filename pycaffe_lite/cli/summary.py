@@ -8,7 +8,6 @@ from math import prod
 
 import numpy as np
 
-from pycaffe_lite.backend.loops import broadcast_loops
 from pycaffe_lite.blob import Blob
 from pycaffe_lite.cli import flags
 from pycaffe_lite.errors import FileError, located
@@ -17,6 +16,7 @@ from pycaffe_lite.graph.rules import choose_state
 from pycaffe_lite.graph.runner import Runner
 from pycaffe_lite.graph.splits import is_inserted
 from pycaffe_lite.ir import ops
+from pycaffe_lite.ir.loops import broadcast_loops
 from pycaffe_lite.ir.program import Program
 from pycaffe_lite.ir.tensor import Shape, Tensor
 from pycaffe_lite.layer.bases.builtin import SourceLayer

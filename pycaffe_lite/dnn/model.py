@@ -88,11 +88,6 @@ class Model:
         """Changes whenever the net must be built again."""
         return self.shared.changes, self.shared.allows_winograd
 
-    @property
-    def weight_count(self) -> int:
-        held = (layer._held for layer in self.layers)
-        return sum(blob.data.size for blobs in held for blob in blobs.values())
-
     def number_of(self, name: str) -> int:
         """By OpenCV's name for the layer, or else by the prototxt's; -1 if there is neither."""
         numbers = (number for number, layer in enumerate(self.layers) if layer.name == name)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import time
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn, overload
 
@@ -24,14 +25,15 @@ from pycaffe_lite.dnn.images import factor, from_mat, per_channel
 from pycaffe_lite.dnn.layer import DnnLayer, as_mat
 from pycaffe_lite.dnn.structure import Structure
 from pycaffe_lite.errors import DeviceError, UnsupportedError, located, require
-from pycaffe_lite.freeze.family import Family
 from pycaffe_lite.freeze.frozen import FrozenNet
 from pycaffe_lite.garbage import seldom_collected
 from pycaffe_lite.graph import parameters
 from pycaffe_lite.graph.graph import Graph
-from pycaffe_lite.ir.exactness import math
 from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.ir.options import process
 from pycaffe_lite.logs import logger
+
+MAX_ENGINES = 64  # frozen nets, one for each set of outputs; they share their weights
 
 Arrays = tuple[Array, ...]
 Top = tuple[DnnLayer, str]
@@ -62,7 +64,7 @@ class Net(Structure):
 
     def __init__(self) -> None:
         super().__init__()
-        self._engines = Family()
+        self._engines: dict[tuple[str, ...], FrozenNet] = {}
         self._version: object = None
         self._fuses = True
         self._wants_speed = False
@@ -71,7 +73,7 @@ class Net(Structure):
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy builds its own frozen nets."""
-        return vars(self) | {"_engines": Family(), "_last_engine": None}
+        return vars(self) | {"_engines": {}, "_last_engine": None}
 
     def setPreferableBackend(self, backendId: int) -> None:
         """There is one backend. The target chooses between the CPU and the GPU."""
@@ -102,8 +104,10 @@ class Net(Structure):
 
     def getPerfProfile(self) -> tuple[int, Array]:
         """The ticks of the last pass, and of each layer. A layer fused into another has 0."""
-        ticks = self._last_engine._layer_ticks() if self._last_engine else {}
-        each = [ticks.get(layer._message.name, 0) for layer in self._model.layers[1:]]
+        ticks = Counter[str]()
+        for job in self._last_engine.describe() if self._last_engine else ():
+            ticks[job.layer] += round(1e6 * job.milliseconds)
+        each = [ticks[layer._message.name] for layer in self._model.layers[1:]]
         # Scripts divide by OpenCV's rate, which is not 1e9 on every system.
         rate = getattr(sys.modules.get("cv2"), "getTickFrequency", lambda: 1e9)() / 1e9
         return round(self._ticks * rate), np.array(each, float) * rate
@@ -197,19 +201,20 @@ class Net(Structure):
         is_on_cpu = self._model.shared.target == DNN_TARGET_CPU
         with mode.running_on(CPU if is_on_cpu else mode.gpu_backend()):
             with self._lock.here():
-                engine = self._last_engine = self._engine(tuple(name for _, name in tops))
+                engine = self._engine(tuple(name for _, name in tops))
             inputs = {name: self._input(name) for name in engine._needed_inputs}
             found = engine.forward(**inputs)
         results = tuple(_as_opencv_gives(layer, found[name], inputs) for layer, name in tops)
+        self._last_engine = engine
         self._ticks = time.perf_counter_ns() - started
         return results
 
     def _engine(self, tops: tuple[str, ...]) -> FrozenNet:
-        precision = "fast" if self._wants_speed and not math.is_exact else "full"
+        precision = "fast" if self._wants_speed and not process.options.is_exact else "full"
         version = self._model.version, self._fuses, precision
         if self._version != version:
             self._version = version
-            self._engines = Family()
+            self._engines = {}
         if engine := self._engines.get(tops):
             return engine
         with seldom_collected():
@@ -220,7 +225,10 @@ class Net(Structure):
                 fuses=self._fuses,
                 precision=precision,
             )
-        return self._engines.add(tops, engine, self._model.weight_count)
+        if len(self._engines) >= MAX_ENGINES:
+            del self._engines[next(iter(self._engines))]
+        self._engines[tops] = engine
+        return engine
 
     def _graph_for(self, tops: Iterable[str]) -> Graph:
         inputs, layers = self._model.needed_for(tops)

@@ -169,7 +169,7 @@ def _softmax(onnx: Builder, form: forms.Softmax, x: Wires, shapes: Shapes) -> Wi
 @exports(forms.Dense)
 def _dense(onnx: Builder, form: forms.Dense, x: Wires, shapes: Shapes) -> Wire:
     rows = onnx("Flatten", x[0], axis=form.axis)
-    arrays = onnx.parameters(form.weights, form.bias)
+    arrays = onnx.parameters(form.weights, form.epilogue.bias)
     y = onnx("Gemm", rows, *arrays, transB=int(not form.is_transposed))
     if form.axis == 0:
         return y.reshape(-1)

@@ -11,6 +11,7 @@ import numpy as np
 from pycaffe_lite.errors import UnsupportedError
 from pycaffe_lite.export.builder import INT, Builder, Wire, Wires
 from pycaffe_lite.ir import ops
+from pycaffe_lite.ir.epilogue import NO_EPILOGUE
 from pycaffe_lite.ir.memory import Memory
 from pycaffe_lite.ir.program import Program
 from pycaffe_lite.ir.tensor import Shape, Tensor
@@ -92,7 +93,7 @@ def _translate(onnx: Builder, memories: _Memories, op: ops.Op) -> None:
         case ops.MatMul(accumulate=False):
             y = onnx("MatMul", memories.read(op.a), memories.read(op.b))
             memories.write(op.output, y + memories.read(op.bias) if op.bias else y)
-        case ops.Convolve(direction=ops.Direction.FORWARD, bias=None):
+        case ops.Convolve(direction=ops.Direction.FORWARD) if op.epilogue == NO_EPILOGUE:
             settings = {
                 "pads": op.windows.pad * 2,
                 "strides": op.windows.stride,

@@ -21,7 +21,7 @@ def convolution(onnx: Builder, form: forms.Convolution, x: Wires, shapes: Shapes
     kernel, axis = form.kernel, form.axis
     if not 1 <= len(kernel) <= 3:
         raise UnsupportedError(f"ONNX Runtime convolves one to three axes, not {len(kernel)}")
-    arrays = onnx.parameters(form.weights, form.bias)
+    arrays = onnx.parameters(form.weights, form.epilogue.bias)
     settings = {
         "kernel_shape": kernel,
         "pads": form.pad * 2,

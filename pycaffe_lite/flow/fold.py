@@ -1,4 +1,4 @@
-"""Folds per-channel scales and shifts into each other, and into the weights before them."""
+"""Folds per-channel scales and shifts into each other, and into the epilogue before them."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import dataclasses
 import numpy as np
 
 from pycaffe_lite.ir import forms
+from pycaffe_lite.ir.epilogue import Epilogue
 from pycaffe_lite.ir.forms import values_of
 from pycaffe_lite.ir.memory import Array, DType
 from pycaffe_lite.ir.steps import Flow, Step, Value
@@ -73,22 +74,14 @@ def _constant(values: Array, dtype: DType) -> forms.Constant:
 
 
 def _linear_with(form: forms.Linear, line: _Line) -> forms.Linear:
-    if (line.scale != 1).any():
-        form = dataclasses.replace(form, weights=_scaled(form, np.resize(line.scale, form.filters)))
-    elif not line.shift.any():
+    """The weights stay as they are. A backend scales them as it packs them."""
+    is_scaled = (line.scale != 1).any()
+    if not (is_scaled or line.shift.any()):
         return form
-    bias = values_of(form.bias or 0.0) * line.scale + line.shift
-    tensor = Tensor.holding(np.resize(bias, form.filters), form.weights.dtype)
-    return dataclasses.replace(form, bias=tensor)
+    bias = values_of(form.epilogue.bias or 0.0) * line.scale + line.shift
+    scale = _for_each_filter(line.scale, form) if is_scaled else None
+    return dataclasses.replace(form, epilogue=Epilogue(scale, _for_each_filter(bias, form)))
 
 
-def _scaled(form: forms.Linear, scale: Array) -> Tensor:
-    scaled = Tensor.holding(form.weights.to_numpy(), form.weights.dtype)
-    weights = scaled.host_view()
-    factors = scale.astype(weights.dtype)
-    if form.is_transposed:
-        by_group = weights.reshape(form.groups, len(weights) // form.groups, weights.shape[1], -1)
-        by_group *= factors.reshape(form.groups, 1, -1, 1)
-    else:
-        weights *= factors.reshape(-1, *[1] * (weights.ndim - 1))
-    return scaled
+def _for_each_filter(values: Array, form: forms.Linear) -> Tensor:
+    return Tensor.holding(np.broadcast_to(values, form.filters), form.weights.dtype)

@@ -10,12 +10,13 @@ import dataclasses
 from collections import Counter
 
 from pycaffe_lite.ir import elementwise, forms
+from pycaffe_lite.ir.fusion import with_activation
 from pycaffe_lite.ir.steps import Flow, Step, Value
 from pycaffe_lite.ir.tensor import Tensor
 
 # Well within what one kernel takes on any backend.
-MOST_TERMS = 40
-MOST_TENSORS = 8
+MAX_TERMS = 40
+MAX_TENSORS = 8
 
 
 def fuse(flow: Flow) -> None:
@@ -46,12 +47,13 @@ class _Fusion:
     def _into_linear(self, step: Step) -> Step | None:
         for position, value in reversed(list(enumerate(step.inputs))):
             maker = self._open.get(value)
-            if maker is None or not isinstance(maker.form, forms.Linear) or maker.form.activation:
+            if maker is None or not isinstance(maker.form, forms.Linear):
                 continue
-            if isinstance(step.form, forms.Activation):
-                form = dataclasses.replace(maker.form, activation=step.form)
+            if epilogue := with_activation(maker.form.epilogue, step.form):
+                form = dataclasses.replace(maker.form, epilogue=epilogue)
                 return self._replace(maker, maker.inputs, step, form)
-            if isinstance(step.form, forms.Sum) and not maker.form.has_residual:
+            is_closed = maker.form.has_residual or maker.form.epilogue.has_activation
+            if isinstance(step.form, forms.Sum) and not is_closed:
                 residual = step.inputs[1 - position]
                 form = dataclasses.replace(maker.form, has_residual=True)
                 return self._replace(maker, [*maker.inputs, residual], step, form)
@@ -62,13 +64,14 @@ class _Fusion:
         if form is None:
             return None
         step = Step(step.name, step.inputs, step.outputs, form)
+        if form.broadcasts and len(step.inputs) > 1:
+            return step  # an input that is spread would be computed many times
         for position, value in reversed(list(enumerate(step.inputs))):
             maker = self._open.get(value)
             if maker is None or not isinstance(maker.form, forms.Elementwise):
                 continue
             inputs = [*step.inputs[:position], *maker.inputs, *step.inputs[position + 1 :]]
-            is_spread = value.shape != step.outputs[0].shape  # it would be computed many times
-            if not is_spread and _may_nest(maker.form, form, len(inputs)):
+            if _may_nest(maker.form, form, len(inputs)):
                 form = elementwise.nested(maker.form, form, position)
                 step = self._replace(maker, inputs, step, form)
         return step
@@ -85,4 +88,4 @@ def _may_nest(inner: forms.Elementwise, outer: forms.Elementwise, inputs: int) -
             return False  # the whole would broadcast, and no longer refuse what this part must
     terms = len(inner.formula.terms) + len(outer.formula.terms)
     tensors = inputs + _tensor_count(inner) + _tensor_count(outer)
-    return terms <= MOST_TERMS and tensors <= MOST_TENSORS
+    return terms <= MAX_TERMS and tensors <= MAX_TENSORS

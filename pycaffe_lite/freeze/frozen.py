@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import threading
 import time
@@ -15,9 +16,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pycaffe_lite import system
-from pycaffe_lite.backend.base import Backend
-from pycaffe_lite.backend.cpu._threads import release_scratch
-from pycaffe_lite.backend.cpu.machine import get_num_threads
+from pycaffe_lite.backend.base import Backend, Job, Prepared, Target
+from pycaffe_lite.backend.cpu._plan import release_workspaces
 from pycaffe_lite.backend.interop import DeviceArray, lies_on_device
 from pycaffe_lite.backend.mode import active
 from pycaffe_lite.blob import Blob, checked_shape
@@ -34,23 +34,19 @@ from pycaffe_lite.flow.build import flow_of
 from pycaffe_lite.flow.fold import fold
 from pycaffe_lite.flow.fuse import fuse
 from pycaffe_lite.flow.layer_step import LayerStep
-from pycaffe_lite.flow.siblings import merge_siblings
+from pycaffe_lite.flow.merge_heads import merge_heads
 from pycaffe_lite.freeze import on_device
-from pycaffe_lite.freeze.elastic import ElasticExecutable, size_class
-from pycaffe_lite.freeze.executable import MOST_EXECUTABLES, Executable, Workspace
 from pycaffe_lite.freeze.feeds import Feeds
 from pycaffe_lite.freeze.on_device import Either
 from pycaffe_lite.freeze.opaque import needs_its_blobs, run_layer
+from pycaffe_lite.freeze.report import Report
 from pycaffe_lite.graph.graph import Graph
-from pycaffe_lite.ir.exactness import math
 from pycaffe_lite.ir.memory import Array, Device
+from pycaffe_lite.ir.options import PRECISIONS, Options, process
 from pycaffe_lite.ir.steps import Flow, Segment, Value
 from pycaffe_lite.ir.tensor import Shape
 
-PRECISIONS = "full", "fast"
-
 Stage = Segment | LayerStep
-Timing = Executable | tuple[str, int]
 
 
 def _stages(flow: Flow) -> list[Stage]:
@@ -72,7 +68,7 @@ def _stages(flow: Flow) -> list[Stage]:
 class FrozenNet:
     """What Net.freeze returns. It takes any batch or image size, and calls from several threads."""
 
-    _release_scratch = staticmethod(release_scratch)  # still here when the interpreter exits
+    _release_workspaces = staticmethod(release_workspaces)  # still here when the interpreter exits
 
     def __init__(
         self,
@@ -83,14 +79,14 @@ class FrozenNet:
         precision: str = "full",
     ) -> None:
         require_known("precision", precision, PRECISIONS)
-        self._is_fast = precision == "fast"
+        self._precision = precision
         self._dtype = graph.dtype
-        self._backend()
+        self._options()
         flow = flow_of(graph, outputs, keeps_effects)
         if fuses:
             fold(flow, graph.dtype)
             fuse(flow)
-            merge_siblings(flow)
+            merge_heads(flow)
         self.inputs = list(flow.inputs)
         self.outputs = list(flow.outputs)
         self._flow = flow
@@ -106,20 +102,27 @@ class FrozenNet:
             v for stage in self._stages if isinstance(stage, Segment) for v in stage.outputs
         }
         # A value that only such a layer reads is computed straight into that layer's bottom.
-        self._targets: dict[Value, Blob] = {
+        targets = {
             value: blob
             for step in on_blobs
             for value, blob in zip(step.inputs, step.node.bottom, strict=True)
             if uses[value] == 1 and value in computed
         }
-        self._filled = set(self._targets.values())
-        self._idle: dict[Backend, list[Workspace]] = {}
-        self._last_run: list[Timing] = []
-        self._lock = threading.RLock()  # around lowering, and around a pass that takes turns
+        self._filled = set(targets.values())
+        self._targets: dict[Stage, list[Target | None]] = {
+            stage: [
+                functools.partial(_data_to_overwrite, targets[value]) if value in targets else None
+                for value in stage.outputs
+            ]
+            for stage in self._stages
+        }
+        self._prepared: dict[Backend, dict[Stage, Prepared]] = {}
+        self._last_run: list[Prepared | Job] | None = None
+        self._lock = threading.RLock()  # around preparing, and around a pass that takes turns
         _alive.add(self)
 
     def __del__(self) -> None:
-        self._release_scratch()
+        self._release_workspaces()
 
     def __copy__(self) -> FrozenNet:
         return self  # nothing in it can be changed
@@ -144,29 +147,39 @@ class FrozenNet:
         """
         return self._forward(inputs, on_device.device_of(active.backend))
 
-    def _backend(self) -> Backend:
-        if not self._is_fast:
-            return active.backend
+    def describe(self) -> Report:
+        """The last pass's jobs, each with its `layer`, `algorithm`, `layout` and `milliseconds`.
+
+        Printed, they make a table. A layer that was fused into another has no job. Of layers
+        that run together in bands, the first has the time of all.
+        """
+        require(self._last_run is not None, "there is no pass to describe yet: call forward")
+        report = Report()
+        for each in self._last_run or ():
+            report += [each] if isinstance(each, Job) else each.jobs()
+        return report
+
+    def _options(self, max_threads: int | None = None) -> Options:
+        options = process.options
+        if max_threads and max_threads < options.threads:
+            options = options._replace(threads=max_threads)
+        if self._precision == "full":
+            return options
         refusal = 'precision="fast" rounds to about 13 bits, which would defeat '
         require(self._dtype == np.float32, refusal + "float64")
-        require(not math.is_exact, refusal + "exact math")
-        return active.backend.faster
+        require(not options.is_exact, refusal + "exact math")
+        return options._replace(precision=self._precision)
 
-    def _forward(self, inputs: dict[str, Any], place: Device | None) -> dict[str, Any]:
-        backend = self._backend()
-        idle = self._idle.setdefault(backend, [])
+    def _forward(
+        self, inputs: dict[str, Any], place: Device | None, max_threads: int | None = None
+    ) -> dict[str, Any]:
+        options = self._options(max_threads)
+        backend = active.backend
         try:
             with self._lock if self._takes_turns else nullcontext(), backend.whole_pass():
-                try:
-                    workspace = idle.pop()
-                except IndexError:
-                    workspace = Workspace(backend)
-                try:
-                    arrays = self._checked(inputs)
-                    self._run(arrays, workspace, place)
-                    return self._handed_out(arrays, place)
-                finally:
-                    idle.append(workspace)
+                arrays = self._checked(inputs)
+                self._run(arrays, backend, options, place)
+                return self._handed_out(arrays, place)
         except CaffeError as error:
             located(self._file).mark(error)
             raise
@@ -196,28 +209,39 @@ class FrozenNet:
             arrays[known[name]] = array
         return arrays
 
-    def _run(self, arrays: dict[Value, Any], workspace: Workspace, place: Device | None) -> None:
-        timings: list[Timing] = []
-        device = workspace.backend.device
+    def _prepare(self, backend: Backend) -> dict[Stage, Prepared]:
+        with self._lock:
+            if backend not in self._prepared:
+                segments = [stage for stage in self._stages if isinstance(stage, Segment)]
+                self._prepared[backend] = {s: backend.prepare(s, self._dtype) for s in segments}
+            return self._prepared[backend]
+
+    def _run(
+        self, arrays: dict[Value, Any], backend: Backend, options: Options, place: Device | None
+    ) -> None:
+        prepared = self._prepared.get(backend) or self._prepare(backend)
+        ran: list[Prepared | Job] = []
         results: Sequence[Either]
         for stage in self._stages:
             given = [arrays[value] for value in stage.inputs]
+            has_device_arrays = backend.device and DeviceArray in map(type, given)
             if isinstance(stage, Segment):
-                executable = self._executable(stage, given, workspace)
-                if device and (place or DeviceArray in map(type, given)):
-                    results = on_device.run(executable, given, device)
+                if place or has_device_arrays:
+                    results = prepared[stage].run_on_device(given, options)
                 else:
-                    results = executable(given, self._targets_of(stage, executable))
-                timings.append(executable)
+                    results = prepared[stage].run(given, self._targets[stage], options)
+                ran.append(prepared[stage])
             else:
-                started = time.perf_counter_ns()
+                started = time.perf_counter()
                 filled = self._filled
-                if device and DeviceArray in map(type, given):
-                    given, filled = list(map(on_device.on_host, given)), set()
+                if has_device_arrays:
+                    given = list(map(on_device.on_host, given))
+                    filled = set()
                 results = run_layer(stage.node, given, self._dtype, filled)
-                timings.append((stage.name, time.perf_counter_ns() - started))
+                milliseconds = 1e3 * (time.perf_counter() - started)
+                ran.append(Job(stage.name, stage.node.message.type, "NCHW", milliseconds))
             arrays.update(zip(stage.outputs, results, strict=True))
-        self._last_run = timings
+        self._last_run = ran
 
     def _handed_out(self, arrays: dict[Value, Any], place: Device | None) -> dict[str, Either]:
         owned: dict[str, Either] = {}
@@ -235,54 +259,12 @@ class FrozenNet:
             seen.add(value)
         return owned
 
-    def _targets_of(self, segment: Segment, executable: Executable) -> list[Array | None]:
-        targets: list[Array | None] = [None] * len(segment.outputs)
-        for position, value in enumerate(segment.outputs if self._targets else ()):
-            if blob := self._targets.get(value):
-                shape = executable.outputs[position].shape
-                if not shape or shape != blob._shape:
-                    blob.reshape(shape)
-                blob._data.overwrite(None)
-                targets[position] = blob.data
-        return targets
 
-    def _executable(self, segment: Segment, given: list[Array], workspace: Workspace) -> Executable:
-        shapes = [array.shape for array in given]
-        settings = segment, get_num_threads(), math.is_exact
-        key = settings, *shapes
-        if executable := workspace.executables.get(key):
-            return executable
-        if executable := self._elastic(segment, settings, shapes, workspace):
-            executable.fit(shapes)
-            return executable
-        with self._lock:
-            lowering = workspace.backend.lowering(segment, shapes, self._dtype)
-            lowering.run()
-            return workspace.add(key, lowering, len(self._stages))
-
-    def _elastic(
-        self, segment: Segment, settings: object, shapes: list[Shape], workspace: Workspace
-    ) -> Executable | None:
-        """None at the size that the net was frozen with, which gets the best plan there is."""
-        if shapes == [value.shape for value in segment.inputs] or not all(map(all, shapes)):
-            return None
-        largest = list(map(size_class, shapes))
-        key = "elastic", settings, *largest
-        if key in workspace.executables or key in workspace.inelastic:
-            return workspace.executables.get(key)
-        with self._lock:
-            if lowering := workspace.backend.elastic_lowering(segment, largest, self._dtype):
-                return workspace.add(key, lowering, len(self._stages), ElasticExecutable)
-        if len(workspace.inelastic) < MOST_EXECUTABLES:
-            workspace.inelastic.add(key)
-        return None
-
-    def _layer_ticks(self) -> Counter[str]:
-        ticks = Counter[str]()
-        for timing in self._last_run:
-            for name, spent in [timing] if isinstance(timing, tuple) else timing.layer_ticks():
-                ticks[name] += spent
-        return ticks
+def _data_to_overwrite(blob: Blob, shape: Shape) -> Array:
+    if not shape or shape != blob._shape:
+        blob.reshape(shape)
+    blob._data.overwrite(None)
+    return blob.data
 
 
 def _fitted_to_rank(name: str, array: Array, declared: tuple[int, ...], hint: str) -> Array:

@@ -9,9 +9,7 @@ import numpy as np
 from pycaffe_lite.backend import interop
 from pycaffe_lite.backend.base import Backend
 from pycaffe_lite.backend.interop import DeviceArray
-from pycaffe_lite.backend.ports import DevicePort
 from pycaffe_lite.errors import CaffeError, InvalidInputError
-from pycaffe_lite.freeze.executable import Executable
 from pycaffe_lite.ir.memory import Array, Device, DType, Memory
 from pycaffe_lite.ir.program import Program
 from pycaffe_lite.ir.tensor import Tensor
@@ -57,24 +55,3 @@ def handed_over(array: Either, dtype: DType, device: Device, copies: bool) -> De
             array._buffer.upload(np.ascontiguousarray(source, dtype))
     device.share(array._buffer)
     return array
-
-
-def run(executable: Executable, inputs: list[Either], device: Device) -> list[DeviceArray]:
-    """Returns once the inputs have been read, while the card may still work."""
-    for port, array in zip(executable.inputs, inputs, strict=True):
-        assert isinstance(port, DevicePort)
-        if not isinstance(array, DeviceArray):
-            port.put(array)
-        elif port.buffer:
-            port.buffer.copy_from(array._buffer)
-    wait_for_inputs = device.mark()
-    try:
-        executable.run()
-    finally:
-        wait_for_inputs()
-    results = [interop.new_array(port.shape, port.dtype, device) for port in executable.outputs]
-    for port, result in zip(executable.outputs, results, strict=True):
-        assert isinstance(port, DevicePort)
-        if port.buffer:
-            result._buffer.copy_from(port.buffer)
-    return results

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Literal
 
 from pycaffe_lite.backend import eager
-from pycaffe_lite.backend.cpu._threads import release_scratch
+from pycaffe_lite.backend.cpu._plan import release_workspaces
 from pycaffe_lite.backend.mode import active
 from pycaffe_lite.blob import Blob, Stamp, stamp_of
 from pycaffe_lite.errors import located
@@ -37,7 +37,7 @@ Moment = Literal["before_forward", "after_forward", "before_backward", "after_ba
 class Runner(Graph):
     """`net` must be the caller's own, upgraded message."""
 
-    _release_scratch = staticmethod(release_scratch)  # still here when the interpreter exits
+    _release_workspaces = staticmethod(release_workspaces)  # still here when the interpreter exits
 
     def __init__(
         self,
@@ -67,7 +67,7 @@ class Runner(Graph):
         self.outputs = sorted(unread, key=self.names.__getitem__)
 
     def __del__(self) -> None:
-        self._release_scratch()
+        self._release_workspaces()
 
     def _build(self, net: NetParameter, make_layer: Callable[[LayerParameter], Layer]) -> None:
         messages = included_layers(net)

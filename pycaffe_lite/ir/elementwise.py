@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from math import inf
 
 from pycaffe_lite.ir import forms
@@ -34,20 +35,27 @@ def nested(inner: Elementwise, outer: Elementwise, position: int = 0) -> Element
     """`outer`, with the inputs of `inner` in the place of its input at `position`."""
     if inner is IDENTITY:
         return outer
-    inner_count = input_count(inner)
-    inputs = inner_count + input_count(outer) - 1
-    outer_constants = inputs + len(inner.constants)
-
-    def function(*symbols: Symbol) -> tuple[Symbol, ...]:
-        own = symbols[position : position + inner_count]
-        (value,) = evaluate(inner.formula, *own, *symbols[inputs:outer_constants])
-        after = symbols[position + inner_count : inputs]
-        constants = symbols[outer_constants:]
-        return evaluate(outer.formula, *symbols[:position], value, *after, *constants)
-
-    formula = trace_afresh(function, outer_constants + len(outer.constants))
+    counts = input_count(inner), input_count(outer)
+    formula = _nested_formula(inner.formula, outer.formula, *counts, position)
     broadcasts = inner.broadcasts or outer.broadcasts
     return Elementwise(formula, inner.constants + outer.constants, broadcasts)
+
+
+@functools.lru_cache(maxsize=1024)
+def _nested_formula(
+    inner: Formula, outer: Formula, inner_inputs: int, outer_inputs: int, position: int
+) -> Formula:
+    inputs = inner_inputs + outer_inputs - 1
+    outer_constants = inputs + inner.arity - inner_inputs
+
+    def function(*symbols: Symbol) -> tuple[Symbol, ...]:
+        own = symbols[position : position + inner_inputs]
+        (value,) = evaluate(inner, *own, *symbols[inputs:outer_constants])
+        after = symbols[position + inner_inputs : inputs]
+        constants = symbols[outer_constants:]
+        return evaluate(outer, *symbols[:position], value, *after, *constants)
+
+    return trace_afresh(function, outer_constants + outer.arity - outer_inputs)
 
 
 def _then(before: Elementwise, function: Function, constant: Constant, axes: int) -> Elementwise:

@@ -16,6 +16,7 @@ import numpy as np
 
 from pycaffe_lite.errors import InvalidInputError, WeightsMisfitError, require
 from pycaffe_lite.ir import ops
+from pycaffe_lite.ir.epilogue import NO_EPILOGUE, Epilogue
 from pycaffe_lite.ir.formula import Formula, evaluate
 from pycaffe_lite.ir.memory import Array
 from pycaffe_lite.ir.resampling import Sampling, Side, Taps
@@ -171,21 +172,6 @@ class Slice(Form):
 
 
 @dataclass(frozen=True, eq=False)
-class Part(Form):
-    """Some of the input's channels. Only a pass makes this."""
-
-    first: int
-    count: int
-
-    def of(self, whole: Tensor) -> Tensor:
-        return whole[:, self.first : self.first + self.count]
-
-    def result_shapes(self, given: Sequence[Shape]) -> list[Shape]:
-        images, _, *size = given[0]
-        return [(images, self.count, *size)]
-
-
-@dataclass(frozen=True, eq=False)
 class Crop(Form):
     """The first input from `offsets` on, of which there is one for every axis. The second input
     gives only its sizes, from `axis` on."""
@@ -335,19 +321,18 @@ class Elementwise(Form):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Linear(Form):
-    """Sums of products with weights, plus a bias. The channels lie on `axis`.
+    """Sums of products with weights, and then an epilogue. The channels lie on `axis`.
 
-    Fusing may add more: the result is then activation(sums + bias + residual), where the
-    residual is the second input.
+    A layer's epilogue has only a bias; folding and fusing add the rest. The residual is not in
+    it yet, but is the second input.
     """
 
     weights: Tensor
-    bias: Tensor | None
+    epilogue: Epilogue
     axis: int = 1
     is_transposed: bool = False
     groups: int = 1
     has_residual: bool = False
-    activation: Activation | None = None
 
     def _results(self, given: Sequence[Shape], result: Shape) -> list[Shape]:
         """Further inputs are the residual, or else have results of their own."""
@@ -415,13 +400,13 @@ class Convolution(Linear):
         x: Tensor,
         weights: Tensor,
         y: Tensor,
-        bias: Tensor | None = None,
+        epilogue: Epilogue = NO_EPILOGUE,
     ) -> ops.Convolve:
         """Between the layer's input `x` and its result `y`, or their gradients."""
         x, y = (t.reshape(prod(t.shape[: self.axis]), *t.shape[self.axis :]) for t in (x, y))
         image, output = (y, x) if self.is_transposed else (x, y)
         windows = self.windows(x.shape[2:])
-        options = self.groups, bias, self.force_nd, self.is_exact
+        options = self.groups, epilogue, self.force_nd, self.is_exact
         return ops.Convolve(direction, image, weights, output, windows, *options)
 
     @property

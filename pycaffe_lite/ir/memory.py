@@ -77,7 +77,7 @@ class Memory:
     freed while the Memory lives, so bound calls and users' views stay valid.
     """
 
-    __slots__ = ("buffers", "capacity", "current", "dtype", "host", "initial")
+    __slots__ = ("__weakref__", "buffers", "capacity", "current", "dtype", "host", "initial")
 
     def __init__(self, capacity: int, dtype: DType) -> None:
         self.capacity, self.dtype = capacity, dtype
@@ -91,10 +91,14 @@ class Memory:
         """Whether the contents are zeros that nobody has asked for yet."""
         return not self.current and self.initial is None
 
+    @property
+    def is_on_host(self) -> bool:
+        return self.host is not _UNALLOCATED
+
     def suits(self, count: int) -> bool:
         """Whether to keep it for this many elements. A request that was refused for its size
         must not leave that size behind, for every later one to be refused too."""
-        is_allocated = self.host is not _UNALLOCATED or bool(self.buffers)
+        is_allocated = self.is_on_host or bool(self.buffers)
         is_oversized = self.capacity - count > MOST_UNUSED_COUNT and self.is_blank
         return count <= self.capacity and (is_allocated or not is_oversized)
 
@@ -138,13 +142,10 @@ class Memory:
         self.overwrite(None)
         return True
 
-    def lodge_in(self, arena: Memory, offset: int, place: Device | None) -> None:
+    def lodge_in(self, arena: Memory, offset: int, place: Device) -> None:
         """Use a part of another memory, which is allocated there, in place of allocating."""
         nbytes = max(self.capacity, 1) * self.dtype.itemsize
-        if place is None:
-            self.host = arena.host[offset : offset + nbytes].view(self.dtype)
-        else:
-            self.buffers[place] = arena.buffers[place].part(offset, nbytes)
+        self.buffers[place] = arena.buffers[place].part(offset, nbytes)
         self.current = (place,)
 
     def read(self, place: Device | None) -> None:

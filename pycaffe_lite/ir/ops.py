@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Literal
 
+from pycaffe_lite.ir.epilogue import NO_EPILOGUE, Epilogue
 from pycaffe_lite.ir.formula import Formula
 from pycaffe_lite.ir.tensor import Shape, Tensor
 from pycaffe_lite.ir.windows import Windows
@@ -84,7 +85,7 @@ class Direction(IntEnum):
 class Convolve(Op):
     """image (N, C, *image), weights (M, C / groups, *kernel) and output (N, M, *grid), all dense.
 
-    BACKWARD_WEIGHTS adds to the weights. The others overwrite their result, and add the bias.
+    BACKWARD_WEIGHTS adds to the weights. The others overwrite their result, through the epilogue.
     If it `is_exact`, each result is a plain sum over its own window: no Winograd, and no FFT.
     """
 
@@ -94,7 +95,7 @@ class Convolve(Op):
     output: Tensor
     windows: Windows
     groups: int
-    bias: Tensor | None = None
+    epilogue: Epilogue = NO_EPILOGUE
     force_nd: bool = False
     is_exact: bool = False
 
@@ -108,7 +109,8 @@ class Convolve(Op):
 
     def reads(self) -> tuple[Operand, ...]:
         gradient = self.output if self.direction is Direction.BACKWARD_WEIGHTS else None
-        return self.source, self.weights, self.bias, gradient
+        scale, bias, residual, slopes, _, _ = self.epilogue
+        return self.source, self.weights, scale, bias, residual, slopes, gradient
 
     def writes(self) -> tuple[Operand, ...]:
         return (self.result,)

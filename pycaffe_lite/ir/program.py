@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import NamedTuple, Protocol
 
 from pycaffe_lite.ir import ops
-from pycaffe_lite.ir.exactness import math
 from pycaffe_lite.ir.formula import Formula, Function, identity, trace
 from pycaffe_lite.ir.memory import Device, Memory
+from pycaffe_lite.ir.options import Options, process
 from pycaffe_lite.ir.tensor import Tensor
 
 Call = Callable[[], object]
@@ -19,16 +19,14 @@ class Binder(Protocol):
 
     device: Device | None
 
-    def rewritten(self, operations: list[ops.Op]) -> list[ops.Op]: ...
+    def rewritten(self, operations: list[ops.Op], options: Options) -> list[ops.Op]: ...
 
-    def bind(self, op: ops.Op) -> list[Call]: ...
-
-    def link(self, calls: Sequence[Call], is_whole_pass: bool = False) -> Call: ...
+    def bind(self, operations: list[ops.Op], options: Options, is_whole_pass: bool) -> Call: ...
 
 
 class Bound(NamedTuple):
     backend: Binder
-    is_exact: bool
+    options: Options
     run: Call
     read: list[Memory]
     written: list[Memory]
@@ -106,8 +104,9 @@ class Program:
         if not self.ops:
             return
         bound = self._bound
-        if bound is None or bound.backend is not backend or bound.is_exact != math.is_exact:
-            bound = self._bound = self._bind(backend)
+        options = process.options
+        if bound is None or bound.backend is not backend or bound.options != options:
+            bound = self._bound = self._bind(backend, options)
         place = backend.device
         for memory in bound.read:
             if place not in memory.current:
@@ -118,15 +117,14 @@ class Program:
                 memory.overwrite(place)
         bound.run()
 
-    def _bind(self, backend: Binder) -> Bound:
-        is_exact = math.is_exact
-        operations = backend.rewritten(self.ops)
+    def _bind(self, backend: Binder, options: Options) -> Bound:
+        operations = backend.rewritten(self.ops, options)
         read = _needs(operations)
         written = list(dict.fromkeys(m for op in operations for m in memories(op.writes())))
         for memory in read + written:
             memory.allocate(backend.device)
-        calls = [call for op in operations for call in backend.bind(op)]
-        return Bound(backend, is_exact, backend.link(calls, self.is_whole_pass), read, written)
+        run = backend.bind(operations, options, self.is_whole_pass)
+        return Bound(backend, options, run, read, written)
 
 
 def _needs(operations: Iterable[ops.Op]) -> list[Memory]:

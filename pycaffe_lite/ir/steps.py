@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any, Protocol
+from dataclasses import dataclass
+from typing import Protocol
 
 from pycaffe_lite.ir.forms import Form
 from pycaffe_lite.ir.program import Program
@@ -42,10 +42,6 @@ class Step:
     outputs: list[Value]
     form: Form | None = None
     describer: Describer | None = None
-    derived: dict[object, Any] = field(default_factory=dict)
-    """What backends have made of the form, which will not change, for all sizes."""
-    of_weights: dict[object, Any] = field(default_factory=dict)
-    """The same, for what rests on its weights alone. Steps with the same weights share it."""
 
     @property
     def is_opaque(self) -> bool:

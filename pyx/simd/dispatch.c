@@ -2,35 +2,39 @@
 #include "../system.h"
 #include "kernels.h"
 
-extern const Kernels kernels_portable, kernels_avx2, kernels_avx512, kernels_neon;
+extern const Isa isa_portable, isa_avx2, isa_avx512, isa_neon;
 
-const Kernels *supported_kernels(int rank) {
-    const Kernels *found[3];
+const Isa *supported_isa(int rank) {
+    const Isa *found[3];
     int count = 0;
 #if defined(__x86_64__)
     const int level = x86_level();
-    if (level >= X86_AVX512) found[count++] = &kernels_avx512;
-    if (level >= X86_AVX2) found[count++] = &kernels_avx2;
+    if (level >= X86_AVX512) found[count++] = &isa_avx512;
+    if (level >= X86_AVX2) found[count++] = &isa_avx2;
 #elif defined(__aarch64__)
-    found[count++] = &kernels_neon;
+    found[count++] = &isa_neon;
 #endif
-    found[count++] = &kernels_portable;
+    found[count++] = &isa_portable;
     return rank < count ? found[rank] : NULL;
 }
 
-extern const Scheme madd_avx2, vnni_avx2, madd_avx512, vnni_avx512, amx_avx512;
+#define OFFER(name, its_isa, is_supported)                                                         \
+    do {                                                                                           \
+        extern const MicroKernel name##_##its_isa;                                                 \
+        if (isa == &isa_##its_isa && (is_supported) && !rank--) return &name##_##its_isa;          \
+    } while (0)
 
-const Scheme *supported_scheme(const Kernels *variant, int rank) {
-    const Scheme *found[3];
-    int count = 0;
+/* The table of micro-kernels. Each has a file in microkernels/, and its costs in costs.json. */
+const MicroKernel *supported_micro_kernel(const Isa *isa, int rank) {
+    if (!rank--) return isa->float32;
 #if defined(__x86_64__)
-    const int is_wide = variant == &kernels_avx512;
-    if (!is_wide && variant != &kernels_avx2) return NULL;
+    OFFER(madd, avx2, 1);
+    OFFER(madd, avx512, 1);
 #if KNOWS_NEWER_INSTRUCTIONS
-    if (is_wide && may_use_amx()) found[count++] = &amx_avx512;
-    if (has_vnni(is_wide)) found[count++] = is_wide ? &vnni_avx512 : &vnni_avx2;
+    OFFER(vnni, avx2, has_vnni(0));
+    OFFER(vnni, avx512, has_vnni(1));
+    OFFER(amx, avx512, may_use_amx());
 #endif
-    found[count++] = is_wide ? &madd_avx512 : &madd_avx2;
 #endif
-    return rank < count ? found[rank] : NULL;
+    return NULL;
 }

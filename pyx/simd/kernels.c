@@ -1,50 +1,61 @@
-/* One variant of the kernels. The build defines VARIANT (its name), VECTOR_BYTES and
+/* The kernels for one instruction set. The build defines ISA (its name), VECTOR_BYTES and
    TILE_VECTORS (2 with sixteen vector registers, 4 with thirty-two). */
 #include "kernels.h"
 
-#include "correlate.h"
 #include "dots.h"
 #include "gemm.h"
-#include "normalize.h"
-#include "channels_last/bands.h"
-#include "channels_last/planar.h"
-#include "channels_last/winograd_gradient.h"
-#include "planes.h"
-#include "pooling.h"
-#include "unfolded.h"
+#include "nchw/depthwise.h"
+#include "nchw/direct.h"
+#include "nchw/im2col_gemm.h"
+#include "nchw/normalize.h"
+#include "nchw/pooling.h"
+#include "nchw/reordered.h"
+#include "nchw/weight_gradient.h"
+#include "nhwc/bands_plan.h"
 #include "vector_math.h"
-#include "weight_gradient.h"
 
 #define REAL float
 #define MASK int32_t
-#include "sweep.h"
+#include "elementwise.h"
 #undef REAL
 #undef MASK
 
 #define REAL double
 #define MASK int64_t
-#include "sweep.h"
+#include "elementwise.h"
 
-const Kernels JOIN(kernels, VARIANT) = {
-    .name = QUOTE(VARIANT),
+/* Depthwise comes first: where it applies, no other is considered. */
+static const Algorithm *const algorithms[] = {
+    &depthwise_algorithm, &direct_algorithm,    &dots_algorithm,          &lines_algorithm,
+    &winograd4_algorithm, &winograd6_algorithm, &winograd_line_algorithm, NULL,
+};
+
+const Isa JOIN(isa, ISA) = {
+    .name = QUOTE(ISA),
     .lanes = LANES,
     .tile_rows = TILE_ROWS,
     .tile_vectors = TILE_VECTORS,
-    .sweep_float = sweep_float,
-    .sweep_double = sweep_double,
-    .correlate = correlate,
-    .weight_gradient = weight_gradient,
-    .dots = dots,
-    .pool = pool_planes,
+    .float32 = &JOIN(float32, ISA),
+    .elementwise_float = elementwise_float,
+    .elementwise_double = elementwise_double,
     .transpose = transpose,
-    .pack_weights = pack_weights,
-    .slide_windows = slide_windows,
-    .slide_bands = slide_bands,
-    .convolve_planar = convolve_planar,
-    .convolve_unfolded = convolve_unfolded,
-    .normalize = normalize,
+    .dots = dots,
     .gemm = gemm,
-    .winograd_gradient = winograd_gradient,
-    .convolve_planes = convolve_planes,
-    .planes_gradient = planes_gradient,
+    .nchw_direct = nchw_direct,
+    .nchw_direct_gradient = nchw_direct_gradient,
+    .nchw_depthwise = nchw_depthwise,
+    .nchw_depthwise_gradient = nchw_depthwise_gradient,
+    .nchw_im2col_gemm = nchw_im2col_gemm,
+    .nchw_reordered = nchw_reordered,
+    .nchw_winograd_gradient = nchw_winograd_gradient,
+    .nchw_pool = nchw_pool,
+    .nchw_normalize = nchw_normalize,
+    .reordered_work = reordered_work,
+    .block_reordered = block_reordered,
+    .nhwc_windows = nhwc_windows,
+    .nhwc_bands = nhwc_bands,
+    .algorithms = algorithms,
+    .block = block_windows,
+    .converted_work = converted_work,
+    .plan_bands = plan_bands,
 };

@@ -25,7 +25,7 @@
 #elif defined(__FMA__) && VECTOR_BYTES == 32
 #define IS_AVX2 1
 #endif
-/* A register tile is TILE_ROWS x TILE_VECTORS sums. The planners read both from the kernels. */
+/* A register tile is TILE_ROWS x TILE_VECTORS sums. */
 enum { TILE_ROWS = 6 };
 
 typedef float Floats __attribute__((vector_size(VECTOR_BYTES)));
@@ -100,10 +100,14 @@ INLINE int64_t min64(int64_t a, int64_t b) { return a < b ? a : b; }
 INLINE int64_t max64(int64_t a, int64_t b) { return a > b ? a : b; }
 INLINE int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 INLINE int64_t round_up(int64_t size, int64_t unit) { return ceil_div(size, unit) * unit; }
+/* The block that cuts `size` into the fewest, most equal pieces of about `limit` at most. */
+INLINE int64_t even_block(int64_t size, int64_t limit, int64_t unit) {
+    return min64(size, round_up(ceil_div(size, ceil_div(size, max64(limit, 1))), unit));
+}
 INLINE int is_within(int64_t index, int64_t size) { return (uint64_t)index < (uint64_t)size; }
 
 /* Room for a spill, in an odd number of cache lines. */
-INLINE int64_t padded_pitch(int64_t floats) { return (ceil_div(floats + LANES - 1, 16) | 1) * 16; }
+INLINE int64_t padded_stride(int64_t floats) { return (ceil_div(floats + LANES - 1, 16) | 1) * 16; }
 
 INLINE Floats load(const float *from) { return *(const LooseFloats *)from; }
 INLINE void store(float *to, Floats value) { *(LooseFloats *)to = value; }
@@ -238,17 +242,16 @@ INLINE Floats load_quads(const float *from, int64_t step) {
 #endif
 }
 
-/* Adds `parts` arrays that follow each other to `total`, in order. */
-INLINE void add_parts(float *restrict total, const float *restrict partials, int64_t parts, int64_t size) {
-    for (int64_t part = 0; part < parts; part++, partials += size)
-        for (int64_t i = 0; i < size; i++) total[i] += partials[i];
-}
-
 INLINE Quad fold_to_quad(Floats value) {
     union { Floats whole; Quad quads[LANES / 4]; } parts = {value};
     Quad sum = parts.quads[0];
     UNROLL for (int i = 1; i < LANES / 4; i++) sum += parts.quads[i];
     return sum;
+}
+
+INLINE float sum_of_lanes(Floats values) {
+    const Quad parts = fold_to_quad(values);
+    return (parts[0] + parts[1]) + (parts[2] + parts[3]);
 }
 
 /* The sum of the lanes of each of four vectors. */

@@ -10,8 +10,6 @@ from onnx import ModelProto
 
 import pycaffe_lite as caffe
 from pycaffe_lite import dnn
-from pycaffe_lite.flow.share import weights_of
-from pycaffe_lite.freeze import family
 from tests.api.test_dnn import both
 from tests.helpers import assert_close, conv, dense, inputs, layer, written
 
@@ -203,8 +201,7 @@ def test_a_type_may_be_registered_after_reading():
         dnn.unregisterLayer("Twice")
 
 
-def test_every_layers_output_from_one_copy_of_the_weights(monkeypatch):
-    monkeypatch.setattr(family, "SPARE_WEIGHTS", 0)
+def test_every_layers_output_from_one_copy_of_the_weights():
     text = inputs(t0=(1, 16, 6, 6))
     for n in range(1, 13):
         text += conv(f"t{n}", f"t{n - 1}", 16, 3, "pad: 1")
@@ -216,8 +213,9 @@ def test_every_layers_output_from_one_copy_of_the_weights(monkeypatch):
     theirs.enableFusion(False)
     for name in ours.getLayerNames() * 2:
         assert_close(ours.forward(name), theirs.forward(name))
-        held = set().union(*(weights_of(each._flow) for each in ours._engines._members.values()))
-        assert sum(memory.capacity for memory in held) < 1.3 * 12 * 16 * 16 * 9
+    steps = [step for each in ours._engines.values() for step in each._flow.steps]
+    held = {step.form.weights.memory for step in steps if hasattr(step.form, "weights")}
+    assert len(held) == 12
 
 
 @pytest.mark.parametrize(

@@ -7,12 +7,12 @@ import pytest
 
 import pycaffe_lite as caffe
 from pycaffe_lite import dnn
-from pycaffe_lite.backend.cpu._tuned import supported_variants
+from pycaffe_lite.backend.cpu._kernels import supported_isas
 from tests.helpers import assert_close, command, dense, inputs, net_of, randomize
 
 NET = inputs(x=(2, 2048)) + dense("y", "x", 1024)
 X = np.random.default_rng(0).normal(size=(2, 2048)).astype(np.float32)
-IS_NARROWED = bool(supported_variants()[0].schemes())
+IS_NARROWED = len(supported_isas()[0].micro_kernels()) > 1
 
 
 @pytest.fixture

@@ -77,5 +77,5 @@ def test_nd_against_2d(typed, engine):
 
 
 def test_nd_against_2d_through_im2col(on_cpu):
-    with pinned(algorithm="general"):
+    with pinned("reference"):
         compare_nd_with_2d(on_cpu, "CAFFE")

@@ -90,7 +90,7 @@ def install():
     driver.ignore("cuEventRecord", "cuEventSynchronize", "cuStreamWaitEvent")
     compiler.cubin = lambda source, sm: b"\0"
     Probe.is_right = lambda probe: True
-    bind = CudaBackend.bind
+    bind = CudaBackend.calls_for
 
     def counted(backend, op):
         amounts = {"bytes": _bytes_in(op.reads()) + _bytes_in(op.writes())}
@@ -103,5 +103,5 @@ def install():
             amounts["bytes"] = amounts["in products"]
         return [lambda: driver.note(amounts), *calls]
 
-    CudaBackend.bind = counted
+    CudaBackend.calls_for = counted
     return driver

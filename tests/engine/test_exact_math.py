@@ -6,8 +6,6 @@ import scipy.ndimage
 
 import pycaffe_lite as caffe
 from pycaffe_lite import dnn
-from pycaffe_lite.backend.cpu.backend import CpuBackend
-from pycaffe_lite.backend.cpu.machine import machine_for
 from tests.helpers import inputs, layer, net_of, pinned
 
 MASK = np.random.default_rng(0).random((24, 24)) < 0.03
@@ -40,7 +38,7 @@ def exact():
 def test_the_switch_reaches_nets_that_have_run(kind, exact):
     net = growing(kind)
     frozen = net.freeze()
-    with pinned("winograd6"):
+    with pinned("nchw winograd6"):
         assert passes(net, frozen) == [False] * 3
         exact()
         assert passes(net, frozen) == [True] * 3
@@ -51,18 +49,18 @@ def test_the_switch_reaches_nets_that_have_run(kind, exact):
 @pytest.mark.parametrize("kind", ["Convolution", "Deconvolution"])
 def test_engine_caffe(kind):
     net = growing(kind, "pad: 1 engine: CAFFE")
-    with pinned("winograd6"):
+    with pinned("nchw winograd6"):
         assert passes(net, net.freeze()) == [True] * 3
 
 
-def test_dnn_ignores_engine_and_has_its_own_switch(monkeypatch):
-    monkeypatch.setattr("pycaffe_lite.dnn.net.CPU", CpuBackend(machine_for(None, "winograd6")))
+def test_dnn_ignores_engine_and_has_its_own_switch():
     growing(more="pad: 1 engine: CAFFE")
     net = dnn.readNetFromCaffe("net.prototxt")
     net.setInput(X)
-    assert not is_exact(net.forward())
-    net.enableWinograd(False)
-    assert is_exact(net.forward())
+    with pinned("nhwc winograd6"):
+        assert not is_exact(net.forward())
+        net.enableWinograd(False)
+        assert is_exact(net.forward())
 
 
 def test_cudnn_is_not_asked(on_gpu, driver, exact):

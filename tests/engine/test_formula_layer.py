@@ -7,7 +7,6 @@ import scipy.special
 
 import pycaffe_lite as caffe
 from pycaffe_lite import formula as f
-from pycaffe_lite.ir import ops
 from tests.helpers import (
     assert_close,
     conv,
@@ -15,7 +14,6 @@ from tests.helpers import (
     inputs,
     layer,
     net_of,
-    operations,
     pinned,
     randomize,
     tolerance_of,
@@ -216,10 +214,10 @@ def test_it_fuses_with_its_neighbours(on_cpu, name, passes):
         text += layer("Scale", "scale", "y", tops="y") + layer("Own", "again", "y", tops="y")
     net = randomize(net_of(text + dense("z", "y", 3), dtype=on_cpu.dtype))
     frozen, x = net.freeze(), on_cpu.gaussian(1, 8, 9, 9)
-    with pinned("last direct"):
+    with pinned("nhwc direct"):
         assert_close(frozen.forward(x=x)["z"], net.forward(x=x)["z"], tolerance_of(x.dtype))
-    maps = [op for op in operations(frozen) if isinstance(op, ops.Map) and op.formula.arity > 1]
-    assert len(maps) == passes + (name == "clamp" and x.dtype == np.float64)
+    maps = [job for job in frozen.describe() if job.algorithm == "elementwise" and job.layer != "z"]
+    assert len(maps) == passes + (name != "hard swish" and x.dtype == np.float64)  # its epilogue
 
 
 @pytest.mark.parametrize(

@@ -10,9 +10,9 @@ import onnxruntime
 import pytest
 
 import pycaffe_lite as caffe
-from pycaffe_lite.ir import forms, ops
+from pycaffe_lite.ir import forms
 from pycaffe_lite.layer.bases.elementwise import ElementwiseLayer, Rule
-from tests.helpers import assert_close, conv, inputs, layer, net_of, operations, randomize, written
+from tests.helpers import assert_close, conv, inputs, layer, net_of, randomize, written
 
 X = np.random.default_rng(0).normal(size=(2, 4, 6, 6)).astype(np.float32)
 SETTINGS = {
@@ -258,6 +258,6 @@ def test_a_new_layer_folds_fuses_and_exports_by_its_form_alone():
     frozen = randomize(net).freeze()
     expected = net.forward(["c"], x=X)["c"] / 2
     assert_close(frozen.forward(x=X)["y"], expected)
-    assert not any(isinstance(op, ops.Map) and op.formula.arity > 1 for op in operations(frozen))
+    assert {job.layer for job in frozen.describe()} == {"c"}
     caffe.export_onnx(net, "net.onnx")
     assert_close(onnxruntime.InferenceSession("net.onnx").run(None, {"x": X})[0], expected)

@@ -6,16 +6,14 @@ import numpy as np
 import pytest
 
 import pycaffe_lite as caffe
-from pycaffe_lite.backend.cpu.channels_last import kernels
-from pycaffe_lite.backend.cpu.channels_last import ops as last
 from tests.helpers import (
+    algorithms,
     assert_close,
     conv,
     dense,
     inputs,
     layer,
     net_of,
-    operations,
     pinned,
     randomize,
     tolerance_of,
@@ -94,7 +92,7 @@ NETS = {
 }
 
 
-@pytest.mark.parametrize("algorithm", [None, "last direct"])
+@pytest.mark.parametrize("algorithm", [None, "nhwc direct"])
 @pytest.mark.parametrize("name", NETS)
 def test_what_is_left_and_its_numbers(typed, name, algorithm):
     text, expected_forms = NETS[name]
@@ -143,16 +141,16 @@ def test_a_frozen_axpy_refuses_what_its_net_does():
         frozen.forward(a=np.ones((2, 8, 1, 1)), x=np.ones((2, 8, 6, 6)), z=np.ones((2, 8, 1, 6)))
 
 
-@pytest.mark.parametrize("algorithm", [None, "last direct", "last winograd6", "forward direct"])
+@pytest.mark.parametrize("algorithm", [None, "nhwc direct", "nhwc winograd6", "nchw direct"])
 @pytest.mark.parametrize("seed", range(15))
-def test_the_cpus_lowering_against_the_default(seed, algorithm):
+def test_the_planner_against_the_reference(seed, algorithm):
     random = np.random.default_rng(seed)
     frozen = randomize(net_of(random_net(random))).freeze()
     for shape in (2, 3, 10, 9), (1, 3, 61, 70), (3, 3, 1, 1):
         x = random.normal(size=shape).astype(np.float32)
-        with pinned("general"):
+        with pinned("reference"):
             expected = frozen.forward(x=x)
-            assert not any(isinstance(op, last.WindowOp) for op in operations(frozen))
+            assert "NHWC" not in {job.layout for job in frozen.describe()}
         with pinned(algorithm):
             for name, got in frozen.forward(x=x).items():
                 assert_close(got, expected[name])
@@ -169,17 +167,16 @@ BLOCK = (
 )
 
 
-def test_parts_are_written_straight_into_their_join():
+def test_parts_are_written_straight_into_their_concat():
     frozen = net_of(BLOCK).freeze()
-    with pinned("last direct"):
+    with pinned("nhwc direct"):
         frozen.forward(x=np.ones((1, 32, 12, 12)))
-    kinds = [type(op).__name__ for op in operations(frozen)]
-    assert kinds == ["Turn", "Convolve", "Convolve", "Turn"]
+    assert algorithms(frozen) == ["nhwc reorder", "nhwc direct", "nhwc direct", "nchw reorder"]
 
 
 def algorithm_at(frozen, x):
     result = frozen.forward(x=x)["y"]
-    ran = [op.algorithm for op in operations(frozen) if isinstance(op, last.Convolve)]
+    ran = [name for name in algorithms(frozen) if not name.endswith("reorder")]
     return ran, result.tobytes()
 
 
@@ -187,17 +184,17 @@ def test_each_size_gets_its_own_algorithm_whatever_came_before():
     net = randomize(net_of(inputs(x=(1, 64, 8, 8)) + conv("c", "x", 64) + conv("y", "c", 64, 1)))
     large = np.random.default_rng(0).normal(size=(1, 64, 50, 50))
     expected = algorithm_at(net.freeze(), large)
-    assert expected[0][0] == "last winograd6"
+    assert expected[0][0] == "nhwc winograd6"
     frozen = net.freeze()
-    assert "last winograd6" not in algorithm_at(frozen, np.ones((1, 64, 3, 3)))[0]
+    assert "nhwc winograd6" not in algorithm_at(frozen, np.ones((1, 64, 3, 3)))[0]
     assert algorithm_at(frozen, large) == expected
 
 
 def test_a_new_size_packs_nothing_again(monkeypatch):
     frozen = net_of(BLOCK).freeze()
-    with pinned("last direct"):
+    with pinned("nhwc direct"):
         frozen.forward(x=np.ones((1, 32, 12, 12)))
-        monkeypatch.setattr(kernels, "PackingCall", None)
+        monkeypatch.setattr("pycaffe_lite.backend.cpu.inference._windows.host_empty", None)
         assert frozen.forward(x=np.ones((2, 32, 90, 3)))["y"].shape == (2, 36, 90, 3)
 
 

@@ -227,7 +227,7 @@ def test_the_pass_after_an_interrupt_gives_the_right_bits(kind):
         return run
 
     expected = [runner()(x) for x in images]
-    line = 0
+    line = interruptions = 0
     while True:
         run = runner()
         if line % 2:
@@ -236,8 +236,9 @@ def test_the_pass_after_an_interrupt_gives_the_right_bits(kind):
             break
         for index in random.permutation(2):
             assert run(images[index]) == expected[index], line
-        line += int(random.integers(1, 120))
-    assert line > 1000
+        line += int(random.integers(1, 20 if kind == "frozen" else 120))
+        interruptions += 1
+    assert interruptions > 16
 
 
 @pytest.fixture
@@ -290,6 +291,7 @@ def test_the_kernels_scratch_goes_with_the_net():
 import pycaffe_lite as caffe
 def megabytes():
     return int(open("/proc/self/statm").read().split()[1]) / 256
+caffe.Net("net", caffe.TEST)  # imports what it needs
 before = megabytes()
 net = caffe.Net("net", caffe.TEST)
 net.forward()

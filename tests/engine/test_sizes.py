@@ -1,16 +1,13 @@
-"""Bands, elastic plans and merged heads, each against the plain lowering."""
+"""Bands, new sizes and merged heads, each against the reference path."""
+
+import tracemalloc
 
 import numpy as np
 import pytest
 
 import pycaffe_lite as caffe
-from pycaffe_lite.backend import mode
-from pycaffe_lite.backend.cpu.backend import CpuBackend
-from pycaffe_lite.backend.cpu.channels_last import bands
-from pycaffe_lite.backend.cpu.channels_last import ops as last
-from pycaffe_lite.backend.cpu.machine import machine_for
-from pycaffe_lite.freeze.elastic import ElasticExecutable
-from tests.helpers import assert_close, conv, inputs, layer, net_of, operations, pinned, randomize
+from pycaffe_lite import dnn
+from tests.helpers import algorithms, assert_close, conv, inputs, layer, net_of, pinned, randomize
 
 
 def random_chain(random, shape):
@@ -38,55 +35,44 @@ def random_chain(random, shape):
 
 
 def plainly(frozen, x):
-    with pinned("general"):
+    with pinned("reference"):
         return frozen.forward(x=x)
 
 
-@pytest.fixture
-def eager_bands(monkeypatch):
-    """Joins small images too, a line or two at a time."""
-    settings = {"SMALLEST_IMAGE": 0, "MOST_WASTE": 99, "WEIGHTS_SHARE": 99, "STEPS_PER_THREAD": 9}
-    for name, value in settings.items():
-        monkeypatch.setattr(bands, name, value)
-
-
-def run_on(backend, net, x):
-    frozen = net.freeze()
-    with mode.running_on(backend):
-        y = frozen.forward(x=x)["y"]
-    return y, any(isinstance(op, last.Bands) for op in operations(frozen))
+def banded_layers(frozen):
+    return [job.layer for job in frozen.describe() if job.algorithm.endswith("in bands")]
 
 
 @pytest.mark.parametrize(
-    "algorithm", ["last direct", "last lines", "last winograd4", "last winograd6"]
+    "algorithm", ["nhwc direct", "nhwc lines", "nhwc winograd4", "nhwc winograd6"]
 )
 @pytest.mark.parametrize("seed", range(4))
-def test_bands_give_the_same_bits(eager_bands, monkeypatch, seed, algorithm):
+def test_bands_give_the_same_bits(seed, algorithm):
     random = np.random.default_rng([seed, ord(algorithm[-1])])
-    backend = CpuBackend(machine_for(None, algorithm))
     banded = 0
     for _ in range(5):
         shape = int(random.choice([1, 3])), 3, *map(int, random.integers(90, 130, 2))
-        net = randomize(net_of(random_chain(random, shape)))
+        frozen = randomize(net_of(random_chain(random, shape))).freeze()
         x = random.normal(size=shape).astype(np.float32)
-        y, has_bands = run_on(backend, net, x)
-        banded += has_bands
-        with monkeypatch.context() as apart:
-            apart.setattr(bands, "MOST_STAGES", 1)
-            np.testing.assert_array_equal(y, run_on(backend, net, x)[0])
-        assert_close(y, plainly(net.freeze(), x)["y"])
+        with pinned(algorithm, "bands"):
+            y = frozen.forward(x=x)["y"]
+        banded += bool(banded_layers(frozen))
+        with pinned(algorithm, "no bands"):
+            np.testing.assert_array_equal(y, frozen.forward(x=x)["y"])
+        assert not banded_layers(frozen)
+        assert_close(y, plainly(frozen, x)["y"])
     assert banded >= 2
 
 
-def test_bands_take_a_residual_and_leave_what_is_read_twice(eager_bands):
+def test_bands_take_a_residual_and_leave_what_is_read_twice():
     text = inputs(x=(2, 3, 40, 30)) + conv("a", "x", 16, 1) + conv("b", "a", 48, 1)
     text += conv("c", "b", 48, 3, "group: 48 pad: 1") + conv("d", "c", 16, 1)
     frozen = randomize(net_of(text + layer("Eltwise", "y", "a d"))).freeze()
     x = np.random.default_rng(0).normal(size=(2, 3, 40, 30)).astype(np.float32)
     expected = plainly(frozen, x)["y"]
-    with pinned("last direct"):
+    with pinned("nhwc direct", "bands"):
         assert_close(frozen.forward(x=x)["y"], expected)
-    assert [len(op.stages) for op in operations(frozen) if isinstance(op, last.Bands)] == [3]
+    assert banded_layers(frozen) == ["b", "c", "d"]
 
 
 PYRAMID_NET = (
@@ -101,22 +87,44 @@ PYRAMID_NET = (
 )
 
 
-def test_one_plan_serves_a_class_of_sizes():
+def test_the_bits_ignore_the_sizes_that_came_before():
     net = randomize(net_of(PYRAMID_NET))
     frozen = net.freeze()
     random = np.random.default_rng(0)
-    plans = set()
     for size in (8, 8), (64, 64), (9, 61), (33, 8), (64, 64):
         x = random.normal(size=(2, 3, *size)).astype(np.float32)
         found = frozen.forward(x=x)
-        plans.update(frozen._last_run)
         for name, expected in plainly(net.freeze(), x).items():
             assert_close(found[name], expected)
             np.testing.assert_array_equal(found[name], net.freeze().forward(x=x)[name])
-    assert list(map(type, plans)) == [ElasticExecutable]
 
 
-def test_an_elastic_plan_refuses_too_small_an_image_and_goes_on():
+GATED_NET = (
+    layer("Power", "gate", "g", "power_param { scale: 0.7 }")
+    + layer("Power", "p", "a", "power_param { scale: 0.3 }")
+    + layer("Bias", "y", "p gate", "bias_param { axis: 0 }")
+)
+
+
+@pytest.mark.parametrize("first", [(3, 3), (50, 70)])
+def test_dnn_gives_the_same_bits_whichever_size_it_met_first(first):
+    text = inputs(x=(1, 3, 12, 12)) + conv("a", "x", 10, 3)
+    text += layer("Pooling", "m", "a", "pooling_param { pool: AVE global_pooling: true }")
+    text += layer("Flatten", "g", "m")
+    randomize(net_of(text + GATED_NET)).save("net.caffemodel")
+    x = np.random.default_rng(0).normal(size=(1, 3, 20, 20))
+
+    def last_result(*images):
+        net = dnn.readNetFromCaffe("net.prototxt", "net.caffemodel")
+        for image in images:
+            net.setInput(image)
+            result = net.forward()
+        return result
+
+    np.testing.assert_array_equal(last_result(np.ones((1, 3, *first)), x), last_result(x))
+
+
+def test_a_frozen_net_refuses_too_small_an_image_and_goes_on():
     frozen = randomize(net_of(PYRAMID_NET)).freeze()
     x = np.random.default_rng(0).normal(size=(1, 3, 20, 20))
     expected = frozen.forward(x=x)["y"]
@@ -126,8 +134,7 @@ def test_an_elastic_plan_refuses_too_small_an_image_and_goes_on():
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_elastic_plans_of_random_nets(seed, monkeypatch):
-    monkeypatch.setattr("pycaffe_lite.backend.cpu.elastic.MOST_PRODUCTS", 1e12)
+def test_new_sizes_of_random_nets(seed):
     random = np.random.default_rng(seed)
     more = f"stride: 2 pad: {random.integers(2)}"
     ending = conv("z", "y", 6, random.choice([2, 3, 4]), more, "Deconvolution")
@@ -135,7 +142,6 @@ def test_elastic_plans_of_random_nets(seed, monkeypatch):
     for _ in range(3):
         x = random.normal(size=(2, 3, *random.integers(70, 128, 2))).astype(np.float32)
         found = frozen.forward(x=x)["z"]
-        assert isinstance(frozen._last_run[0], ElasticExecutable)
         assert_close(found, plainly(frozen, x)["z"])
 
 
@@ -149,23 +155,30 @@ def test_softmax_along_any_axis_at_a_new_size(axis):
 
 
 def test_a_deconvolution_to_few_channels_scatters_from_where_its_input_lies():
-    text = inputs(x=(2, 64, 40, 37)) + conv("a", "x", 128, 3)
+    text = inputs(x=(2, 40, 37, 64))
+    text += layer("Permute", "a", "x", "permute_param { order: [0, 3, 1, 2] }")
     text += conv("y", "a", 3, 4, "stride: 2 pad: 3", "Deconvolution")
     frozen = randomize(net_of(text + layer("ReLU", "y_on", "y", tops="y"))).freeze(["y"])
-    x = np.random.default_rng(0).normal(size=(2, 64, 40, 37))
-    with pinned("backward_data unfolded"):
+    x = np.random.default_rng(0).normal(size=(2, 40, 37, 64))
+    with pinned("nchw im2col_gemm"):
         found = frozen.forward(x=x)["y"]
-    assert any(isinstance(op, last.Scatter) for op in operations(frozen))
+    assert algorithms(frozen) == ["nhwc im2col_gemm", "nhwc elementwise"]
     assert_close(found, plainly(frozen, x)["y"])
 
 
-def test_what_is_kept_for_sizes_is_bounded(monkeypatch):
-    monkeypatch.setattr("pycaffe_lite.freeze.executable.MOST_EXECUTABLES", 5)
-    frozen = net_of(inputs(x=(1, 4)) + layer("TanH", "y", "x")).freeze()
-    for batch in range(40, 0, -1):
-        frozen.forward(x=np.ones((batch, 4)))
-    (workspace,) = frozen._idle[mode.active.backend]
-    assert len(workspace.executables) == 5
+def test_what_is_kept_for_sizes_is_bounded():
+    frozen = net_of(PYRAMID_NET).freeze()
+    held = []
+    tracemalloc.start()
+    try:
+        for heights in range(40, 30, -1), range(30, 10, -1):
+            for height in heights:
+                for width in range(10, 30):
+                    frozen.forward(x=np.ones((1, 3, height, width)))
+            held.append(tracemalloc.get_traced_memory()[0])
+    finally:
+        tracemalloc.stop()
+    assert held[1] - held[0] < 100_000  # 400 more plans would take several megabytes
 
 
 def test_only_heads_that_read_the_same_windows_are_merged(typed):
@@ -174,7 +187,7 @@ def test_only_heads_that_read_the_same_windows_are_merged(typed):
     net = randomize(net_of(text + layer("ReLU", "d_on", "d", tops="d"), dtype=typed.dtype))
     frozen = net.freeze()
     kinds = [type(step.form).__name__ for step in frozen._flow.steps]
-    assert kinds == ["Convolution", "Part", "Part", "Convolution", "Convolution"]
+    assert kinds == ["Convolution", "Slice", "Convolution", "Convolution"]
     x = typed.gaussian(2, 8, 6, 6)
     found = frozen.forward(x=x)
     for name, expected in net.forward(x=x).items():

@@ -44,8 +44,8 @@ def compare(text, passes, merges=True):
     [{}, {"top": "bn"}, {"stored": True}, {"bias": False, "after": ""}, {"after": "ReLU TanH"}],
     ids=str,
 )
-def test_both_directions(variant, shape, options):
-    with pinned(variant=variant):
+def test_both_directions(isa, shape, options):
+    with pinned(isa=isa):
         compare(block(shape, **options), lambda net: [net.backward() for _ in range(2)])
 
 

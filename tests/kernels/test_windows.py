@@ -5,11 +5,11 @@ import pytest
 
 from pycaffe_lite import dnn
 from tests.helpers import conv, inputs, layer, net_of, pinned, randomize, written
-from tests.kernels.test_tuned import KINDS, TILED, random_convolution
+from tests.kernels.test_algorithms import KINDS, TILED, random_convolution
 
 MARKS = np.nan, np.inf, -3e38, 1e10
-ALGORITHMS = [None, "direct", "unfolded", "turned", *TILED, "last direct", "last lines"]
-ALGORITHMS += [f"last {name}" for name in TILED]
+ALGORITHMS = [None, *(f"nchw {name}" for name in ("direct", "im2col_gemm", "reordered", *TILED))]
+ALGORITHMS += [f"nhwc {name}" for name in ("direct", "lines", *TILED)]
 
 
 def uneven(random, shape, mark):
@@ -56,23 +56,23 @@ class Trial:
 
 @pytest.mark.parametrize("mark", [0, *MARKS])
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
-def test_random_convolutions(variant, algorithm, mark):
+def test_random_convolutions(isa, algorithm, mark):
     random = np.random.default_rng([ALGORITHMS.index(algorithm), len(str(mark))])
     for kind in KINDS * 3:
-        trial = Trial(random_convolution(random, kind, (algorithm or "best").split()[-1]))
+        trial = Trial(random_convolution(random, kind, (algorithm or "any").split()[-1]))
         x, dy = (uneven(random, tuple(trial.net.blobs[name].shape), mark) for name in "xy")
         forward, backward, _ = trial.references(x, dy)
-        with pinned(algorithm, variant):
+        with pinned(algorithm, isa=isa):
             y, dx, _ = three_directions(trial.net, x, dy)
             frozen = trial.net.freeze().forward(x=x)["y"]
         for found, expected in (y, forward), (frozen, forward), (dx, backward):
             assert_accurate(found, *expected)
 
 
-@pytest.mark.parametrize("algorithm", [None, "direct", "unfolded", *TILED])
+@pytest.mark.parametrize("algorithm", [None, "direct", "im2col_gemm", *TILED])
 @pytest.mark.parametrize("more", ["pad: 1", "stride: 2", "group: 2 dilation: 2"])
 @pytest.mark.parametrize("mark", [0, *MARKS])
-def test_a_weight_gradient_under_a_masked_loss(variant, algorithm, more, mark):
+def test_a_weight_gradient_under_a_masked_loss(isa, algorithm, more, mark):
     """The gradient is 0 wherever a window holds anything but faint pixels."""
     kernel = [1, 5] if algorithm == "winograd_line" else 3
     trial = Trial(inputs(x=(3, 20, 21, 30)) + conv("y", "x", 18, kernel, more))
@@ -83,21 +83,21 @@ def test_a_weight_gradient_under_a_masked_loss(variant, algorithm, more, mark):
     is_faint = trial.sizes.forward(x=abs(x))["y"].max(axis=1, keepdims=True) < 1e-6
     dy = (random.normal(size=trial.net.blobs["y"].shape) * is_faint).astype(np.float32)
     assert dy.any()
-    with pinned(algorithm, variant):
+    with pinned(algorithm and f"nchw {algorithm}", isa=isa):
         assert_accurate(three_directions(trial.net, x, dy)[2], *trial.references(x, dy)[2])
 
 
 @pytest.mark.parametrize("algorithm", TILED[:2])
-def test_a_weight_gradient_of_single_pixels(variant, algorithm):
+def test_a_weight_gradient_of_single_pixels(isa, algorithm):
     net = net_of("force_backward: true " + inputs(x=(1, 16, 24, 24)) + conv("y", "x", 16, 3))
     x, dy = np.zeros((1, 16, 24, 24)), np.zeros((1, 16, 22, 22))
     x[..., 6, 8] = dy[..., 5, 7] = 1
-    with pinned(algorithm, variant):
+    with pinned(algorithm and f"nchw {algorithm}", isa=isa):
         assert three_directions(net, x, dy)[2][3, 5].tolist() == [[0, 0, 0], [0, 1, 0], [0, 0, 0]]
 
 
 @pytest.mark.parametrize("precision", ["full", "fast"])
-@pytest.mark.parametrize("algorithm", [None, "last winograd4", "last winograd6"])
+@pytest.mark.parametrize("algorithm", [None, "nhwc winograd4", "nhwc winograd6"])
 @pytest.mark.parametrize("shape", [(1, 32, 60, 80), (1, 200, 9, 11)])
 def test_a_window_of_zeros_gives_its_epilogue_the_bias(shape, algorithm, precision):
     text = inputs(x=shape) + conv("c", "x", shape[1], 3, "pad: 1") + layer("Eltwise", "y", "c x")
@@ -115,13 +115,13 @@ def test_fast_precision(kind, stride, mark):
     trial = Trial(inputs(x=(1, 64, 30, 34)) + conv("y", "x", 64, 3, f"stride: {stride}", kind))
     x = uneven(np.random.default_rng(1), (1, 64, 30, 34), mark)
     forward = trial.references(x, np.zeros(trial.net.blobs["y"].shape))[0]
-    for algorithm in None, "last winograd6":
+    for algorithm in None, "nhwc winograd6":
         with pinned(algorithm):
             y = trial.net.freeze(precision="fast").forward(x=x)["y"]
         assert_accurate(y, *forward, tolerance=2e-2)
 
 
-def test_ties_before_a_mask_go_to_the_first_position(variant):
+def test_ties_before_a_mask_go_to_the_first_position(isa):
     text = inputs(x=(1, 3, 32, 48)) + conv("a", "x", 64, 3) + conv("b", "a", 64, 3)
     text += layer("Pooling", "p", "b", "pooling_param { kernel_size: 2 stride: 2 }", "p mask")
     net = net_of(text)
@@ -131,6 +131,6 @@ def test_ties_before_a_mask_go_to_the_first_position(variant):
     reader = dnn.readNetFromCaffe(written("net.prototxt", text), "net.caffemodel")
     reader.setInput(x)
     assert (reader.forward(None, "p")[1] == first).all()
-    with pinned(variant=variant):
+    with pinned(isa=isa):
         for route in net, net.freeze(), net.freeze(precision="fast"):
             assert (route.forward(x=x)["mask"] == first).all()

@@ -11,7 +11,7 @@ from PIL import Image
 
 import pycaffe_lite as caffe
 from pycaffe_lite import system
-from pycaffe_lite.backend.cpu._tuned import supported_variants
+from pycaffe_lite.backend.cpu._kernels import supported_isas
 from tests.helpers import command, dense, inputs, layer, net_of, python, written
 from tests.systems import IS_WINDOWS
 
@@ -23,7 +23,7 @@ def test_this_processor_has_tuned_kernels_and_the_system_tells_its_cores():
     features = core._multiarray_umath.__cpu_features__
     needs = {"avx2": ["AVX2", "FMA3"], "avx512": ["AVX512F", "AVX512DQ"], "neon": ["ASIMD"]}
     expected = {name for name, flags in needs.items() if all(map(features.get, flags))}
-    assert {variant.name for variant in supported_variants()} == {"portable", *expected}
+    assert {isa.name for isa in supported_isas()} == {"portable", *expected}
     assert 1 <= len(system.allowed_cores()) <= os.cpu_count()
 
 

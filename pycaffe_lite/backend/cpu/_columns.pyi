@@ -1,14 +1,4 @@
-from pycaffe_lite.backend.cpu._threads import Call
-from pycaffe_lite.ir.memory import Array
-from pycaffe_lite.ir.windows import Windows
+from pycaffe_lite.backend.cpu._plan import Call
+from pycaffe_lite.ir import ops
 
-class ColumnsCall(Call):
-    def __init__(
-        self,
-        windows: Windows,
-        force_nd: bool,
-        channels: int,
-        image: Array,
-        columns: Array,
-        to_image: bool,
-    ) -> None: ...
+def bind(op: ops.Columns) -> Call: ...

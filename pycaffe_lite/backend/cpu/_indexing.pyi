@@ -1,13 +1,5 @@
-from pycaffe_lite.backend.cpu._threads import Call
-from pycaffe_lite.ir.memory import Array
-from pycaffe_lite.ir.tensor import Shape
+from pycaffe_lite.backend.cpu._plan import Call
+from pycaffe_lite.ir import ops
 
-class RowsCall(Call):
-    def __init__(
-        self, action: str, sizes: Shape, table: Array, indices: Array, rows: Array
-    ) -> None: ...
-
-class BoxPoolCall(Call):
-    def __init__(
-        self, shape: Shape, pooled_shape: Shape, backward: bool, *arrays: Array | None
-    ) -> None: ...
+def bind_gather(op: ops.Gather) -> Call: ...
+def bind_box_pool(op: ops.BoxPool) -> Call: ...

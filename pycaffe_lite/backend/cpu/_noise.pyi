@@ -1,6 +1,4 @@
-from pycaffe_lite.backend.cpu._threads import Call
-from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.backend.cpu._plan import Call
+from pycaffe_lite.ir.tensor import Tensor
 
-class NoiseCall(Call):
-    def __init__(self, out: Array, count: int) -> None: ...
-    def rekey(self, key: int) -> None: ...
+def bind(key: Tensor, output: Tensor) -> Call: ...

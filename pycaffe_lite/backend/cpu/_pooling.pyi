@@ -1,14 +1,6 @@
 from collections.abc import Mapping
 
-from pycaffe_lite.backend.cpu._threads import Call
-from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.backend.cpu._plan import Call
+from pycaffe_lite.ir import ops
 
-class PoolingCall(Call):
-    def __init__(
-        self,
-        plan: Mapping[str, object],
-        image: Array,
-        pooled: Array,
-        winners: Array | None,
-        backward: bool,
-    ) -> None: ...
+def bind(sizes: Mapping[str, object], op: ops.Pool) -> Call: ...

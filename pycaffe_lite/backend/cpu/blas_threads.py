@@ -12,10 +12,10 @@ from __future__ import annotations
 import functools
 import threading
 import time
+from collections.abc import Callable
 from typing import Any
 
 from pycaffe_lite import system
-from pycaffe_lite.backend.base import Call
 
 
 @functools.cache
@@ -58,14 +58,14 @@ class _Limit:
                     _set_threads(library, count)
                 self.originals = []
 
-    def run(self, call: Call) -> None:
+    def run(self, call: Callable[..., object], *arguments: object) -> None:
         thread = threading.get_ident()
         if thread not in self.holders:
             self.take()
         try:
             with self.lock:
                 self.running.add(thread)
-            call()
+            call(*arguments)
         finally:
             self.running.discard(thread)
 
@@ -101,12 +101,12 @@ system.at_fork(
 )
 
 
-def single_threaded(call: Call) -> Call:
-    def limited() -> None:
+def single_threaded(call: Callable[..., object]) -> Callable[..., object]:
+    def limited(*arguments: object) -> None:
         if whole_pass.is_open:
-            _limit.run(call)
+            _limit.run(call, *arguments)
         else:
             with whole_pass:
-                _limit.run(call)
+                _limit.run(call, *arguments)
 
     return limited

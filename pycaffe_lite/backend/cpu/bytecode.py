@@ -1,4 +1,4 @@
-"""Compiles a formula for the block evaluator of pyx/simd/sweep.h."""
+"""Compiles a formula for the block evaluator of pyx/simd/elementwise.h."""
 
 from __future__ import annotations
 
@@ -26,6 +26,7 @@ class Bytecode(NamedTuple):
     literals: list[float]  # these follow the scalar inputs among the constants
     registers: int
     instructions: int
+    results: int
     magnifies: bool
     """Whether it could tell a denormal number from zero, as a logarithm does."""
 
@@ -75,4 +76,4 @@ def compile_formula(formula: Formula, is_tensor: tuple[bool, ...]) -> Bytecode:
     values = [formula.terms[index].value for index in literals]
     names = [term.op for term in computed.values()]
     magnifies = names == ["div"] or not MAGNIFYING.isdisjoint(names)
-    return Bytecode(np.array(code, np.int32), values, count, len(computed), magnifies)
+    return Bytecode(np.array(code, np.int32), values, count, len(computed), len(results), magnifies)

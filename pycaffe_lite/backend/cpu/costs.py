@@ -1,6 +1,7 @@
 """What the cost models count, and what a unit of each costs.
 
-benchmarks/fit_costs.py measures the prices, and writes costs.json.
+benchmarks/fit_costs.py measures the costs, and writes costs.json. There they stand under the name
+of a micro-kernel and its instruction set. A name in their place borrows another's.
 """
 
 from __future__ import annotations
@@ -9,14 +10,14 @@ import functools
 import json
 import operator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 FITTED = Path(__file__).with_name("costs.json")
 COSTED_THREADS = 2  # costs assume this many, so that no choice depends on the number in use
 
 
 class Work(NamedTuple):
-    """What an algorithm does for one problem; or, as a price list, nanoseconds for each unit."""
+    """What an algorithm does for one problem; or, as its costs, the nanoseconds for each unit."""
 
     products: float = 0
     """Vector multiply-adds, those on padding and on empty lanes included."""
@@ -29,22 +30,27 @@ class Work(NamedTuple):
     weights: float = 0
     """Floats of weights that are packed or reordered."""
     streamed: float = 0
-    """Floats that come from beyond the second cache, or go there."""
-    turned: float = 0
+    """Floats that come from beyond L2, or go there."""
+    transposed: float = 0
     """Floats that are transposed or copied in bulk."""
     calls: float = 1
 
-    def at(self, prices: Work) -> float:
+    def at(self, costs: Work) -> float:
         """In nanoseconds."""
-        return sum(map(operator.mul, self, prices), 0.0)
+        return sum(map(operator.mul, self, costs), 0.0)
 
     def plus(self, other: Work) -> Work:
         return Work(*map(operator.add, self, other))
 
 
 @functools.cache
-def costs_for(lanes: int) -> dict[str, Work]:
-    """The prices that were fitted for the nearest width of vector."""
-    by_lanes = json.loads(FITTED.read_text())["lanes"]
-    nearest = min(by_lanes, key=lambda fitted: abs(int(fitted) - lanes))
-    return {algorithm: Work(**prices) for algorithm, prices in by_lanes[nearest].items()}
+def _fitted() -> dict[str, Any]:
+    table: dict[str, Any] = json.loads(FITTED.read_bytes())
+    return table
+
+
+def fitted_for(micro_kernel: str, isa: str) -> dict[str, Any]:
+    """float32 has the costs of each algorithm. Another has its `product` and `result`."""
+    entry = _fitted()[f"{micro_kernel}_{isa}"]
+    costs: dict[str, Any] = _fitted()[entry] if isinstance(entry, str) else entry
+    return costs

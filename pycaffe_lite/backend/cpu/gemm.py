@@ -3,29 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from math import inf, prod
+from math import inf
 
-from pycaffe_lite.backend.base import Call
-from pycaffe_lite.backend.cpu._tuned import GemmCall
-from pycaffe_lite.backend.cpu.costs import Work
-from pycaffe_lite.backend.cpu.machine import (
-    Machine,
-    address_of,
-    beyond_l2,
-    ceil_div,
-    even_block,
-    get_num_threads,
-)
-from pycaffe_lite.backend.cpu.problem import Problem
-from pycaffe_lite.backend.cpu.rectified import lowest_result
-from pycaffe_lite.ir import ops
-from pycaffe_lite.ir.ops import Direction
+from pycaffe_lite.backend.cpu._plan import Call
+from pycaffe_lite.backend.cpu.machine import Machine, ceil_div, even_block
 from pycaffe_lite.ir.tensor import Tensor
 
 ROW_TILES = 8  # register tiles down a block of a
 DEPTH = 256  # products between two visits to c
 SHALLOW = 16  # up to this depth the time goes to c, which is then best walked along its rows
-PACKED_SHARE = 0.4  # of the second cache, for the packed block of b
+PACKED_SHARE = 0.4  # of L2, for the packed block of b
 PARTIAL_SHARE = 0.3  # of it, at most, for each thread's own copy of c
 MULTIPLICATIONS_PER_TASK = 200_000
 
@@ -39,11 +26,11 @@ class GemmPlan:
     n: int
     k: int
     a_transposed: bool
-    a_pitch: int
     a_stride: int
+    a_batch_stride: int
     b_transposed: bool
-    b_pitch: int
     b_stride: int
+    b_batch_stride: int
     sums_batch: bool
     accumulate: bool
     low: float
@@ -52,39 +39,6 @@ class GemmPlan:
     k_block: int = 1
     column_pieces: int = 1
     parts: int = 1
-
-
-def pointwise_work(problem: Problem, machine: Machine) -> Work | None:
-    if not problem.windows.is_pointwise or problem.groups > 1:
-        return None
-    pixels = prod(problem.windows.image)
-    streamed = beyond_l2(problem.image_floats + problem.output_floats, machine)
-    if problem.direction is Direction.BACKWARD_WEIGHTS:
-        m, n, k, batch = problem.filters, problem.channels, problem.positions, 1
-    elif problem.direction is Direction.FORWARD:
-        m, n, k, batch = problem.filters, pixels, problem.channels, problem.images
-    else:
-        m, n, k, batch = problem.channels, pixels, problem.filters, problem.images
-    columns = batch * ceil_div(n, machine.lanes)
-    panels = batch * ceil_div(n, machine.panel)
-    return Work(
-        products=max(m, 3) * k * max(columns, 1.25 * panels),
-        vectors=columns * m * ceil_div(k, DEPTH) + panels * machine.tile_vectors * k,
-        scalars=problem.image_floats,
-        loops=ceil_div(m, machine.tile_rows) * panels * ceil_div(k, DEPTH),
-        weights=problem.weight_floats,
-        streamed=streamed,
-    )
-
-
-def bind_pointwise(op: ops.Convolve, machine: Machine) -> list[Call]:
-    image, output = op.image.grouped(1, 2), op.output.grouped(1, 2)
-    weights = op.weights.grouped(1)
-    if op.direction is Direction.FORWARD:
-        return [bind(machine, output, weights[None], image, op.bias, low=lowest_result(op))]
-    if op.direction is Direction.BACKWARD_DATA:
-        return [bind(machine, image, weights.T[None], output, op.bias, low=lowest_result(op))]
-    return [bind(machine, weights[None], output, image.transpose(0, 2, 1), accumulate=True)]
 
 
 def bind(
@@ -104,11 +58,11 @@ def bind(
     sums_batch = a.shape[0] > 1
     plan = GemmPlan(batch, m, n, k, *layouts, sums_batch, accumulate, low)
     _cut_into_tasks(plan, machine, depth)
-    return GemmCall(machine.variant, vars(plan), *map(address_of, (a, b, row_bias, c)))
+    return machine.isa.gemm(vars(plan), a, b, row_bias, c)
 
 
 def _cut_into_tasks(plan: GemmPlan, machine: Machine, deepest: int) -> None:
-    threads = get_num_threads()
+    threads = machine.options.threads
     results = 1 if plan.sums_batch else plan.batch
     depth = plan.k * plan.batch // results
     panels = ceil_div(plan.n, machine.panel) * results

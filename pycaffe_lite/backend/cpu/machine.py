@@ -5,17 +5,15 @@ from __future__ import annotations
 import functools
 import operator
 import os
-from dataclasses import dataclass, replace
-from typing import NamedTuple, overload
+from typing import NamedTuple
 
 from pycaffe_lite import system
-from pycaffe_lite.backend.cpu import _threads
-from pycaffe_lite.backend.cpu._tuned import Scheme, Variant, supported_variants
+from pycaffe_lite.backend.cpu import _plan
+from pycaffe_lite.backend.cpu._kernels import Isa
 from pycaffe_lite.backend.cpu.cores import usable_cores
-from pycaffe_lite.backend.cpu.costs import Work, costs_for
-from pycaffe_lite.errors import require
-from pycaffe_lite.ir.memory import Array
-from pycaffe_lite.ir.tensor import Tensor
+from pycaffe_lite.backend.cpu.costs import COSTED_THREADS, Work, fitted_for
+from pycaffe_lite.errors import require, require_known
+from pycaffe_lite.ir.options import Options, process, set_options
 
 FLOAT_BYTES = 4
 
@@ -34,62 +32,57 @@ def read_caches() -> Caches:
     return Caches(**{name: sizes[name] for name in Caches._fields if sizes.get(name, 0) > 0})
 
 
-@dataclass(frozen=True, eq=False)
+class MicroKernel(NamedTuple):
+    name: str
+    address: int
+    product: float = 1
+    """The time of a product, where float32's is 1."""
+    result: float = 0
+    """The extra work for a vector of results, in vectors stored."""
+
+
 class Machine:
-    """All that the planners know of the processor."""
+    """All that the planners know.
 
-    variant: Variant
-    lanes: int
-    """Floats in a vector."""
-    tile_rows: int
-    tile_vectors: int
-    """A register tile holds tile_rows x tile_vectors sums."""
-    caches: Caches
-    costs: dict[str, Work]
-    """For each algorithm, the nanoseconds of a unit of each kind of work."""
-    pinned: str | None = None
-    """An algorithm to take wherever it applies. Only tests and benchmarks set this."""
-    schemes: tuple[Scheme, ...] = ()
-    """The ways to multiply in 16-bit integers that a frozen net may use."""
+    The options may pin "nchw ALGORITHM", "nhwc ALGORITHM", a micro-kernel's name, "bands",
+    "no bands" or "reference".
+    """
 
-    @property
-    def panel(self) -> int:
+    def __init__(self, isa: Isa, options: Options) -> None:
+        self.isa = isa
+        self.options = options
+        self.caches = read_caches()
+        self.lanes = isa.lanes
+        """Floats in a vector."""
+        self.tile_rows = isa.tile_rows
+        self.tile_vectors = isa.tile_vectors
+        """A register tile holds tile_rows x tile_vectors sums."""
+        self.panel = isa.lanes * isa.tile_vectors
         """The filters across a register tile."""
-        return self.lanes * self.tile_vectors
+        self.is_tuned = "reference" not in options.pinned
+        self.costs = {name: Work(**each) for name, each in fitted_for("float32", isa.name).items()}
+        """For each algorithm, the nanoseconds of a unit of each kind of work."""
+        addresses = isa.micro_kernels() if options.precision == "fast" else isa.micro_kernels(1)
+        self.micro_kernels = [MicroKernel("float32", addresses.pop("float32"))]
+        for name, address in addresses.items():
+            self.micro_kernels.append(MicroKernel(name, address, **fitted_for(name, isa.name)))
+        for pin in options.pinned:
+            require_known("pin", pin, self._known_pins())
 
-    @property
-    def is_tuned(self) -> bool:
-        return self.pinned != "general"
+    def _known_pins(self) -> list[str]:
+        nchw = [f"nchw {name.split()[1]}" for name in self.costs if name.startswith("forward ")]
+        nhwc = [f"nhwc {name}" for name in self.isa.algorithms()]
+        return [*nchw, *nhwc, *self.isa.micro_kernels(), "bands", "no bands", "reference"]
 
-
-def machine_for(variant: Variant | None = None, pinned: str | None = None) -> Machine:
-    """By default, with the fastest kernels that this processor runs."""
-    variant = variant or supported_variants()[0]
-    tile = variant.tile_rows, variant.tile_vectors
-    return Machine(variant, variant.lanes, *tile, read_caches(), costs_for(variant.lanes), pinned)
-
-
-def with_schemes(machine: Machine) -> Machine:
-    """The same, with all the narrow products that this processor has."""
-    schemes = machine.variant.schemes()
-    if any(each.name == "vnni" for each in schemes) and machine.pinned != "madd":
-        schemes = [each for each in schemes if each.name != "madd"]
-    costs = machine.costs
-    narrow = {f"{each.name} {name}": costs[name] for each in schemes for name in costs}
-    return replace(machine, schemes=tuple(schemes), costs=costs | narrow)
+    def for_costing(self) -> Machine:
+        return machine_for(self.isa, self.options._replace(threads=COSTED_THREADS))
 
 
-@overload
-def address_of(tensor: Tensor) -> Array: ...
-@overload
-def address_of(tensor: Tensor | None) -> Array | None: ...
-def address_of(tensor: Tensor | None) -> Array | None:
-    """A flat array that starts at the tensor's first element, which is what a call takes."""
-    return None if tensor is None else tensor.memory.host[tensor.offset :]
+machine_for = functools.lru_cache(maxsize=64)(Machine)
 
 
 def beyond_l2(floats: float, machine: Machine) -> float:
-    """Of an array this large, the part that a pass over it does not find in the second cache."""
+    """Of an array this large, the part that a pass over it does not find in L2."""
     return max(floats - machine.caches.l2 / 2, 0)
 
 
@@ -109,12 +102,14 @@ def even_block(size: int, limit: int, unit: int = 1) -> int:
 def set_num_threads(count: int) -> None:
     """Set how many threads the CPU kernels use, for the whole process."""
     require(operator.index(count) >= 1, f"the number of threads must be at least 1, not {count}")
-    _threads.set_threads(min(count, _threads.MAX_THREADS))
+    count = min(operator.index(count), _plan.MAX_THREADS)
+    _plan.set_threads(count)
+    set_options(threads=count)
 
 
 def get_num_threads() -> int:
     """How many threads the CPU kernels use."""
-    return _threads.threads()
+    return process.options.threads
 
 
 _requested = os.environ.get("OMP_NUM_THREADS", "")

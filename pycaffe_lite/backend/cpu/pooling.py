@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from pycaffe_lite.backend.base import Call
-from pycaffe_lite.backend.cpu import _pooling, _tuned, sweep
-from pycaffe_lite.backend.cpu.machine import Machine, address_of, ceil_div, even_block
+from pycaffe_lite.backend.cpu import _pooling, elementwise
+from pycaffe_lite.backend.cpu._plan import Call
+from pycaffe_lite.backend.cpu.machine import Machine, ceil_div, even_block
 from pycaffe_lite.ir import ops
 from pycaffe_lite.ir.formula import trace
 from pycaffe_lite.ir.memory import Array, host_zeros
 
-BAND_SHARE = 0.75  # of the first cache, in which a staged band stays
+BAND_SHARE = 0.75  # of L1, in which a staged band stays
 PIXELS_PER_TASK = 4096
 
 
@@ -19,7 +19,7 @@ def bind(op: ops.Pool, machine: Machine) -> Call:
     planes, height, width = op.image.shape
     tuned = machine.is_tuned
     if tuned and op.method == "average" and op.kernel == (height, width) and not any(op.pad):
-        return sweep.bind(_whole_plane_average(op), machine)
+        return elementwise.bind(_whole_plane_average(op), machine)
     plan: dict[str, object] = {
         "planes": planes,
         "plane_block": ceil_div(PIXELS_PER_TASK, height * width),
@@ -30,14 +30,13 @@ def bind(op: ops.Pool, machine: Machine) -> Call:
         "pad": op.pad,
         "is_max": op.method == "max",
     }
-    image, pooled, winners = address_of(op.image), address_of(op.pooled), address_of(op.winners)
     mostly_padding = max(op.kernel[1], op.stride[1]) > 2 * width + 16
     if not tuned or op.to_image or op.image.dtype != np.float32 or mostly_padding:
-        return _pooling.PoolingCall(plan, image, pooled, winners, op.to_image)
+        return _pooling.bind(plan, op)
     rows = max(int(BAND_SHARE * machine.caches.l1) // width, 4 * op.kernel[0]) // op.stride[0]
     plan["band_rows"] = even_block(op.pooled.shape[1], rows)
     sizes = _window_sizes(op, 0), _window_sizes(op, 1)
-    return _tuned.PoolingCall(machine.variant, plan, *sizes, image, pooled, winners)
+    return machine.isa.pool(plan, op.image, op.pooled, op.winners, *sizes)
 
 
 def _whole_plane_average(op: ops.Pool) -> ops.Map | ops.Reduce:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
-from collections.abc import Sequence
 
-from pycaffe_lite.backend.base import Backend, Call
+from pycaffe_lite.backend.base import Backend, Call, Prepared
 from pycaffe_lite.backend.cuda import (
     compiler,
     convolution,
@@ -21,41 +21,16 @@ from pycaffe_lite.backend.cuda import (
 from pycaffe_lite.backend.cuda.cublas import Cublas, Matrices
 from pycaffe_lite.backend.cuda.cudnn import Cudnn, give_up
 from pycaffe_lite.backend.cuda.device import Gpu
+from pycaffe_lite.backend.cuda.inference.prepared import CudaPrepared
 from pycaffe_lite.backend.cuda.kernels import declared
 from pycaffe_lite.backend.cuda.replay import Eager, Rekey, Replay
-from pycaffe_lite.backend.lowering import Lowering
 from pycaffe_lite.errors import DeviceError, OutOfMemoryError
-from pycaffe_lite.ir import forms, ops
-from pycaffe_lite.ir.exactness import math
+from pycaffe_lite.ir import ops
+from pycaffe_lite.ir.epilogue import NO_EPILOGUE
 from pycaffe_lite.ir.memory import DType
-from pycaffe_lite.ir.steps import Segment, Step
-from pycaffe_lite.ir.tensor import Shape, Tensor
-
-
-class _FusedLowering(Lowering):
-    def __init__(
-        self, segment: Segment, shapes: Sequence[Shape], dtype: DType, backend: CudaBackend
-    ) -> None:
-        super().__init__(segment, shapes, dtype)
-        self.backend = backend
-
-    def describe_linear(
-        self, step: Step, form: forms.Linear, inputs: list[Tensor], y: Tensor
-    ) -> None:
-        """The first size shows whether the finish goes with the convolution, for all later ones."""
-        first = len(self.program.ops)
-        super().describe_linear(step, form, inputs, y)
-        own, key = self.program.ops[first:], (self.backend, math.is_exact)
-        if len(own) == 2 and isinstance(own[0], ops.Convolve) and isinstance(own[1], ops.Map):
-            if key not in step.derived:
-                step.derived[key] = len(self.backend.rewritten(own)) == 1
-            if step.derived[key] and own[0].result == y:
-                self.program.ops[first:] = [own_ops.Finished(own[0], own[1])]
-
-    def run(self) -> None:
-        super().run()
-        self.program.ops = self.backend.rewritten(self.program.ops)
-        self.names = [""] * len(self.program.ops)  # layers are timed only on the CPU
+from pycaffe_lite.ir.options import Options
+from pycaffe_lite.ir.steps import Segment
+from pycaffe_lite.ir.tensor import Tensor
 
 
 class CudaBackend(Backend):
@@ -83,23 +58,30 @@ class CudaBackend(Backend):
         return None
 
     @functools.cached_property
-    def faster(self) -> Backend:
+    def _with_tf32(self) -> CudaBackend:
         return CudaBackend(self.device, True, self.deterministic, self.replays)
 
     def offers(self, op: ops.Normalize) -> bool:
         return op.x.size > 0
 
-    def lowering(self, segment: Segment, shapes: Sequence[Shape], dtype: DType) -> Lowering:
-        return _FusedLowering(segment, shapes, dtype, self)
+    def prepare(self, segment: Segment, dtype: DType) -> Prepared:
+        return CudaPrepared(segment, dtype, self)
 
-    def rewritten(self, operations: list[ops.Op]) -> list[ops.Op]:
+    def rewritten(self, operations: list[ops.Op], options: Options) -> list[ops.Op]:
+        if options.is_exact:
+            operations = [
+                dataclasses.replace(op, is_exact=True) if isinstance(op, ops.Convolve) else op
+                for op in operations
+            ]
         return fusing.fused(operations, self._is_one_call)
 
-    def link(self, calls: Sequence[Call], is_whole_pass: bool = False) -> Call:
+    def bind(self, operations: list[ops.Op], options: Options, is_whole_pass: bool) -> Call:
+        binder = self._with_tf32 if options.precision == "fast" else self
+        calls = [call for op in operations for call in binder.calls_for(op)]
         is_worth_it = is_whole_pass and self.replays
         return (Replay if is_worth_it else Eager)(self.device, calls)
 
-    def bind(self, op: ops.Op) -> list[Call]:
+    def calls_for(self, op: ops.Op) -> list[Call]:
         gpu = self.device
         with gpu:
             match op:
@@ -113,7 +95,7 @@ class CudaBackend(Backend):
                     return [normalization.bind_sums(gpu, op)]
                 case ops.MatMul(bias=None):
                     return [self._matmul(op)]
-                case ops.Convolve(bias=None):
+                case ops.Convolve() if op.epilogue == NO_EPILOGUE:
                     return self._convolve(op)
                 case own_ops.Finished():
                     return self._finished(op)
@@ -150,8 +132,7 @@ class CudaBackend(Backend):
         return self.blas.gemm(op.output.dtype, (m, n, k), a, b, c, op.accumulate)
 
     def _cudnn_for(self, op: ops.Convolve) -> Cudnn | None:
-        is_exact = op.is_exact or math.is_exact
-        if is_exact or self.device.cudnn_fault or not 1 <= len(op.windows.image) <= 3:
+        if op.is_exact or self.device.cudnn_fault or not 1 <= len(op.windows.image) <= 3:
             return None
         return self.cudnn
 
@@ -169,7 +150,7 @@ class CudaBackend(Backend):
 
     def _finished(self, op: own_ops.Finished) -> list[Call]:
         def apart() -> list[Call]:
-            return self._convolve(op.convolve) + self.bind(op.finish)
+            return self._convolve(op.convolve) + self.calls_for(op.finish)
 
         if convolution.is_depthwise(op.convolve):
             return [convolution.bind_finished_depthwise(self.device, op)]

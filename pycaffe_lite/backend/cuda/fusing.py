@@ -13,7 +13,9 @@ from pycaffe_lite.backend.cuda.joining import in_shape, joined, place_of, spread
 from pycaffe_lite.backend.cuda.own_ops import Finished, Many
 from pycaffe_lite.backend.cuda.sweep import flat_kind
 from pycaffe_lite.ir import ops
+from pycaffe_lite.ir.epilogue import NO_EPILOGUE
 from pycaffe_lite.ir.formula import identity, plus, trace
+from pycaffe_lite.ir.fusion import as_maps
 from pycaffe_lite.ir.memory import Memory
 from pycaffe_lite.ir.program import memories
 from pycaffe_lite.ir.tensor import Tensor
@@ -35,10 +37,9 @@ def _in_pieces(operations: Sequence[ops.Op]) -> Iterator[ops.Op]:
         elif isinstance(op, ops.MatMul) and op.bias:
             yield dataclasses.replace(op, bias=None)
             yield ops.Map((op.output,), trace(plus, 2), (op.output, op.bias))
-        elif isinstance(op, ops.Convolve) and op.bias:
-            y = op.result.grouped(1, 2)
-            yield dataclasses.replace(op, bias=None)
-            yield ops.Map((y,), trace(plus, 2), (y, op.bias[:, None]))
+        elif isinstance(op, ops.Convolve) and op.epilogue != NO_EPILOGUE:
+            yield dataclasses.replace(op, epilogue=NO_EPILOGUE)
+            yield from as_maps(op.epilogue, op.result.grouped(1, 2))
         else:
             yield op
 

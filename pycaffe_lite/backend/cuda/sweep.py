@@ -23,9 +23,9 @@ from pycaffe_lite.backend.cuda.kernels import (
     power_of_two_above,
 )
 from pycaffe_lite.backend.cuda.own_ops import Many
-from pycaffe_lite.backend.loops import Geometry, Loop, broadcast_loops
 from pycaffe_lite.ir import ops
 from pycaffe_lite.ir.formula import Formula, identity, trace
+from pycaffe_lite.ir.loops import Geometry, Loop, broadcast_loops
 from pycaffe_lite.ir.memory import DType
 from pycaffe_lite.ir.tensor import Tensor
 

@@ -8,6 +8,7 @@ from typing import ClassVar
 
 from pycaffe_lite.errors import InvalidInputError, require
 from pycaffe_lite.ir import coordinates, forms, ops
+from pycaffe_lite.ir.epilogue import Epilogue
 from pycaffe_lite.ir.forms import require_same
 from pycaffe_lite.ir.formula import identity
 from pycaffe_lite.ir.ops import Direction
@@ -126,7 +127,7 @@ class Convolution(ComputeLayer):
         weights, *biases = (pair.data for pair in self.weights)
         return forms.Convolution(
             weights=weights,
-            bias=biases[0] if biases else None,
+            epilogue=Epilogue(bias=biases[0] if biases else None),
             axis=self.axis,
             is_transposed=self.is_transposed,
             groups=self.groups,
@@ -140,7 +141,7 @@ class Convolution(ComputeLayer):
     def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:
         form = self.convolution()
         for x, y in zip(bottom, top, strict=True):
-            program.add(form.op(form.forwards, x, form.weights, y, form.bias))
+            program.add(form.op(form.forwards, x, form.weights, y, form.epilogue))
 
     def describe_backward(self, program: Program, top: Pairs, bottom: Pairs) -> None:
         param = self.settings()

@@ -6,6 +6,7 @@ from math import prod
 
 from pycaffe_lite.errors import require
 from pycaffe_lite.ir import forms
+from pycaffe_lite.ir.epilogue import Epilogue
 from pycaffe_lite.ir.formula import identity
 from pycaffe_lite.ir.program import Program
 from pycaffe_lite.ir.tensor import Tensor
@@ -47,7 +48,10 @@ class InnerProduct(ComputeLayer):
         weights, *biases = (pair.data for pair in self.weights)
         bias = biases[0] if biases else None
         return forms.Dense(
-            weights=weights, bias=bias, axis=self.axis, is_transposed=self.is_transposed
+            weights=weights,
+            epilogue=Epilogue(bias=bias),
+            axis=self.axis,
+            is_transposed=self.is_transposed,
         )
 
     def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:

@@ -24,7 +24,9 @@ def gpu_nms(dets: Array, thresh: float, device_id: int = 0) -> list[int]:
 
 def _kept(dets: Array, limit: np.float32) -> list[int]:
     """`limit` is the largest overlap that survives, once rounded to float32 as the originals do."""
-    require(dets.ndim == 2 and dets.shape[1] >= 5, f"boxes with scores are (n, 5), not {dets.shape}")
+    require(
+        dets.ndim == 2 and dets.shape[1] >= 5, f"boxes with scores are (n, 5), not {dets.shape}"
+    )
     # Long double has no SIMD sort, so ties fall as they did in NumPy 1.
     order = dets[:, 4].astype(np.longdouble).argsort()[::-1]
     boxes = np.ascontiguousarray(dets[order, :4], np.float64)

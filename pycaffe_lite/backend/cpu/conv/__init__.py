@@ -1,0 +1,1 @@
+"""The algorithms that convolve NCHW images, in all three directions, with weights that change."""
