@@ -16,6 +16,7 @@ from pycaffe_lite.net import Net
 from pycaffe_lite.permissions import without_file_writes, without_imports_by_default
 from pycaffe_lite.proto import own_blocks, reading, recognise, strings, text
 from pycaffe_lite.proto.caffe_pb2 import TEST, NetParameter, Phase
+from pycaffe_lite.proto.opening import head_of
 from pycaffe_lite.proto.recognise import Kind
 from pycaffe_lite.proto.upgrade import upgrade_net
 
@@ -110,14 +111,14 @@ def upgrade(options: Namespace) -> None:
 def _require_no_original(path: str) -> None:
     """A prototxt that somebody wrote holds more than a caffemodel can give back."""
     with using(path) as target:
-        start = reading.content_of(path, len(recovery.HEADING)) if target.is_file() else b""
+        start = head_of(path, len(recovery.HEADING)) if target.is_file() else b""
         if start and not start.startswith(recovery.HEADING.encode()):
             raise FileError("a recovered net would replace this file: choose another name")
 
 
 def _upgraded(path: str) -> tuple[Kind, bytes]:
     require(not reading.is_hdf5(path), "this is an HDF5 file, and those have only one format")
-    start = reading.content_of(path, 2**20)
+    start = head_of(path, 2**20)
     kind = recognise.kind_of(start)
     require(kind not in (Kind.STATE, Kind.BLOB), f"this is {kind.value}, which has only one format")
     if kind in (Kind.WEIGHTS, Kind.BINARY):

@@ -13,15 +13,14 @@ import numpy as np
 
 from pycaffe_lite.cli import glog
 from pycaffe_lite.cli.datasets import add_backend, clean_up_when_terminated
-from pycaffe_lite.data import bounded
 from pycaffe_lite.data.db import databases
 from pycaffe_lite.data.db.writing import new_database
 from pycaffe_lite.errors import located, require
-from pycaffe_lite.files import using
 from pycaffe_lite.io import array_to_datum
 from pycaffe_lite.ir.memory import Array
 from pycaffe_lite.logs import logger
 from pycaffe_lite.proto import recognise
+from pycaffe_lite.proto.opening import seekable
 
 IDX_OF_BYTES = b"\0\0\x08"  # the number of axes follows
 CIFAR_SHAPE = 3, 32, 32
@@ -38,7 +37,7 @@ def _records(
 
 
 def _read_idx(path: str, axes: int, what: str) -> Array:
-    with using(path) as source, bounded.reading(source) as file:
+    with seekable(path, "a data set's file") as file:
         header = file.read(4 + 4 * axes)
         recognise.refuse_impostors(header)
         is_right = header[:4] == IDX_OF_BYTES + bytes([axes]) and len(header) == 4 + 4 * axes
@@ -94,7 +93,7 @@ def convert_mnist_siamese_data(options: Namespace) -> None:
 
 def _read_cifar(path: str) -> Array:
     """A row for each image: its label, and then its planes."""
-    with using(path) as source, bounded.reading(source) as file:
+    with seekable(path, "a data set's file") as file:
         content = file.read(CIFAR_FILE_RECORDS * CIFAR_RECORD_BYTES + 1)
         count, rest = divmod(len(content), CIFAR_RECORD_BYTES)
         require(

@@ -7,8 +7,8 @@ import re
 import time
 from typing import BinaryIO, TypeGuard
 
-from pycaffe_lite.data import bounded
 from pycaffe_lite.errors import CaffeError, FileError, MissingFileError, require
+from pycaffe_lite.proto import opening
 
 ADDRESS = re.compile(r"(https?|file)://", re.IGNORECASE)
 TIMEOUT_SECONDS = 20
@@ -45,11 +45,11 @@ def download(address: str) -> BinaryIO:
         with urlopen(address, timeout=TIMEOUT_SECONDS) as response:
             size = getattr(response, "length", None)
             if size is not None:
-                bounded.require_file_size(size)
+                opening.require_size(size, opening.MAX_DATA_BYTES, "a picture")
             while piece := response.read1(PIECE_BYTES):
                 content.write(piece)
                 require(
-                    content.tell() <= (size or bounded.MOST_PIPED_BYTES),
+                    content.tell() <= (size or opening.MOST_PIPED_BYTES_HELD),
                     "a download of no stated size may give 64 MiB at most",
                 )
                 allowed_seconds = TIMEOUT_SECONDS + content.tell() / LEAST_BYTES_A_SECOND

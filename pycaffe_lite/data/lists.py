@@ -10,11 +10,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from pycaffe_lite.data import bounded
 from pycaffe_lite.errors import CaffeError, InvalidInputError, require
-from pycaffe_lite.files import FilePath, using
+from pycaffe_lite.files import FilePath
 from pycaffe_lite.names import as_path
 from pycaffe_lite.proto import recognise
+from pycaffe_lite.proto.opening import seekable
 
 LONGEST_LINE = 2**20
 HEAD_BYTES = 2**16
@@ -49,7 +49,7 @@ class Labelled(NamedTuple):
 @contextmanager
 def reading(path: FilePath) -> Iterator[Iterator[Line]]:
     """The lines that are not blank, stripped. Names keep their bytes, whatever their encoding."""
-    with using(path) as source, bounded.reading(source) as file:
+    with seekable(path, "a list") as file:
         head = file.read(HEAD_BYTES)
         recognise.refuse_impostors(head)
         require(recognise.is_text(head), "this is not a text file that lists other files")

@@ -19,6 +19,7 @@ from pycaffe_lite.garbage import seldom_collected
 from pycaffe_lite.ir.memory import Array
 from pycaffe_lite.proto import reading, recognise, weights
 from pycaffe_lite.proto.caffe_pb2 import NetParameter
+from pycaffe_lite.proto.opening import head_of
 from pycaffe_lite.proto.upgrade import upgrade_net
 
 Source = FilePath | bytes | bytearray | memoryview | Array | None
@@ -36,8 +37,8 @@ def _is_given(source: Source) -> bool:
     return source is not None and (isinstance(source, os.PathLike) or len(source) > 0)
 
 
-def _content(source: Any, limit: int) -> bytes:
-    return reading.content_of(source, limit) if _is_path(source) else bytes(source)
+def _is_text(source: Any) -> bool:
+    return recognise.is_text(head_of(source, 4096) if _is_path(source) else bytes(source))
 
 
 @raises_as_cv2
@@ -54,8 +55,10 @@ def readNetFromCaffe(
     binary: Any = caffeModel if bufferModel is None else bufferModel
     require(_is_given(text), "give the prototxt")
     with naming(text) if _is_path(text) else nullcontext():
-        content = _content(text, reading.MAX_TEXT_BYTES)
-        message = reading.parse_text(content, NetParameter(), warn_of_ignored)
+        if _is_path(text):
+            message = reading.read_text(text, NetParameter(), warn_of_ignored)
+        else:
+            message = reading.parse_text(bytes(text), NetParameter(), warn_of_ignored)
         upgrade_net(message)
     stored = []
     if _is_given(binary) and _is_path(binary):
@@ -84,5 +87,5 @@ def readNet(
     require(
         1 <= len(sources) <= 2, "readNet reads Caffe models only: give a prototxt and its weights"
     )
-    sources.sort(key=lambda source: not recognise.is_text(_content(source, 4096)))
+    sources.sort(key=_is_text, reverse=True)
     return readNetFromCaffe(*sources)

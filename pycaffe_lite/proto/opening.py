@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import stat
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ from pycaffe_lite.files import FilePath, naming
 
 SECONDS_FOR_A_WRITER = 0.5
 PIECE_BYTES = 2**20
+MAX_DATA_BYTES = 2**30  # of a list or a picture
 MOST_PIPED_BYTES_HELD = 2**26  # more waits on disk until the pipe has ended
 
 
@@ -43,12 +45,35 @@ def size_of(file: BinaryIO) -> int | None:
     return status.st_size if stat.S_ISREG(status.st_mode) and status.st_size else None
 
 
+def _complaint(limit: int, what: str) -> str:
+    amount = f"{limit >> 30} GiB" if limit >> 30 else f"{limit >> 20} MiB"
+    return f"{what} may hold {amount}"
+
+
+def require_size(size: int, limit: int, what: str) -> None:
+    require(size <= limit, f"{_complaint(limit, what)}, and this file has {size:,} bytes")
+
+
+@contextmanager
+def seekable(path: FilePath, what: str) -> Iterator[BinaryIO]:
+    """A file of data, to be read in parts. What a pipe or a device gives is held in memory."""
+    with opened(path) as file:
+        if size := size_of(file):
+            require_size(size, MAX_DATA_BYTES, what)
+            yield file
+        else:
+            yield io.BytesIO(read_whole(file, MOST_PIPED_BYTES_HELD, f"{what} from a pipe"))
+
+
+def head_of(path: FilePath, size: int) -> bytes:
+    with opened(path) as file:
+        return file.read(size)
+
+
 def read_whole(file: BinaryIO, limit: int, what: str, head: bytes = b"") -> bytes:
     """`head` has been read from `file` already. `what` names the kind of file in a refusal."""
-    amount = f"{limit >> 30} GiB" if limit >> 30 else f"{limit >> 20} MiB"
-    complaint = f"{what} may hold {amount}"
     if size := size_of(file):
-        require(size <= limit, f"{complaint}, and this file has {size:,} bytes")
+        require_size(size, limit, what)
         file.seek(0)
         return file.read(size)
     import tempfile
@@ -56,7 +81,8 @@ def read_whole(file: BinaryIO, limit: int, what: str, head: bytes = b"") -> byte
     with tempfile.SpooledTemporaryFile(MOST_PIPED_BYTES_HELD) as spool:
         spool.write(head)
         while piece := file.read(PIECE_BYTES):
-            require(spool.tell() + len(piece) <= limit, f"{complaint}, and this one goes on")
+            is_within = spool.tell() + len(piece) <= limit
+            require(is_within, f"{_complaint(limit, what)}, and this one goes on")
             spool.write(piece)
         spool.seek(0)
         return spool.read()

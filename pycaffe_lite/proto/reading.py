@@ -22,12 +22,6 @@ Weights = FilePath | bytearray | memoryview | io.IOBase | Message
 M = TypeVar("M", bound=Message)
 
 
-def content_of(path: FilePath, limit: int) -> bytes:
-    """The file's bytes, and one too many if it is over the limit."""
-    with opened(path) as file:
-        return file.read(min(size_of(file) or limit, limit) + 1)
-
-
 def _text_kind(message: Message) -> Kind:
     return Kind.SOLVER if isinstance(message, SolverParameter) else Kind.NET
 
@@ -57,7 +51,7 @@ def parse_text(content: bytes, message: M, on_unknown: text.OnUnknown = text.ref
     return message
 
 
-def read_text(path: FilePath, message: M) -> M:
+def read_text(path: FilePath, message: M, on_unknown: text.OnUnknown = text.refuse) -> M:
     with opened(path) as file:
         _refuse_hdf5(file, _text_kind(message))
         head = file.read(HEAD_BYTES)
@@ -66,7 +60,7 @@ def read_text(path: FilePath, message: M) -> M:
         except InvalidInputError:
             _refuse_other_than_text(head, _text_kind(message))
             raise
-        return parse_text(content, message)
+        return parse_text(content, message, on_unknown)
 
 
 def _read(source: FilePath | Message, message: M) -> M:

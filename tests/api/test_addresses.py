@@ -12,7 +12,8 @@ import pytest
 from PIL import Image
 
 import pycaffe_lite as caffe
-from pycaffe_lite.data import addresses, bounded
+from pycaffe_lite.data import addresses
+from pycaffe_lite.proto import opening
 from tests.helpers import dense, inputs, layer, net_of
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (4, 5, 3), np.uint8)
@@ -69,14 +70,14 @@ def test_a_file_address():
         ("/absent", FileNotFoundError, "404"),
         ("/page", ValueError, "not a picture"),
         ("/cut", OSError, "of 1,000 bytes"),
-        ("/huge", ValueError, "over the limit"),
+        ("/huge", ValueError, "may hold 1 GiB"),
         ("/long", ValueError, "no stated size"),
         ("/silent", OSError, "timed out"),
         ("/trickle", OSError, "timed out"),
     ],
 )
 def test_a_bad_answer(server, monkeypatch, path, kind, cause):
-    monkeypatch.setattr(bounded, "MOST_PIPED_BYTES", 4000)
+    monkeypatch.setattr(opening, "MOST_PIPED_BYTES_HELD", 4000)
     if cause == "timed out":
         monkeypatch.setattr(addresses, "TIMEOUT_SECONDS", 0.1)
     with pytest.raises(kind, match=f"{server.address}{path}: .*{cause}"):

@@ -131,13 +131,13 @@ def test_any_white_space_parts_a_window_file(text):
 @needs_sparse_files
 def test_a_huge_or_endless_list_is_refused():
     Path("list.txt").write_text("a.png 0\n" * 10000)
-    for size, complaint in (2**29, "line 10001 is not text"), (2**32, "limit of 1 GiB"):
+    for size, complaint in (2**29, "line 10001 is not text"), (2**32, "may hold 1 GiB"):
         os.truncate("list.txt", size)
         with pytest.raises(caffe.CaffeError, match=complaint):
             images("")
     os.remove("list.txt")
     os.symlink("/dev/zero", "list.txt")
-    assert "64 MiB at most" in command("summary", "net.prototxt", succeeds=False)
+    assert "may hold 64 MiB" in command("summary", "net.prototxt", succeeds=False)
 
 
 @pytest.mark.parametrize("fails", [False, True])

@@ -9,12 +9,12 @@ import reprlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from pycaffe_lite.data import bounded, lists
+from pycaffe_lite.data import lists
 from pycaffe_lite.data.annotations import voc
 from pycaffe_lite.errors import CaffeError, InvalidInputError, require
 from pycaffe_lite.files import FilePath, using
 from pycaffe_lite.proto import caffe_pb2, reading
-from pycaffe_lite.proto.opening import read_whole
+from pycaffe_lite.proto.opening import opened, read_whole
 
 MAX_BYTES = 2**24
 
@@ -140,7 +140,5 @@ READERS = {"xml": _from_xml, "json": _from_json, "txt": _from_text}
 
 
 def read(path: str, form: str) -> Found:
-    with using(path) as source:
-        with bounded.reading(source) as file:
-            content = read_whole(file, MAX_BYTES, "an annotation")
-        return READERS[form](content, path)
+    with opened(path) as file:
+        return READERS[form](read_whole(file, MAX_BYTES, "an annotation"), path)

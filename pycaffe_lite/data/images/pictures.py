@@ -12,11 +12,11 @@ from typing import IO, Any
 
 import numpy as np
 
-from pycaffe_lite.data import bounded
 from pycaffe_lite.data.images import grey, jpeg, jpeg2000, netpbm
 from pycaffe_lite.errors import CaffeError, InvalidInputError, require
 from pycaffe_lite.files import FilePath, using
 from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.proto.opening import seekable
 
 GREY_MODES = "1", "L", "LA", "La"
 JPEG_FORMATS = "JPEG", "MPO"
@@ -82,12 +82,12 @@ def decode(source: IO[bytes]) -> Array:
 
 
 def read(path: FilePath) -> Array:
-    with using(path) as source, bounded.reading(source) as file:
+    with seekable(path, "a picture") as file:
         return decode(file)
 
 
 def read_encoded(path: Path) -> bytes:
-    with bounded.reading(path) as file:
+    with seekable(path, "a picture") as file:
         if file.seek(0, os.SEEK_END) > MOST_BYTES_UNSEEN:
             with opened(file):
                 pass
