@@ -13,7 +13,7 @@ from pycaffe_lite.backend.cpu.inference._costs cimport Choice, CostModel
 from pycaffe_lite.backend.cpu.inference._reshape cimport Node, Planner, Value
 
 from pycaffe_lite.backend.cpu._plan import Plan
-from pycaffe_lite.ir.memory import host_empty
+from pycaffe_lite.ir.memory import host_zeros
 
 # The costs are good to about this factor, and an NCHW node also keeps its neighbours out of bands.
 cdef double LEAVING_MARGIN = 1.2
@@ -216,7 +216,7 @@ cdef class LinearNode(WindowNode):
         cdef Buffer packed = self.packed.get(key)
         if packed is not None:
             return packed
-        packed = fixed_buffer(host_empty(algorithm.packed_floats(plan), planner.dtype))
+        packed = fixed_buffer(host_zeros(algorithm.packed_floats(plan), planner.dtype))
         cdef Call call = new_call("pack", algorithm.pack, plan, sizeof(WindowPlan), WINDOW_OPERANDS)
         for buffer in None, None, packed, None, None, None, self.stored, self.scale:
             call.add(buffer, 0)
