@@ -234,13 +234,13 @@ def judge(
 
 
 def store(prices: dict[str, costs.Work], machine: Machine) -> None:
-    fitted = json.loads(costs.FITTED.read_text())
+    fitted = json.loads(Path(costs.FITTED).read_text())
     kept = costs.fitted_for("float32", machine.isa.name)  # for an algorithm that was never timed
     new = {name: work._asdict() for name, work in prices.items()}
     fitted[f"float32_{machine.isa.name}"] = kept | new
     text = json.dumps(fitted, indent=1, sort_keys=True)
     one_to_a_line = re.sub(r"\{[^{}]*\}", lambda match: json.dumps(json.loads(match[0])), text)
-    costs.FITTED.write_text(one_to_a_line + "\n")
+    Path(costs.FITTED).write_text(one_to_a_line + "\n")
 
 
 def main() -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import secrets
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,9 +12,13 @@ from pycaffe_lite import system
 _MASK = 2**64 - 1
 
 
+def _fresh_seed() -> int:
+    return int.from_bytes(os.urandom(8), "little")
+
+
 class _State(threading.local):
     def __init__(self) -> None:
-        self.seed, self.drawn, self.chosen = secrets.randbits(64), 0, False
+        self.seed, self.drawn, self.chosen = _fresh_seed(), 0, False
 
 
 _state = _State()
@@ -60,7 +64,7 @@ def aside(number: int) -> Iterator[None]:
 
 def _diverge_from_parent() -> None:
     if not _state.chosen:
-        _state.seed = secrets.randbits(64)
+        _state.seed = _fresh_seed()
 
 
 system.at_fork(after_in_child=_diverge_from_parent)

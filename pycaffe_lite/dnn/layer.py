@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -34,15 +33,15 @@ def as_mat(array: Array) -> Array:
     return array if array.ndim >= 2 else array.reshape(-1, 1)
 
 
-@dataclass
 class Shared:
     """What a model's layers share. A layer that held its model would keep it alive in a cycle."""
 
-    changes: int = 0
-    target: int = DNN_TARGET_CPU
-    allows_winograd: bool = True
-    custom: dict[str, Any] = field(default_factory=custom.registered)
-    input_names: list[str] = field(default_factory=list)
+    def __init__(self) -> None:
+        self.changes = 0
+        self.target = DNN_TARGET_CPU
+        self.allows_winograd = True
+        self.custom = custom.registered()
+        self.input_names: list[str] = []
 
 
 @methods_raise_as_cv2

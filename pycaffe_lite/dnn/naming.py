@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from pycaffe_lite.errors import located, require
 from pycaffe_lite.proto.caffe_pb2 import LayerParameter
+from pycaffe_lite.records import Record
 
 
-@dataclass
-class Listed:
+class Listed(Record):
     message: LayerParameter
     kind: str
     """The type that OpenCV shows."""

@@ -12,10 +12,10 @@ from pycaffe_lite.ir.forms import values_of
 from pycaffe_lite.ir.memory import Array, DType
 from pycaffe_lite.ir.steps import Flow, Step, Value
 from pycaffe_lite.ir.tensor import Tensor
+from pycaffe_lite.records import Record
 
 
-@dataclasses.dataclass
-class _Line:
+class _Line(Record):
     """x * scale + shift in doubles, with one value of each, or one for each channel."""
 
     scale: Array

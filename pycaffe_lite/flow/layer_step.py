@@ -10,8 +10,6 @@ from pycaffe_lite.layer.overrides import faithful_computer, form_of
 class LayerStep(Step):
     """It is opaque if the layer runs a user's code, has a state, or takes its shapes from data."""
 
-    node: Node
-
     def take(self, node: Node) -> None:
         self.node = node
         self.form = None

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from math import prod
 from typing import TypeVar
 
@@ -22,12 +21,12 @@ from pycaffe_lite.layer.forks.signs import NO_FORK
 from pycaffe_lite.proto.arrays import StoredBlob
 from pycaffe_lite.proto.caffe_pb2 import LayerParameter, ParamSpec
 from pycaffe_lite.proto.weights import LayerWeights, StoredLayer
+from pycaffe_lite.records import Record
 
 T = TypeVar("T")
 
 
-@dataclass
-class Learnable:
+class Learnable(Record):
     """A blob that no earlier layer owns, with what every layer that shares it has said."""
 
     blobs: Sequence[Blob]

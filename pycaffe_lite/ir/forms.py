@@ -7,10 +7,9 @@ holds views of its layer's weights, and nothing that depends on the size of the 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 from math import inf, prod
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -22,6 +21,7 @@ from pycaffe_lite.ir.memory import Array
 from pycaffe_lite.ir.resampling import Sampling, Side, Taps
 from pycaffe_lite.ir.tensor import Shape, Tensor
 from pycaffe_lite.ir.windows import Windows, convolution_windows, pooling_grid
+from pycaffe_lite.records import Record
 
 Constant = Tensor | float
 """One number, or a tensor with one for each channel."""
@@ -84,19 +84,19 @@ def _shape_by(rule: ShapeRule, given: Shape, complaint: str) -> Shape:
     return shape
 
 
-@dataclass(frozen=True, eq=False)
-class Form:
+class Form(Record):
+    def __setattr__(self, name: str, value: NoReturn) -> None:
+        raise AttributeError("steps may share a form, so use dataclasses.replace")
+
     def result_shapes(self, given: Sequence[Shape]) -> list[Shape] | None:
         """For inputs of these shapes, which are checked; None if only the layer can tell."""
         return None
 
 
-@dataclass(frozen=True, eq=False)
 class Identity(Form):
     """Each result is the input itself."""
 
 
-@dataclass(frozen=True, eq=False)
 class View(Form):
     """The input's values in their order, in the shape of the rule `sizes`, if one can tell it."""
 
@@ -108,7 +108,6 @@ class View(Form):
         return None if self.sizes is None else [_shape_by(self.sizes, given[0], self.complaint)]
 
 
-@dataclass(frozen=True, eq=False)
 class ShapedLike(View):
     """The first input, in the shape of the second."""
 
@@ -116,7 +115,6 @@ class ShapedLike(View):
         return [given[1]]
 
 
-@dataclass(frozen=True, eq=False)
 class Permute(Form):
     """The input is seen in the shape of the rule `seen`, and those axes are put in `order`. The
     result is that, in the shape of the rule `sizes`. Both rules are of the input's shape."""
@@ -134,7 +132,6 @@ class Permute(Form):
         return [_shape_by(self.sizes, given[0], self.complaint)]
 
 
-@dataclass(frozen=True, eq=False)
 class Concat(Form):
     """The inputs, side by side along an axis."""
 
@@ -149,7 +146,6 @@ class Concat(Form):
         return [(*before, sum(shape[axis] for shape in given), *after)]
 
 
-@dataclass(frozen=True, eq=False)
 class Slice(Form):
     """The input, cut along an axis at each of the `points`. With none, into equal `parts`."""
 
@@ -171,7 +167,6 @@ class Slice(Form):
         return [(*shape[:axis], size, *shape[axis + 1 :]) for size in sizes]
 
 
-@dataclass(frozen=True, eq=False)
 class Crop(Form):
     """The first input from `offsets` on, of which there is one for every axis. The second input
     gives only its sizes, from `axis` on."""
@@ -188,7 +183,6 @@ class Crop(Form):
         return [result]
 
 
-@dataclass(frozen=True, eq=False)
 class Resize(Form):
     """Resamples the last two axes, one after the other, to the height and width `sides`. Without
     those, it takes the second input's. First the `margins` are cut off each axis's start and end.
@@ -213,7 +207,6 @@ class Resize(Form):
         return [Taps(indices + self.margins[0], weights) for indices, weights in both]
 
 
-@dataclass(frozen=True, eq=False)
 class Priors(Form):
     """SSD's default boxes for the cells of the first input, and their variances. The second input
     is the image. Both give only their shapes. Each pair is (x, y).
@@ -248,12 +241,10 @@ class Priors(Form):
         return np.stack([corners, np.broadcast_to(self.variances, corners.shape)]).reshape(1, 2, -1)
 
 
-@dataclass(frozen=True, eq=False)
 class Sum(Form):
     """The sum of two inputs of one shape."""
 
 
-@dataclass(frozen=True, eq=False)
 class ChannelAffine(Form):
     """x * scale + shift"""
 
@@ -261,7 +252,6 @@ class ChannelAffine(Form):
     shift: Constant = 0.0
 
 
-@dataclass(frozen=True, eq=False)
 class Activation(Form):
     """x if x > 0 else x * slopes, and then clamped between `low` and `high`."""
 
@@ -274,7 +264,6 @@ class Activation(Form):
         return self.slopes is None and self.low == 0 and self.high == inf
 
 
-@dataclass(frozen=True, eq=False)
 class BatchNorm(Form):
     """(x - mean) * gain * scale + shift, for each channel. The tensors are (channels, 1).
 
@@ -297,7 +286,6 @@ class BatchNorm(Form):
         return np.resize(mean, self.mean.size), np.resize(gain, self.gain.size)
 
 
-@dataclass(frozen=True, eq=False)
 class Elementwise(Form):
     """A formula of the inputs, and then of `constants`, which line up with the last axes.
 
@@ -319,8 +307,7 @@ class Elementwise(Form):
         return [given[0]] * len(self.formula.results)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Linear(Form):
+class Linear(Form, kw_only=True):
     """Sums of products with weights, and then an epilogue. The channels lie on `axis`.
 
     A layer's epilogue has only a bias; folding and fusing add the rest. The residual is not in
@@ -355,8 +342,7 @@ class Linear(Form):
         return columns * self.groups if self.is_transposed else rows
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Dense(Linear):
+class Dense(Linear, kw_only=True):
     """The weights are (filters, channels), or the reverse. All axes from `axis` on are channels."""
 
     def result_shapes(self, given: Sequence[Shape]) -> list[Shape]:
@@ -366,8 +352,7 @@ class Dense(Linear):
         return self._results(given, (*shape[: self.axis], self.filters))
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Convolution(Linear):
+class Convolution(Linear, kw_only=True):
     """The weights are (filters, channels / groups, *kernel), with the first two swapped if it
     `is_transposed`. One that `is_exact` must be computed as plain sums of products."""
 
@@ -414,7 +399,6 @@ class Convolution(Linear):
         return ops.Direction.BACKWARD_DATA if self.is_transposed else ops.Direction.FORWARD
 
 
-@dataclass(frozen=True, eq=False)
 class Pool(Form):
     """Pools (N, C, H, W) as ops.Pool does. With no kernel, the window is the whole image."""
 
@@ -432,7 +416,6 @@ class Pool(Form):
         return [shape[:2] + pooling_grid(self.windows(shape[2:]), self.rounds_up)]
 
 
-@dataclass(frozen=True, eq=False)
 class LocalResponse(Form):
     """x / (k + alpha * the mean of x * x over `size` neighbouring channels) ** beta"""
 
@@ -445,7 +428,6 @@ class LocalResponse(Form):
         return [given[0]]
 
 
-@dataclass(frozen=True, eq=False)
 class Softmax(Form):
     """exp(x) over its sum along an axis."""
 
@@ -455,8 +437,7 @@ class Softmax(Form):
         return [given[0]]
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Detect(Form):
+class Detect(Form, kw_only=True):
     """SSD's detections, from each prior's offsets, its classes' scores, and the priors themselves.
 
     Only the data can tell how many rows the result has. A negative top_k is no limit.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from enum import IntEnum
 from typing import Literal
 
@@ -10,13 +9,12 @@ from pycaffe_lite.ir.epilogue import NO_EPILOGUE, Epilogue
 from pycaffe_lite.ir.formula import Formula
 from pycaffe_lite.ir.tensor import Shape, Tensor
 from pycaffe_lite.ir.windows import Windows
+from pycaffe_lite.records import Record
 
 Operand = Tensor | float | None
 
 
-class Op:
-    __slots__ = ()
-
+class Op(Record):
     def reads(self) -> tuple[Operand, ...]:
         raise NotImplementedError
 
@@ -24,7 +22,6 @@ class Op:
         raise NotImplementedError
 
 
-@dataclass(slots=True)
 class Map(Op):
     """outputs = formula(inputs), with the inputs broadcast. An output may also be an input."""
 
@@ -39,7 +36,6 @@ class Map(Op):
         return self.outputs
 
 
-@dataclass(slots=True)
 class Reduce(Op):
     """Folds formula(inputs) over the axes along which `output` would be broadcast."""
 
@@ -56,7 +52,6 @@ class Reduce(Op):
         return (self.output,)
 
 
-@dataclass(slots=True)
 class MatMul(Op):
     """output = a @ b + bias. a and b are dense along one axis, and output along its last."""
 
@@ -81,7 +76,6 @@ class Direction(IntEnum):
     BACKWARD_WEIGHTS = 2
 
 
-@dataclass(slots=True)
 class Convolve(Op):
     """image (N, C, *image), weights (M, C / groups, *kernel) and output (N, M, *grid), all dense.
 
@@ -116,7 +110,6 @@ class Convolve(Op):
         return (self.result,)
 
 
-@dataclass(slots=True)
 class TopK(Op):
     """The largest of dense scores (outer, choices, inner), best first, as (outer, ranks, inner).
 
@@ -136,7 +129,6 @@ class TopK(Op):
         return self.values, self.indices
 
 
-@dataclass(slots=True)
 class Normalize(Op):
     """y = relu(standardized * scale + shift), where standardized = (x - mean) * gain.
 
@@ -168,7 +160,6 @@ class Normalize(Op):
         return self.diffs or (self.y, self.standardized, *statistics)
 
 
-@dataclass(slots=True)
 class Columns(Op):
     """im2col of (planes, *image) into (planes, taps, *grid), or with `to_image` col2im."""
 
@@ -185,7 +176,6 @@ class Columns(Op):
         return (self.image if self.to_image else self.columns,)
 
 
-@dataclass(slots=True)
 class Pool(Op):
     """Pools dense (planes, H, W) into (planes, h, w), or with `to_image` spreads a gradient back.
 
@@ -209,7 +199,6 @@ class Pool(Op):
         return (self.image,) if self.to_image else (self.pooled, self.winners)
 
 
-@dataclass(slots=True)
 class Convert(Op):
     """Copies dense int32 values into a dense floating-point tensor."""
 
@@ -223,7 +212,6 @@ class Convert(Op):
         return (self.output,)
 
 
-@dataclass(slots=True)
 class Gather(Op):
     """Moves rows[b, i] from or to table[b, indices[b, i]], in the order of i.
 
@@ -243,7 +231,6 @@ class Gather(Op):
         return (self.rows if self.action == "take" else self.table,)
 
 
-@dataclass(slots=True)
 class BoxPool(Op):
     """Pools boxes of image (N, C, H, W) into pooled (R, c, h, w), or spreads a gradient back.
 
@@ -268,7 +255,6 @@ class BoxPool(Op):
         return (self.image,) if self.to_image else (self.pooled, self.winners)
 
 
-@dataclass(slots=True)
 class Noise(Op):
     """Fills a dense tensor with new uniform numbers from [0, 1) at every run."""
 
@@ -281,7 +267,6 @@ class Noise(Op):
         return (self.output,)
 
 
-@dataclass(slots=True)
 class Check(Op):
     """Raises InvalidInputError(complaint % offender) unless the one offender is -inf.
 

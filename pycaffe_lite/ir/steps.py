@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Protocol
 
 from pycaffe_lite.ir.forms import Form
 from pycaffe_lite.ir.program import Program
 from pycaffe_lite.ir.tensor import Shape, Tensor
+from pycaffe_lite.records import Record
 
 
 class Value:
@@ -32,8 +32,7 @@ class Describer(Protocol):
     ) -> None: ...
 
 
-@dataclass(eq=False)
-class Step:
+class Step(Record):
     """A step that a layer made has its `describer`, and perhaps a form. One that a pass made has
     only a form. With neither, it is opaque: no backend can lower it."""
 
@@ -48,8 +47,7 @@ class Step:
         return self.form is None and self.describer is None
 
 
-@dataclass
-class Flow:
+class Flow(Record):
     inputs: dict[str, Value]
     outputs: dict[str, Value]
     steps: list[Step]
@@ -61,8 +59,7 @@ class Flow:
         return uses
 
 
-@dataclass(eq=False)
-class Segment:
+class Segment(Record):
     """Steps of which none is opaque, so that all their shapes follow from those of `inputs`."""
 
     steps: list[Step]

@@ -1,6 +1,7 @@
 """A process imports only what it uses, and all that is public can still be found."""
 
 import ast
+import dataclasses
 import importlib
 import json
 import pickle
@@ -11,7 +12,8 @@ import pytest
 import pycaffe_lite as caffe
 from pycaffe_lite.layer import catalog
 from pycaffe_lite.layer.forks.namesakes import NAMESAKES
-from tests.helpers import python, written
+from pycaffe_lite.records import Record
+from tests.helpers import conv, dense, inputs, layer, net_of, python, written
 
 LIST_MODULES = "import atexit, sys; atexit.register(lambda: print(*sys.modules, file=sys.stderr))\n"
 
@@ -121,3 +123,49 @@ caffe.create_layer("Sigmoid")  # from the same module as ours
 assert type(caffe.create_layer("ReLU")) is Mine
 assert caffe.layer_type_list().count("ReLU") == 1
 """)
+
+
+NET = inputs(x=(1, 3, 16, 16)) + conv("c", "x", 16) + layer("ReLU", "r", "c") + dense("y", "r", 4)
+INFERENCES = {
+    "dnn": """from pycaffe_lite import dnn
+net = dnn.readNetFromCaffe("net.prototxt", "weights")
+net.setInput(numpy.ones((1, 3, 16, 16), "float32"))
+net.forward()""",
+    "Net": """import pycaffe_lite as caffe
+caffe.Net("net.prototxt", "weights", caffe.TEST).forward()""",
+}
+UNUSED_LIBRARIES = """PIL cuda difflib h5py hashlib importlib.metadata importlib.resources lmdb
+    logging numpy.random onnx pathlib scipy shutil tempfile threadpoolctl tqdm""".split()
+UNUSED_PARTS = """backend.cuda cli data.db data.sources export layer.feeds layer.forks.detection
+    layer.stock.pooling legacy proto.hdf5 solver""".split()
+MAX_MODULES = 165  # of ours. Each costs about a quarter of a millisecond
+
+
+@pytest.mark.parametrize("script", INFERENCES.values(), ids=INFERENCES)
+def test_what_a_plain_inference_imports(script):
+    net_of(NET).save("weights")
+    written("net.prototxt", NET)
+    needed = "import numpy\nfrom google.protobuf import descriptor_pb2\n"
+    modules = imported_by(needed + script) - imported_by(needed)
+    assert modules.intersection(UNUSED_LIBRARIES) == set()
+    assert ours(modules).intersection(UNUSED_PARTS) == set()
+    assert "layer.stock.convolution" in ours(modules)
+    assert len(ours(modules)) <= MAX_MODULES
+
+
+def test_no_module_makes_a_logger_of_its_own():
+    """Names from files are escaped by a filter, which sees only its own logger's records."""
+    package = Path(caffe.__file__).parent
+    sources = [path for path in package.rglob("*.py") if b"getLogger" in path.read_bytes()]
+    assert sources == [package / "logs/__init__.py"]
+
+
+def test_a_record_checks_its_arguments():
+    class Window(Record):
+        size: int
+        stride: int = 1
+
+    assert repr(dataclasses.replace(Window(3), stride=2)) == "Window(size=3, stride=2)"
+    for values, named in [((), {}), ((1, 2, 3), {}), ((1,), {"size": 1}), ((1,), {"pad": 1})]:
+        with pytest.raises(TypeError, match="size, stride"):
+            Window(*values, **named)

@@ -9,10 +9,10 @@ from __future__ import annotations
 import functools
 import json
 import operator
-from pathlib import Path
+import os
 from typing import Any, NamedTuple
 
-FITTED = Path(__file__).with_name("costs.json")
+FITTED = os.path.join(os.path.dirname(__file__), "costs.json")
 COSTED_THREADS = 2  # costs assume this many, so that no choice depends on the number in use
 
 
@@ -45,7 +45,8 @@ class Work(NamedTuple):
 
 @functools.cache
 def _fitted() -> dict[str, Any]:
-    table: dict[str, Any] = json.loads(FITTED.read_bytes())
+    with open(FITTED, "rb") as file:
+        table: dict[str, Any] = json.load(file)
     return table
 
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from math import inf
 
 from pycaffe_lite.backend.cpu._plan import Call
 from pycaffe_lite.backend.cpu.machine import Machine, ceil_div, even_block
 from pycaffe_lite.ir.tensor import Tensor
+from pycaffe_lite.records import Record
 
 ROW_TILES = 8  # register tiles down a block of a
 DEPTH = 256  # products between two visits to c
@@ -17,8 +17,7 @@ PARTIAL_SHARE = 0.3  # of it, at most, for each thread's own copy of c
 MULTIPLICATIONS_PER_TASK = 200_000
 
 
-@dataclass
-class GemmPlan:
+class GemmPlan(Record):
     """The structure of this name in pyx/simd/kernels.h."""
 
     batch: int

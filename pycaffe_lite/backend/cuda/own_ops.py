@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from pycaffe_lite.ir.ops import Convolve, Map, Op, Operand
 from pycaffe_lite.ir.tensor import Tensor
 
 
-@dataclass(slots=True)
 class Finished(Op):
     """A convolution with no bias, and a map whose first input and only output are its result."""
 
@@ -22,7 +19,6 @@ class Finished(Op):
         return self.convolve.writes()
 
 
-@dataclass(slots=True)
 class Many(Op):
     """Flat maps of one formula, of which none touches what another writes."""
 
@@ -35,7 +31,6 @@ class Many(Op):
         return tuple(operand for each in self.maps for operand in each.outputs)
 
 
-@dataclass(slots=True)
 class Moments(Op):
     """Of each channel of dense (N, C, pixels). The gain is 1 / sqrt(variance + eps)."""
 
@@ -52,7 +47,6 @@ class Moments(Op):
         return self.mean, self.variance, self.gain
 
 
-@dataclass(slots=True)
 class GradientSums(Op):
     """For each channel, with g = dy * (y > 0) or else dy: the sums of g and of g * standardized.
     They are also added to the diffs of the shift and of the scale."""

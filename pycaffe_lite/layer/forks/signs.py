@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
 
 from pycaffe_lite.layer.forks.choice import CHANGED_TYPES
 from pycaffe_lite.layer.forks.choice import NO_FORK as NO_FORK
@@ -39,14 +38,14 @@ RULED_OUT_BY = {
 }
 
 
-@dataclass(frozen=True)
 class Signs:
     """What a prototxt and its weights say about their fork."""
 
-    seen: frozenset[str] = frozenset()
-    """Layer types and field names."""
-    saved: Mapping[str, str] = field(default_factory=dict)
-    """For a layer type, the fork that it had in the net which saved the weights."""
+    def __init__(self, seen: Iterable[str] = (), saved: Mapping[str, str] | None = None) -> None:
+        self.seen = frozenset(seen)
+        """Layer types and field names."""
+        self.saved = saved or {}
+        """For a layer type, the fork that it had in the net which saved the weights."""
 
     @classmethod
     def of_net(cls, net: NetParameter) -> Signs:
@@ -55,7 +54,7 @@ class Signs:
         seen = {sign for message in layers for sign in _signs_in(message)}
         if net.HasField("default_forward_type"):
             seen.add("forward_type")
-        return cls(frozenset(seen))
+        return cls(seen)
 
     @classmethod
     def of_weights(cls, stored: Iterable[StoredLayer]) -> Signs:

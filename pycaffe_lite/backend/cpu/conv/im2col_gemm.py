@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from math import prod
 
 from pycaffe_lite.backend.cpu._plan import Call
@@ -12,6 +11,7 @@ from pycaffe_lite.backend.cpu.machine import Machine, beyond_l2, ceil_div, even_
 from pycaffe_lite.ir import ops
 from pycaffe_lite.ir.ops import Direction
 from pycaffe_lite.ir.tensor import Shape
+from pycaffe_lite.records import Record
 
 MAX_TAPS = 2**18
 MAX_STAGED = 2**26  # floats of one padded image
@@ -28,8 +28,7 @@ TASKS_PER_THREAD = 2
 QUAD = 4
 
 
-@dataclass
-class Im2colPlan:
+class Im2colPlan(Record):
     """The structure of this name in pyx/simd/kernels.h."""
 
     direction: Direction

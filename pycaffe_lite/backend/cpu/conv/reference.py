@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from math import prod
 
 from pycaffe_lite.backend.cpu._plan import Call
@@ -10,6 +9,7 @@ from pycaffe_lite.backend.cpu.conv.problem import Problem
 from pycaffe_lite.backend.cpu.machine import FLOAT_BYTES, Machine, ceil_div, even_block
 from pycaffe_lite.ir import ops
 from pycaffe_lite.ir.ops import Direction
+from pycaffe_lite.records import Record
 
 DEPTH = 384  # the rows of a tile of columns, which suits BLAS's own blocking
 MIN_POSITIONS = 32
@@ -17,8 +17,7 @@ MIN_FILTERS = 16
 MULTIPLICATIONS_PER_TASK = 100_000
 
 
-@dataclass
-class Tiling:
+class Tiling(Record):
     """The structure of this name in pyx/reference.pyx."""
 
     images: int

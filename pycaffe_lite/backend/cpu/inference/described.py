@@ -7,8 +7,6 @@ from collections.abc import Sequence
 from math import inf
 
 from pycaffe_lite.backend.cpu._plan import Call
-from pycaffe_lite.backend.cpu.conv import algorithms, im2col_gemm
-from pycaffe_lite.backend.cpu.conv.problem import Problem
 from pycaffe_lite.backend.cpu.machine import Machine
 from pycaffe_lite.backend.cpu.operations import calls_for
 from pycaffe_lite.ir import forms, ops
@@ -61,6 +59,9 @@ class Described:
 
     def nchw_costs(self, machine: Machine, shape: Shape) -> tuple[float, float]:
         """Of a convolution, in nanoseconds: by the best NCHW algorithm, and by scattering."""
+        from pycaffe_lite.backend.cpu.conv import algorithms
+        from pycaffe_lite.backend.cpu.conv.problem import Problem
+
         form = self._step.form
         assert isinstance(form, forms.Convolution)
         rows, columns = form.weights.shape[:2]
@@ -82,6 +83,8 @@ def _suits_any_strides(op: ops.Op) -> bool:
 
 
 def _scattered(op: ops.Op, machine: Machine) -> list[Call]:
+    from pycaffe_lite.backend.cpu.conv import algorithms, im2col_gemm
+
     assert isinstance(op, ops.Convolve)
     images, channels, *size = zip(op.source.shape, op.source.strides, strict=True)
     strides = [stride for length, stride in (images, *size) if length > 1]
