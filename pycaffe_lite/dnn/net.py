@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import time
 from collections import Counter
@@ -203,7 +204,7 @@ class Net(Structure):
             with self._lock.here():
                 engine = self._engine(tuple(name for _, name in tops))
             inputs = {name: self._input(name) for name in engine._needed_inputs}
-            found = engine.forward(**inputs)
+            found = engine._forward(inputs, None, _thread_limit())
         results = tuple(_as_opencv_gives(layer, found[name], inputs) for layer, name in tops)
         self._last_engine = engine
         self._ticks = time.perf_counter_ns() - started
@@ -237,6 +238,14 @@ class Net(Structure):
         with located(graph.file):
             parameters.require_weights(graph.nodes)
         return graph
+
+
+def _thread_limit() -> int | None:
+    """OpenCV's own limit. Once it is imported, it has read the variable itself."""
+    if count := getattr(sys.modules.get("cv2"), "getNumThreads", None):
+        return int(count())
+    given = os.environ.get("OPENCV_FOR_THREADS_NUM", "")
+    return int(given) if given.isdecimal() else None
 
 
 def _as_opencv_gives(layer: DnnLayer, result: Array, inputs: dict[str, Array]) -> Array:

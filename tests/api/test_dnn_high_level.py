@@ -1,5 +1,7 @@
-"""The model classes and shrinkCaffeModel, beside OpenCV 4's."""
+"""The model classes, shrinkCaffeModel and the limits on threads, beside OpenCV 4's."""
 
+import os
+import sys
 from pathlib import Path
 
 import cv2
@@ -9,7 +11,17 @@ import pytest
 import pycaffe_lite as caffe
 from pycaffe_lite import dnn
 from pycaffe_lite.proto.caffe_pb2 import NetParameter, V1LayerParameter
-from tests.helpers import assert_close, conv, dense, inputs, layer, net_of, randomize, written
+from tests.helpers import (
+    assert_close,
+    conv,
+    dense,
+    inputs,
+    layer,
+    net_of,
+    python,
+    randomize,
+    written,
+)
 
 FILES = "net.caffemodel", "net.prototxt"
 TRUNK = inputs(data=(1, 3, 12, 16)) + conv("maps", "data", 5)
@@ -200,3 +212,30 @@ def test_a_weight_too_large_to_shrink():
     with pytest.raises(caffe.CaffeError, match=r"net\.caffemodel: layer 'maps': half"):
         dnn.shrinkCaffeModel(FILES[0], "half.caffemodel")
     assert not Path("half.caffemodel").exists()
+
+
+LIMITED = """
+import sys
+import numpy as np
+import pycaffe_lite as caffe
+from pycaffe_lite.freeze.frozen import FrozenNet
+run = FrozenNet._run
+FrozenNet._run = lambda *a: (print(a[3].threads), run(*a))
+caffe.set_num_threads(4)
+net = caffe.dnn.readNet("net.prototxt", "net.caffemodel")
+net.setInput(np.ones((1, 3, 12, 16)))
+net.forward()
+assert "cv2" not in sys.modules
+import cv2
+for count in 2, 0, 9:
+    cv2.setNumThreads(count)
+    net.forward()
+print(caffe.get_num_threads())
+"""
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="OpenCV takes no number of threads there")
+def test_opencvs_limits_on_threads():
+    both("Model", TRUNK)
+    done = python("-c", LIMITED, env=os.environ | {"OPENCV_FOR_THREADS_NUM": "3"})
+    assert done.stdout.split() == ["3", "2", "1", "4", "4"], done.stderr

@@ -34,7 +34,7 @@ def run(capsys):
 
 @pytest.fixture(autouse=True)
 def process_is_left_alone(monkeypatch):
-    monkeypatch.setattr("pycaffe_lite.cli._set_up", lambda *arguments: None)
+    monkeypatch.setattr("pycaffe_lite.cli._set_up", lambda *arguments, **options: None)
 
 
 def saved(net):
