@@ -25,3 +25,13 @@ def seldom_collected() -> Iterator[None]:
     finally:
         if gc.get_threshold()[0] == OBJECTS_BETWEEN_COLLECTIONS:
             gc.set_threshold(usual)
+
+
+def promote_all() -> None:
+    """Move every object to the oldest generation, without the two collections that lead there.
+
+    For the end of an import, which happens once: cycles among these now wait for a full collection.
+    """
+    if not gc.get_freeze_count():  # what the user has frozen must stay so
+        gc.freeze()
+        gc.unfreeze()

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from pycaffe_lite.garbage import seldom_collected
+from pycaffe_lite.garbage import promote_all, seldom_collected
 
 
 def attach(
@@ -25,6 +25,7 @@ def attach(
             return _submodule(package, name)
         with seldom_collected():
             module = importlib.import_module(f"{package}.{homes[name]}")
+            promote_all()
         return namespace.setdefault(name, getattr(module, name))
 
     def names() -> list[str]:

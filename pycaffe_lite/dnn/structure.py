@@ -5,13 +5,12 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from pycaffe_lite.blob import checked_shape
-from pycaffe_lite.dnn import dumps, measures
 from pycaffe_lite.dnn.cv2_errors import methods_raise_as_cv2
 from pycaffe_lite.dnn.inputs import Inputs
 from pycaffe_lite.dnn.layer import DnnLayer
@@ -22,6 +21,9 @@ from pycaffe_lite.ir.memory import Array
 from pycaffe_lite.ir.tensor import Shape
 from pycaffe_lite.layer.registry import apply_setting, builtin_class
 from pycaffe_lite.proto.caffe_pb2 import LayerParameter, NetParameter
+
+if TYPE_CHECKING:
+    from pycaffe_lite.dnn.measures import Measured
 
 INPUT_LAYER_TYPE = "__NetInputLayer__"
 ShapeLists = tuple[tuple[Array, ...], ...]
@@ -157,6 +159,8 @@ class Structure:
 
     def getFLOPS(self, *layer_and_shapes: Any, **keywords: Any) -> int:
         """`([layerId, ]netInputShapes)`: the operations of the net or a layer, as in OpenCV."""
+        from pycaffe_lite.dnn import measures
+
         return sum(map(measures.operations, self._chosen(*layer_and_shapes, **keywords)))
 
     def getMemoryConsumption(self, *layer_and_shapes: Any, **keywords: Any) -> tuple[int, int]:
@@ -166,6 +170,8 @@ class Structure:
 
     def dump(self) -> str:
         """The layers and their shapes, for Graphviz."""
+        from pycaffe_lite.dnn import dumps
+
         return dumps.as_dot(self._model, self._measured(None))
 
     def dumpToFile(self, path: FilePath) -> None:
@@ -174,6 +180,8 @@ class Structure:
 
     def dumpToPbtxt(self, path: FilePath) -> None:
         """Write the layers and their shapes, for Netron."""
+        from pycaffe_lite.dnn import dumps
+
         _write(path, dumps.as_pbtxt(self._model, self._measured(None)))
 
     def _chosen(
@@ -182,7 +190,7 @@ class Structure:
         layerId: Any = None,
         netInputShapes: Any = None,
         netInputShape: Any = None,
-    ) -> list[measures.Measured]:
+    ) -> list[Measured]:
         arguments = [layerId, *given, netInputShapes, netInputShape]
         arguments = [each for each in arguments if each is not None]
         require(
@@ -192,7 +200,7 @@ class Structure:
         layers = [self._model.layer(*arguments)] if arguments else self._model.layers
         return [each for each in found if each.layer in layers]
 
-    def _measured(self, given: Any) -> list[measures.Measured]:
+    def _measured(self, given: Any) -> list[Measured]:
         if given is None:
             given = []
         elif not all(map(np.iterable, given)):
@@ -206,6 +214,8 @@ class Structure:
         read = {name for layer in self._model.layers for name in layer._message.bottom}
         shapes |= {name: self._shape_of(name) for name in names[len(given) :] if name in read}
         with self._lock.here():
+            from pycaffe_lite.dnn import measures
+
             return measures.measure(self._model, shapes)
 
     def _shape_of(self, blob: str) -> Shape:

@@ -169,3 +169,19 @@ def test_a_record_checks_its_arguments():
     for values, named in [((), {}), ((1, 2, 3), {}), ((1,), {"size": 1}), ((1,), {"pad": 1})]:
         with pytest.raises(TypeError, match="size, stride"):
             Window(*values, **named)
+
+
+def test_an_import_leaves_the_collector_as_it_was():
+    printed_by("""
+import gc, weakref, pycaffe_lite as caffe
+class Cycle: pass
+before, cycle = (gc.get_threshold(), gc.get_freeze_count()), Cycle()
+cycle.itself, reference = cycle, weakref.ref(cycle)
+del cycle
+caffe.Blob
+gc.collect()
+assert reference() is None and (gc.get_threshold(), gc.get_freeze_count()) == before
+gc.freeze()
+caffe.Net
+assert gc.get_freeze_count() > 1000
+""")
