@@ -211,7 +211,8 @@ def _says_absent(error: BaseException | None, module: str) -> bool:
 def instantiate(message: LayerParameter) -> Layer:
     cls = _class_of(message)
     if issubclass(cls, BuiltinLayer):
-        return cls(message)
+        built_in: Layer = cls(message)
+        return built_in
     # Old Python layers have an __init__ of any form, which seldom calls ours.
     layer = cls.__new__(cls)
     configure(layer, message)
