@@ -170,7 +170,7 @@ MODULES = [
     ),
     *(
         extension(f"{CPU}._{name}", f"pyx/{name}.pyx")
-        for name in "columns reference pooling noise indexing ranking boxes".split()
+        for name in "columns reference pooling noise indexing ranking resampling boxes".split()
     ),
     extension("pycaffe_lite.data._pictures", "pyx/pictures.pyx"),
     extension("pycaffe_lite.proto._prototxt", "pyx/prototxt.pyx"),

@@ -2,10 +2,12 @@
 
 from cython cimport floating
 from libc.math cimport exp
-from libc.stdint cimport int32_t, int64_t, uint8_t
+from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcpy
 
 import numpy as np
+
+from pycaffe_lite.backend.cpu._plan cimport Address, JobList, add_job, call_on
 
 cdef enum:  # PriorBoxParameter.CodeType
     CORNER = 1
@@ -97,7 +99,21 @@ def suppress(
 # the classes take turns, best box first, and no box after the last kept one is sorted or decoded.
 
 cdef enum:
+    COLUMNS = 7  # of a detection
+    MAX_INPUTS = 5
     PRIORS_PER_BLOCK = 16
+
+# As Detect in ir/forms.py.
+cdef struct Detection:
+    int64_t classes, background, sets, offset_count, top_k, keep_top_k
+    int code
+    bint has_variances, clips, has_objectness, moves_priors
+    double extra, threshold, objectness_threshold, nms_threshold, eta
+    int64_t images, priors, item_size
+    const char* inputs[MAX_INPUTS]
+    # For each image, a row that starts with an int64 count, and then rows of (prior, label, score,
+    # box).
+    char* table
 
 cdef struct Ranked:
     double score
@@ -340,7 +356,16 @@ cdef void detect_task(const void* untyped, int64_t image, void* scratch) noexcep
         detect_in(job, image, <double*>job.table, scratch)
 
 
-cdef Detection detection_of(object form) except *:
+cdef void detect_kernel(const void* plan, Address* operands, JobList* jobs) noexcept nogil:
+    cdef Detection job = (<const Detection*>plan)[0]
+    cdef int i
+    job.table = <char*>operands[0]
+    for i in range(3 + job.has_objectness + job.moves_priors):
+        job.inputs[i] = <const char*>operands[1 + i]
+    add_job(jobs, detect_task, &job, sizeof(job), job.images, scratch_bytes(&job))
+
+
+cdef Detection detection_of(object form, list shapes) except *:
     cdef Detection job
     job.classes = form.classes
     job.background = form.background
@@ -358,45 +383,37 @@ cdef Detection detection_of(object form) except *:
     job.objectness_threshold = form.objectness_threshold or 0
     job.nms_threshold = form.nms_threshold
     job.eta = form.eta
-    job.priors = job.item_size = 0
+    job.priors = form.prior_count(shapes)
+    job.images = shapes[0][0]
+    job.item_size = 0
     job.inputs = [NULL, NULL, NULL, NULL, NULL]
     job.table = NULL
     return job
 
 
-cdef char* start_of(array) except? NULL:
-    cdef const uint8_t[::1] data = array.reshape(-1).view(np.uint8)
-    return <char*>&data[0]
+def table_shape(form, list shapes):
+    """The room for all that a Detect form could find in inputs of these shapes."""
+    cdef Detection job = detection_of(form, shapes)
+    return job.images, 1, table_rows(&job), COLUMNS
 
 
-def detect(form, int64_t priors, *inputs):
-    """The table of a Detect form, for inputs of one type whose shapes it has checked."""
-    cdef Detection job = detection_of(form)
-    cdef int64_t images = len(inputs[0]), image
-    dtype = inputs[0].dtype
-    arrays = [np.require(array, dtype, "CA") for array in inputs[:form.input_count]]
-    for position, array in enumerate(arrays):
-        job.inputs[<int>position] = start_of(array)
-    job.priors = priors
-    job.item_size = dtype.itemsize
-    table = np.empty((images, table_rows(&job), COLUMNS), dtype)
-    job.table = start_of(table)
-    room = np.empty(scratch_bytes(&job), np.uint8)
-    cdef void* scratch = start_of(room)
-    with nogil:
-        for image in range(images):
-            detect_task(&job, image, scratch)
-    return table
+def bind(form, inputs, table):
+    """The call that fills the table. All are dense tensors, or else arrays, of one type."""
+    cdef Detection plan = detection_of(form, [each.shape for each in inputs])
+    plan.item_size = table.dtype.itemsize
+    call = call_on("detect", detect_kernel, &plan, sizeof(plan), (table, *inputs))
+    call.keeps_denormals = True
+    return call
 
 
-def rows_of(const floating[:, :, ::1] table):
+def rows_of(const floating[:, :, :, ::1] table):
     """A table's detections as (1, 1, rows, 7), and the prior behind each.
 
     With no detection at all, each image gets a row of its number and then -1 throughout.
     """
     cdef int64_t images = table.shape[0], total = 0, place = 0, count, image, i
     for image in range(images):
-        memcpy(&count, &table[image, 0, 0], sizeof(count))
+        memcpy(&count, &table[image, 0, 0, 0], sizeof(count))
         total += count
     result = np.empty((1, 1, total or images, COLUMNS), "f" if floating is float else "d")
     chosen = np.empty(total, np.int64)
@@ -406,10 +423,10 @@ def rows_of(const floating[:, :, ::1] table):
         if not total:
             rows[0, 0, image, :] = -1
             rows[0, 0, image, 0] = image
-        memcpy(&count, &table[image, 0, 0], sizeof(count))
+        memcpy(&count, &table[image, 0, 0, 0], sizeof(count))
         for i in range(1, 1 + count):
-            memcpy(&rows[0, 0, place, 0], &table[image, i, 0], COLUMNS * sizeof(floating))
-            priors[place] = <int64_t>table[image, i, 0]
+            memcpy(&rows[0, 0, place, 0], &table[image, 0, i, 0], COLUMNS * sizeof(floating))
+            priors[place] = <int64_t>table[image, 0, i, 0]
             rows[0, 0, place, 0] = image
             place += 1
     return result, chosen

@@ -49,6 +49,8 @@ class Prepared(ABC):
 class Backend(ABC):
     device: Device | None
     """Where this backend keeps arrays; None is the host."""
+    detects = False
+    """Whether its segments may have steps of the form Detect."""
 
     @abstractmethod
     def rewritten(self, operations: list[Op], options: Options) -> list[Op]:

@@ -66,6 +66,8 @@ def _operations(op: ops.Op) -> int:
             return 2 * op.output.size * op.a.shape[1]
         case ops.Pool():
             return op.pooled.size * prod(op.kernel)
+        case ops.Resample():
+            return 2 * op.result.size * (len(op.rows.weights) + len(op.columns.weights))
         case ops.Map() | ops.Reduce():
             tensors = [x for x in (*op.reads(), *op.writes()) if isinstance(x, Tensor)]
             steps = sum(bool(term.sources) for term in op.formula.terms) + isinstance(

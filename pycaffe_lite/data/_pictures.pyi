@@ -4,7 +4,17 @@ def bilinear(
     picture: Array, out: Array, two_rows: Array, row_step: float, column_step: float
 ) -> None: ...
 def halve(picture: Array, out: Array) -> None: ...
-def to_planes(picture: Array, channels: Array, mean: Array, scale: float, out: Array) -> None: ...
+def to_planes(
+    picture: Array,
+    out: Array,
+    mean: Array,
+    scale: float,
+    swaps: bool,
+    max_threads: int,
+    steps: tuple[float, float] | None = None,
+    top: int = 0,
+    left: int = 0,
+) -> None: ...
 def mix_rows(rows: Array, indices: Array, weights: Array, out: Array) -> None: ...
 def resample(
     picture: Array,

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import os
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pycaffe_lite.blob import checked_shape
 from pycaffe_lite.data import _pictures
 from pycaffe_lite.data.feeding import as_numbers
 from pycaffe_lite.data.images import resize_opencv
 from pycaffe_lite.errors import require
 from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.ir.tensor import require_within_limits
 
 CV_8U, CV_32F = 0, 5
 
@@ -25,6 +27,14 @@ def is_umat(given: object) -> bool:
 def from_mat(name: str, given: Any) -> Array:
     """Whatever OpenCV takes for an array."""
     return as_numbers(name, given.get() if is_umat(given) else given)
+
+
+def thread_limit() -> int | None:
+    """OpenCV's own limit. Once it is imported, it has read the variable itself."""
+    if count := getattr(sys.modules.get("cv2"), "getNumThreads", None):
+        return int(count())
+    given = os.environ.get("OPENCV_FOR_THREADS_NUM", "")
+    return int(given) if given.isdecimal() else None
 
 
 def per_channel(mean: ArrayLike | None, channels: int) -> Array:
@@ -51,17 +61,24 @@ def _width_and_height(size: Sequence[int] | None, picture: Array) -> list[int]:
     return list(map(int, sides))
 
 
-def _fitted(image: Array, size: Sequence[int], crop: bool) -> Array:
-    width, height = size
-    if not crop or image.shape[:2] == (height, width):
-        return resize_opencv.resize(image, height, width)
-    zoom = float(max(np.float32(width) / image.shape[1], np.float32(height) / image.shape[0]))
-    image = resize_opencv.resize(
-        image, round(image.shape[0] * zoom), round(image.shape[1] * zoom), zoom
-    )
-    require(image.shape[0] >= height and image.shape[1] >= width, f"size {size} is too large")
-    top, left = (image.shape[0] - height) // 2, (image.shape[1] - width) // 2
-    return image[top : top + height, left : left + width]
+def _fit(picture: Array, planes: Array, crop: bool, mean: Array, scale: float, swaps: bool) -> None:
+    old_height, old_width, _ = picture.shape
+    _, height, width = planes.shape
+    zooms = height / old_height, width / old_width
+    zoomed = height, width
+    if crop and zoomed != (old_height, old_width):
+        zoom = float(max(np.float32(width) / old_width, np.float32(height) / old_height))
+        zooms = zoom, zoom
+        zoomed = round(old_height * zoom), round(old_width * zoom)
+        require(zoomed[0] >= height and zoomed[1] >= width, f"size {width, height} is too large")
+    top = (zoomed[0] - height) // 2
+    left = (zoomed[1] - width) // 2
+    settings = planes, mean, scale, swaps, thread_limit() or 0
+    if zoomed == (old_height, old_width):
+        _pictures.to_planes(picture[top:, left:], *settings)
+    else:
+        steps = 1 / zooms[0], 1 / zooms[1]
+        _pictures.to_planes(picture, *settings, steps, top, left)
 
 
 def blobFromImages(
@@ -81,14 +98,14 @@ def blobFromImages(
     )
     require(len({p.shape[2] for p in pictures}) == 1, "the images differ in their channels")
     width, height = _width_and_height(size, pictures[0])
-    channels = np.arange(pictures[0].shape[2], dtype=np.intp)
-    if swapRB and len(channels) >= 3:
-        channels[:3] = 2, 1, 0
-    means, scale = per_channel(mean, len(channels)), float(factor(scalefactor))
-    batch = np.empty(checked_shape((len(pictures), len(channels), height, width)), np.float32)
-    for picture, planes in zip(pictures, batch, strict=True):
-        fitted = resize_opencv.for_kernels(_fitted(picture, (width, height), crop))
-        _pictures.to_planes(fitted, channels, means, scale, planes)
+    channels = pictures[0].shape[2]
+    means = per_channel(mean, channels)
+    scale = float(factor(scalefactor))
+    shape = len(pictures), channels, height, width
+    require_within_limits(shape)
+    batch = np.empty(shape, np.float32)
+    for index, picture in enumerate(pictures):
+        _fit(resize_opencv.for_kernels(picture), batch[index], crop, means, scale, swapRB)
     return batch.astype(np.uint8) if ddepth == CV_8U else batch
 
 

@@ -14,8 +14,6 @@ from pycaffe_lite.ir.formula import Formula, trace
 from pycaffe_lite.ir.memory import Array
 from pycaffe_lite.ir.tensor import Shape, Tensor
 from pycaffe_lite.layer.bases.compute import Shapes
-from pycaffe_lite.layer.forks.normalization import Normalize
-from pycaffe_lite.layer.forks.small import Axpy
 from pycaffe_lite.layer.stock.activations import elu
 from pycaffe_lite.layer.stock.dropout import Dropout
 from pycaffe_lite.layer.stock.eltwise import Eltwise
@@ -34,6 +32,9 @@ def _per_channel(values: Array, shape: Shape) -> Array:
 def _elementwise(onnx: Builder, form: forms.Elementwise, x: Wires, shapes: Shapes) -> Wires:
     if form.formula is trace(elu, 2):  # runtimes have a kernel for it
         return [onnx("Elu", x[0], alpha=form.constants[0])]
+    x = list(x)
+    for position in form.per_channel:
+        x[position] = x[position].reshape(0, 0, *[1] * (len(form.result_shapes(shapes)[0]) - 2))
     results = onnx.traced(form.formula, *x, *form.constants)
     for index, read in enumerate(_inputs_of_results(form.formula)):
         # A result takes its shape from every input, whether or not it reads it.
@@ -115,11 +116,6 @@ def _eltwise(onnx: Builder, layer: Eltwise, x: Wires, shapes: Shapes) -> Wire:
     return functools.reduce(functools.partial(onnx, kind), x)
 
 
-@exports(Axpy)
-def _axpy(onnx: Builder, layer: Axpy, x: Wires, shapes: Shapes) -> Wire:
-    return x[0].reshape(0, 0, *[1] * (len(shapes[1]) - 2)) * x[1] + x[2]
-
-
 @exports(Broadcasting)
 def _scale_or_bias(onnx: Builder, layer: Broadcasting, x: Wires, shapes: Shapes) -> Wire:
     start, stop = layer.cuts
@@ -152,13 +148,12 @@ def _mvn(onnx: Builder, layer: MVN, x: Wires, shapes: Shapes) -> Wire:
     return y / (onnx("Sqrt", onnx("ReduceMean", y * y, axes=axes)) + param.eps)
 
 
-@exports(Normalize)
-def _normalize(onnx: Builder, layer: Normalize, x: Wires, shapes: Shapes) -> Wire:
-    param = layer.layer_param.norm_param
-    axes = range(1, len(shapes[0]) if param.across_spatial else 2)
+@exports(forms.Normalize)
+def _normalize(onnx: Builder, form: forms.Normalize, x: Wires, shapes: Shapes) -> Wire:
+    axes = range(1, len(shapes[0]) if form.is_over_samples else 2)
     total = onnx("ReduceSumSquare", x[0], axes=axes)
-    (scales,) = onnx.parameters(_per_channel(layer.blobs[0].const_data, shapes[0]))
-    return x[0] / onnx("Sqrt", total + param.eps) * scales
+    (scales,) = onnx.parameters(_per_channel(form.scale.to_numpy(), shapes[0]))
+    return x[0] / onnx("Sqrt", total + form.eps) * scales
 
 
 @exports(forms.Softmax)

@@ -14,7 +14,6 @@ from pycaffe_lite.ir import forms
 from pycaffe_lite.ir.forms import ShapeRule, Size, copied
 from pycaffe_lite.ir.resampling import Side, aligned_bilinear, nearest
 from pycaffe_lite.layer.bases.compute import Shapes
-from pycaffe_lite.layer.forks.rearranging import CropCenter
 from pycaffe_lite.layer.forks.resizing import Upsample
 from pycaffe_lite.layer.stock.reshape import View
 from pycaffe_lite.layer.stock.routing import Tile
@@ -104,14 +103,8 @@ def _tile(onnx: Builder, layer: Tile, x: Wires, shapes: Shapes) -> Wire:
 @exports(forms.Crop)
 def _crop(onnx: Builder, form: forms.Crop, x: Wires, shapes: Shapes) -> Wire:
     starts = list(form.offsets[form.axis :])
-    axes = list(range(form.axis, len(shapes[0])))
-    return onnx("Slice", x[0], starts, x[1].sizes(form.axis) + starts, axes)
-
-
-@exports(CropCenter)
-def _crop_center(onnx: Builder, layer: CropCenter, x: Wires, shapes: Shapes) -> Wire:
-    cuts = [part.start for part in layer.region]
-    return onnx("Slice", x[0], cuts, [-cut or END for cut in cuts])
+    stops = x[1].sizes(form.axis) + starts if x[1:] else [-cut or END for cut in starts]
+    return onnx("Slice", x[0], starts, stops, list(range(form.axis, len(shapes[0]))))
 
 
 @exports(Upsample)

@@ -104,6 +104,9 @@ def _translate(onnx: Builder, memories: _Memories, op: ops.Op) -> None:
         case ops.Gather(action="take") if len(op.indices.shape) == 1:
             indices = onnx("Clip", memories.read(op.indices).cast(INT), 0, op.table.shape[1] - 1)
             memories.write(op.rows, onnx("Gather", memories.read(op.table), indices, axis=1))
+        case ops.Resample():
+            for each in op.passes():
+                _translate(onnx, memories, each)
         case ops.Noise():
             raise UnsupportedError("it draws at random: export a net in the TEST phase")
         case ops.Check():

@@ -70,6 +70,8 @@ class _Fusion:
             maker = self._open.get(value)
             if maker is None or not isinstance(maker.form, forms.Elementwise):
                 continue
+            if position in form.per_channel:
+                continue
             inputs = [*step.inputs[:position], *maker.inputs, *step.inputs[position + 1 :]]
             if _may_nest(maker.form, form, len(inputs)):
                 form = elementwise.nested(maker.form, form, position)

@@ -10,7 +10,7 @@ import weakref
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -41,16 +41,38 @@ from pycaffe_lite.freeze.on_device import Either
 from pycaffe_lite.freeze.opaque import needs_its_blobs, run_layer
 from pycaffe_lite.freeze.report import Report
 from pycaffe_lite.graph.graph import Graph
+from pycaffe_lite.ir.forms import Detect
 from pycaffe_lite.ir.memory import Array, Device
 from pycaffe_lite.ir.options import PRECISIONS, Options, process
-from pycaffe_lite.ir.steps import Flow, Segment, Value
+from pycaffe_lite.ir.steps import Flow, Segment, Step, Value
 from pycaffe_lite.ir.tensor import Shape
+from pycaffe_lite.layer.overrides import form_of
 
 Stage = Segment | LayerStep
 
 
-def _stages(flow: Flow) -> list[Stage]:
+class _Ready(NamedTuple):
+    """A segment, as one backend has prepared it."""
+
+    inputs: list[Value]
+    outputs: list[Value]
+    targets: list[Target | None]
+    prepared: Prepared
+
+
+def _as_detection(step: Step, flow: Flow) -> Step:
+    """A step that a segment can take, if this one finds SSD's boxes and no other reads them."""
+    if step.is_opaque and isinstance(step, LayerStep):
+        form = form_of(step.node.layer)
+        if isinstance(form, Detect) and not any(step.outputs[0] in s.inputs for s in flow.steps):
+            return Step(step.name, step.inputs[: form.input_count], step.outputs, form)
+    return step
+
+
+def _stages(flow: Flow, detects: bool) -> list[Stage]:
     stages: list[Stage] = []
+    if detects:
+        flow = Flow(flow.inputs, flow.outputs, [_as_detection(step, flow) for step in flow.steps])
     uses = flow.uses()
     for is_opaque, run in itertools.groupby(flow.steps, lambda step: step.is_opaque):
         steps = list(run)
@@ -90,17 +112,15 @@ class FrozenNet:
         self.inputs = list(flow.inputs)
         self.outputs = list(flow.outputs)
         self._flow = flow
-        self._stages = _stages(flow)
         self._file = graph.file
         uses = flow.uses()
         self._needed_inputs = [name for name, value in flow.inputs.items() if uses[value]]
-        on_blobs = [s for s in self._stages if isinstance(s, LayerStep) and needs_its_blobs(s.node)]
+        opaque = [step for step in flow.steps if step.is_opaque and isinstance(step, LayerStep)]
+        on_blobs = [step for step in opaque if needs_its_blobs(step.node)]
         self._feeds = Feeds(graph, flow)
         self._takes_turns = bool(on_blobs)
         self._borrowed = {*flow.inputs.values(), *(v for step in on_blobs for v in step.outputs)}
-        computed = {
-            v for stage in self._stages if isinstance(stage, Segment) for v in stage.outputs
-        }
+        computed = {value for step in flow.steps if not step.is_opaque for value in step.outputs}
         # A value that only such a layer reads is computed straight into that layer's bottom.
         targets = {
             value: blob
@@ -109,14 +129,10 @@ class FrozenNet:
             if uses[value] == 1 and value in computed
         }
         self._filled = set(targets.values())
-        self._targets: dict[Stage, list[Target | None]] = {
-            stage: [
-                functools.partial(_data_to_overwrite, targets[value]) if value in targets else None
-                for value in stage.outputs
-            ]
-            for stage in self._stages
+        self._targets: dict[Value, Target] = {
+            value: functools.partial(_data_to_overwrite, blob) for value, blob in targets.items()
         }
-        self._prepared: dict[Backend, dict[Stage, Prepared]] = {}
+        self._prepared: dict[Backend, list[_Ready | LayerStep]] = {}
         self._last_run: list[Prepared | Job] | None = None
         self._lock = threading.RLock()  # around preparing, and around a pass that takes turns
         _alive.add(self)
@@ -209,28 +225,34 @@ class FrozenNet:
             arrays[known[name]] = array
         return arrays
 
-    def _prepare(self, backend: Backend) -> dict[Stage, Prepared]:
+    def _prepare(self, backend: Backend) -> list[_Ready | LayerStep]:
+        def ready(segment: Segment) -> _Ready:
+            targets = list(map(self._targets.get, segment.outputs))
+            prepared = backend.prepare(segment, self._dtype)
+            return _Ready(segment.inputs, segment.outputs, targets, prepared)
+
         with self._lock:
             if backend not in self._prepared:
-                segments = [stage for stage in self._stages if isinstance(stage, Segment)]
-                self._prepared[backend] = {s: backend.prepare(s, self._dtype) for s in segments}
+                stages = _stages(self._flow, backend.detects)
+                self._prepared[backend] = [
+                    ready(s) if isinstance(s, Segment) else s for s in stages
+                ]
             return self._prepared[backend]
 
     def _run(
         self, arrays: dict[Value, Any], backend: Backend, options: Options, place: Device | None
     ) -> None:
-        prepared = self._prepared.get(backend) or self._prepare(backend)
         ran: list[Prepared | Job] = []
         results: Sequence[Either]
-        for stage in self._stages:
+        for stage in self._prepared.get(backend) or self._prepare(backend):
             given = [arrays[value] for value in stage.inputs]
             has_device_arrays = backend.device and DeviceArray in map(type, given)
-            if isinstance(stage, Segment):
+            if isinstance(stage, _Ready):
                 if place or has_device_arrays:
-                    results = prepared[stage].run_on_device(given, options)
+                    results = stage.prepared.run_on_device(given, options)
                 else:
-                    results = prepared[stage].run(given, self._targets[stage], options)
-                ran.append(prepared[stage])
+                    results = stage.prepared.run(given, stage.targets, options)
+                ran.append(stage.prepared)
             else:
                 started = time.perf_counter()
                 filled = self._filled

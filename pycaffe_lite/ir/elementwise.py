@@ -38,7 +38,10 @@ def nested(inner: Elementwise, outer: Elementwise, position: int = 0) -> Element
     counts = input_count(inner), input_count(outer)
     formula = _nested_formula(inner.formula, outer.formula, *counts, position)
     broadcasts = inner.broadcasts or outer.broadcasts
-    return Elementwise(formula, inner.constants + outer.constants, broadcasts)
+    per_channel = [position + each for each in inner.per_channel]
+    added = input_count(inner) - 1
+    per_channel += [each if each < position else each + added for each in outer.per_channel]
+    return Elementwise(formula, inner.constants + outer.constants, broadcasts, tuple(per_channel))
 
 
 @functools.lru_cache(maxsize=1024)

@@ -169,14 +169,20 @@ class Slice(Form):
 
 class Crop(Form):
     """The first input from `offsets` on, of which there is one for every axis. The second input
-    gives only its sizes, from `axis` on."""
+    gives only its sizes, from `axis` on. Without one, the offsets are cut off the ends too."""
 
     axis: int
     offsets: tuple[int, ...]
 
     def result_shapes(self, given: Sequence[Shape]) -> list[Shape]:
-        shape, model = given
-        result = shape[: self.axis] + model[self.axis :]
+        shape = given[0]
+        if len(given) == 1:
+            cuts = self.offsets
+            result = tuple(size - 2 * cut for size, cut in zip(shape, cuts, strict=True))
+            is_left = all(size > 0 for size, cut in zip(result, cuts, strict=True) if cut)
+            require(is_left, f"{list(cuts)} leaves nothing of {shape}")
+            return [result]
+        result = shape[: self.axis] + given[1][self.axis :]
         ends = zip(self.offsets, result, shape, strict=True)
         if any(offset + size > length for offset, size, length in ends):
             raise InvalidInputError(f"a crop of {result} at {self.offsets} does not fit in {shape}")
@@ -289,22 +295,28 @@ class BatchNorm(Form):
 class Elementwise(Form):
     """A formula of the inputs, and then of `constants`, which line up with the last axes.
 
-    Unless it `broadcasts`, the inputs have one shape, and a constant varies only by channel.
+    Unless it `broadcasts`, the inputs have one shape, and a constant varies only by channel. But
+    the inputs at the positions `per_channel` have one value for each sample and channel.
     """
 
     formula: Formula
     constants: tuple[Tensor | float, ...] = ()
     broadcasts: bool = False
+    per_channel: tuple[int, ...] = ()
 
     def result_shapes(self, given: Sequence[Shape]) -> list[Shape]:
         constants = [each.shape for each in self.constants if isinstance(each, Tensor)]
         if self.broadcasts:
             return [broadcast_shape([*given, *constants])] * len(self.formula.results)
-        require_same(given)
+        whole, *others = (each for i, each in enumerate(given) if i not in self.per_channel)
+        require_same([whole, *others])
+        for shape in (given[position] for position in self.per_channel):
+            fits = len(whole) >= 2 and shape[:2] == whole[:2] and prod(shape[2:]) == 1
+            require(fits, f"the shape {shape} must have one value for each channel of {whole}")
         for constant in constants:
-            if constant and constant[0] != given[0][1]:
-                raise _misfit(given[0], f"{constant[0]} channels")
-        return [given[0]] * len(self.formula.results)
+            if constant and constant[0] != whole[1]:
+                raise _misfit(whole, f"{constant[0]} channels")
+        return [whole] * len(self.formula.results)
 
 
 class Linear(Form, kw_only=True):
@@ -428,6 +440,14 @@ class LocalResponse(Form):
         return [given[0]]
 
 
+class Normalize(Form):
+    """scale * x / sqrt(sum(x * x) + eps), over the channels, or else over whole samples."""
+
+    scale: Tensor
+    eps: float
+    is_over_samples: bool
+
+
 class Softmax(Form):
     """exp(x) over its sum along an axis."""
 
@@ -440,7 +460,8 @@ class Softmax(Form):
 class Detect(Form, kw_only=True):
     """SSD's detections, from each prior's offsets, its classes' scores, and the priors themselves.
 
-    Only the data can tell how many rows the result has. A negative top_k is no limit.
+    Only the data can tell how many rows the result has, so no step of its segment may read it. A
+    negative top_k is no limit.
     """
 
     classes: int

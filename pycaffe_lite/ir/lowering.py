@@ -42,7 +42,12 @@ class LoweredStep:
                 start = stop
         else:
             assert isinstance(form, forms.Elementwise)
-            program.apply(tuple(outputs), form.formula, *inputs, *form.constants)
+            ones = [1] * (len(outputs[0].shape) - 2)
+            operands = [
+                x.reshape(*x.shape[:2], *ones) if position in form.per_channel else x
+                for position, x in enumerate(inputs)
+            ]
+            program.apply(tuple(outputs), form.formula, *operands, *form.constants)
 
 
 def describe_linear(program: Program, form: forms.Linear, inputs: list[Tensor], y: Tensor) -> None:

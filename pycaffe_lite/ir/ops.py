@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from enum import IntEnum
 from typing import Literal
 
 from pycaffe_lite.ir.epilogue import NO_EPILOGUE, Epilogue
 from pycaffe_lite.ir.formula import Formula
+from pycaffe_lite.ir.resampling import Taps
 from pycaffe_lite.ir.tensor import Shape, Tensor
 from pycaffe_lite.ir.windows import Windows
 from pycaffe_lite.records import Record
@@ -127,6 +129,25 @@ class TopK(Op):
 
     def writes(self) -> tuple[Operand, ...]:
         return self.values, self.indices
+
+
+class Resample(Op):
+    """Resizes (N, C, H, W) across and then down. Both may have any strides.
+
+    For dense ones, `passes` gives operations that compute the same, as TopK's do.
+    """
+
+    image: Tensor
+    result: Tensor
+    rows: Taps
+    columns: Taps
+    passes: Callable[[], list[Op]]
+
+    def reads(self) -> tuple[Operand, ...]:
+        return (self.image,)
+
+    def writes(self) -> tuple[Operand, ...]:
+        return (self.result,)
 
 
 class Normalize(Op):

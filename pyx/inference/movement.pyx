@@ -168,13 +168,16 @@ cdef class CropNode(Node):
         self.offsets = form.offsets
 
     cdef bint infer(self) except -1:
-        cdef const Shape* model = &(<Value>self.inputs[1]).shape
+        cdef const Shape* model = &(<Value>self.inputs[len(self.inputs) - 1]).shape
+        cdef int64_t offset, size
         cdef int axis
         self.result.shape = self.source.shape
         for axis in range(self.axis, model.rank):
-            if <int64_t>self.offsets[axis] + model.sizes[axis] > self.source.shape.sizes[axis]:
+            offset = self.offsets[axis]
+            size = model.sizes[axis] - (2 * offset if len(self.inputs) == 1 else 0)
+            if size <= 0 or offset + size > self.source.shape.sizes[axis]:
                 return False
-            self.result.shape.sizes[axis] = model.sizes[axis]
+            self.result.shape.sizes[axis] = size
         return True
 
     cdef int look_ahead(self, Planner planner) except -1:
@@ -247,16 +250,18 @@ cdef class ConcatNode(Node):
 
 cdef class ElementwiseNode(Node):
     cdef Elementwise formula
-    cdef list operands, constants
+    cdef list operands, constants, per_channel, whole
     cdef bint broadcasts
 
-    def __init__(self, described, inputs, outputs, formula, operands, constants, broadcasts):
+    def __init__(self, described, inputs, outputs, formula, operands, constants, form):
         """The formula's tensors are the `operands`, which are among the inputs, and `constants`."""
         cdef View view
         super().__init__(described, inputs, outputs)
         self.formula = formula
         self.operands = operands
-        self.broadcasts = broadcasts
+        self.broadcasts = form.broadcasts
+        self.per_channel = [inputs[position] for position in form.per_channel]
+        self.whole = [each for i, each in enumerate(inputs) if i not in form.per_channel]
         self.constants = [view_of(tensor) for tensor in constants]
         for view in self.constants:
             view.buffer = fixed_buffer(view.buffer.host)
@@ -265,8 +270,11 @@ cdef class ElementwiseNode(Node):
         cdef Shape* shape = &self.result.shape
         cdef Value value
         cdef View view
-        shape[0] = self.source.shape
-        for value in self.inputs:
+        shape[0] = (<Value>self.whole[0]).shape
+        for value in self.per_channel:
+            if not is_per_channel(&value.shape, shape):
+                return False
+        for value in self.whole:
             if not (is_same_shape(shape, &value.shape) or self.broadcasts):
                 return False
             if not spreads_over(&value.shape, shape):
@@ -289,12 +297,28 @@ cdef class ElementwiseNode(Node):
         views = [
             planner.read(value, is_nhwc)
             if is_same_shape(&value.shape, shape) and not suits(value, is_nhwc)
-            else value.anywhere()
+            else self.spread(value)
             for value in self.operands
         ]
         views += self.constants + [planner.written(value, is_nhwc) for value in self.outputs]
         call = self.formula.call(planner.costs.isa, planner.costs.hardware.l1, views)
         return planner.add(call, is_nhwc)
+
+    cdef View spread(self, Value value):
+        """As it lies, and lined up with the result."""
+        if value not in self.per_channel:
+            return value.anywhere()
+        cdef Shape shape = self.result.shape
+        cdef int axis
+        for axis in range(2, shape.rank):
+            shape.sizes[axis] = 1
+        return value.anywhere().reshaped(&shape)
+
+
+cdef bint is_per_channel(const Shape* part, const Shape* whole) noexcept:
+    if part.sizes[0] != whole.sizes[0] or part.sizes[1] != whole.sizes[1]:
+        return False
+    return count_of(part) == whole.sizes[0] * whole.sizes[1]
 
 
 cdef bint has_adjacent(Value value) noexcept:

@@ -196,7 +196,7 @@ def test_what_two_layers_share_their_frozen_copies_share():
     net.layer_dict["a"].notes = net.layer_dict["y"].notes = notes = []
     frozen = net.freeze()
     assert frozen.forward(x=[5])["y"] == 5
-    twins = [step.node.layer for step in frozen._stages]
+    twins = [step.node.layer for step in frozen._flow.steps]
     assert twins[0].notes is twins[1].notes
     assert notes == []
 

@@ -96,6 +96,34 @@ def test_resizing_takes_any_strides(size, channels):
     assert np.array_equal(dnn.blobFromImage(picture, *arguments), expected)
 
 
+LAYOUTS = {
+    "dense": lambda x: x,
+    "mirrored": lambda x: x[:, ::-1],
+    "swapped": lambda x: x[..., ::-1],
+    "sparse": lambda x: x[::2, ::3],
+    "planar": lambda x: np.moveaxis(np.moveaxis(x, 2, 0).copy(), 0, 2),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("channels", [1, 3, 4])
+def test_blobs_of_random_sizes(layout, channels):
+    random = np.random.default_rng(channels)
+    for turn in range(24):
+        old = random.choice([1, 2, 3, 17, 64, 150, 301], 2)
+        picture = LAYOUTS[layout](random.integers(256, size=(*old, channels), dtype=np.uint8))
+        size = tuple(random.choice([1, 5, 32, 75, 200], 2).tolist()) if turn % 6 else None
+        arguments = 0.5, size, (1, 2, 3, 4), channels > 1 and turn % 2 == 1, turn % 4 == 3
+        if arguments[-1] and min(picture.shape[:2]) < 17:
+            continue
+        expected = cv2.dnn.blobFromImage(picture.copy(), *arguments)
+        assert np.array_equal(dnn.blobFromImage(picture, *arguments), expected)
+        floats = picture.astype(np.float32)
+        expected = cv2.dnn.blobFromImage(floats.copy(), *arguments)
+        for given in floats, floats.astype(float):
+            np.testing.assert_allclose(dnn.blobFromImage(given, *arguments), expected, atol=0.01)
+
+
 @pytest.mark.parametrize("size", [(3, 4), (1, 70), (36, 9)])
 def test_resize_image_blurs_and_then_samples(size):
     image = RGBA[..., :3] / 255

@@ -19,6 +19,7 @@ from pycaffe_lite.ir.steps import Segment
 
 class CpuBackend(Backend):
     device = None
+    detects = True
 
     def __init__(self, isa: Isa) -> None:
         self.isa = isa

@@ -51,6 +51,10 @@ def calls_for(op: ops.Op, machine: Machine) -> list[Call]:
             from pycaffe_lite.backend.cpu import _ranking
 
             return [_ranking.bind(op)]
+        case ops.Resample():
+            from pycaffe_lite.backend.cpu import _resampling
+
+            return [_resampling.bind(op)]
         case ops.Convert():
             return [HostCall("convert", np.copyto, op.output, op.integers)]
         case ops.Noise():

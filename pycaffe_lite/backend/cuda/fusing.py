@@ -34,6 +34,8 @@ def _in_pieces(operations: Sequence[ops.Op]) -> Iterator[ops.Op]:
             yield from normalization.expanded(op)
         elif isinstance(op, ops.TopK):
             yield from op.passes
+        elif isinstance(op, ops.Resample):
+            yield from op.passes()
         elif isinstance(op, ops.MatMul) and op.bias:
             yield dataclasses.replace(op, bias=None)
             yield ops.Map((op.output,), trace(plus, 2), (op.output, op.bias))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from math import prod
 
 from pycaffe_lite.errors import require, require_known
-from pycaffe_lite.ir import coordinates
+from pycaffe_lite.ir import coordinates, forms
 from pycaffe_lite.ir.formula import Symbol, magnitude, product, sign, sqrt, square, where
 from pycaffe_lite.ir.program import Program
 from pycaffe_lite.layer.bases.builtin import Stored, between
@@ -40,6 +40,10 @@ class Normalize(ComputeLayer):
     @property
     def scale(self) -> Pair:
         return self.weights[0].reshape(self.weights[0].data.size, 1)
+
+    def form(self) -> forms.Form:
+        param = self.layer_param.norm_param
+        return forms.Normalize(self.weights[0].data, param.eps, param.across_spatial)
 
     def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:
         x, gain = bottom[0].grouped(1, 2), self.scratch("gain", self.stat_shape)

@@ -41,7 +41,9 @@ class CountingScale(Scale):
             candidates = [bottom[1]] if rest[: len(bottom[1])] == bottom[1] else []
             candidates += [rest[:count] for count in range(len(rest) + 1)]
             fitting = (shape for shape in candidates if prod(shape) == prod(bottom[1]))
-            bottom = [bottom[0], next(fitting, bottom[1])]
+            operand = super().resolve_operand([bottom[0], next(fitting, bottom[1])], axis, num_axes)
+            self.is_gated &= bottom[1][:2] == bottom[0][:2]
+            return operand
         return super().resolve_operand(bottom, axis, num_axes)
 
 

@@ -89,12 +89,7 @@ class CropCenter(Cropping):
     def resolve(self, bottom: Shapes) -> Shapes:
         shape, cuts = bottom[0], list(self.layer_param.crop_center_param.crop_size)
         require(len(cuts) == len(shape), f"crop_size needs one value for each axis of {shape}")
-        self.region = tuple(slice(cut, size - cut) for cut, size in zip(cuts, shape, strict=True))
-        require(
-            all(part.stop > part.start or not part.start for part in self.region),
-            f"{cuts} leaves nothing of {shape}",
-        )
-        return [tuple(part.stop - part.start for part in self.region)]
+        return self.cropped(bottom, forms.Crop(0, tuple(cuts)))
 
 
 @register_layer("Transpose")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from math import prod
+
 import numpy as np
 
 from pycaffe_lite.errors import require
@@ -65,8 +67,12 @@ class Upsample(ComputeLayer):
         return None if self.unpools else forms.Resize(nearest, tuple(map(Side, self.scales)))
 
     def _repeated(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-        rows, width = x.grouped(len(x.shape) - 1).shape
-        return x.reshape(rows, 1, width, 1), y.reshape(rows, self.scales[0], width, self.scales[1])
+        """The channels keep an axis of their own, so that NHWC images are views too."""
+        *leading, height, width = x.shape
+        planes = prod(leading[:1]), prod(leading[1:])
+        down, across = self.scales
+        old = x.reshape(*planes, height, 1, width, 1)
+        return old, y.reshape(*planes, height, down, width, across)
 
     def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:
         if not self.unpools:

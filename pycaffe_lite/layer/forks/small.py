@@ -6,7 +6,6 @@ from math import inf, log, prod
 
 from pycaffe_lite.errors import require
 from pycaffe_lite.ir import coordinates, forms, ops
-from pycaffe_lite.ir.forms import require_same
 from pycaffe_lite.ir.formula import (
     Symbol,
     leaky,
@@ -16,6 +15,7 @@ from pycaffe_lite.ir.formula import (
     sigmoid,
     softplus,
     tanh,
+    trace,
     where,
 )
 from pycaffe_lite.ir.program import Program
@@ -85,6 +85,10 @@ class ConvolutionDepthwise(DepthwiseConvolution):
         return stored
 
 
+def _axpy(a: Symbol, x: Symbol, y: Symbol) -> Symbol:
+    return a * x + y
+
+
 @register_layer("Axpy")
 class Axpy(ComputeLayer):
     """a * x + y, where a has one value for each sample and channel."""
@@ -93,15 +97,13 @@ class Axpy(ComputeLayer):
     fixed_map = coordinates.KEPT._replace(bottoms=slice(1, None))
 
     def resolve(self, bottom: Shapes) -> Shapes:
-        a, x, _ = bottom
-        require_same(bottom[1:])
-        require(
-            len(x) >= 2 and a[:2] == x[:2] and prod(a[2:]) == 1, f"the scales {a} do not suit {x}"
-        )
-        return [x]
+        return self.form().result_shapes(bottom)
+
+    def form(self) -> forms.Elementwise:
+        return forms.Elementwise(trace(_axpy, 3), per_channel=(0,))
 
     def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:
-        program.map(top[0].grouped(2), lambda a, x, y: a * x + y, *(t.grouped(2) for t in bottom))
+        program.map(top[0].grouped(2), _axpy, *(t.grouped(2) for t in bottom))
 
     def describe_backward(self, program: Program, top: Pairs, bottom: Pairs) -> None:
         (a, x, y), dy = (pair.grouped(2) for pair in bottom), top[0].diff.grouped(2)

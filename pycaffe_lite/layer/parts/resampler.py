@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from math import prod
 from typing import NamedTuple
 
@@ -25,7 +26,7 @@ class _Stage(NamedTuple):
 
 
 class Resampler:
-    """For dense (..., H, W). Its scratch is kept under `name` in a layer."""
+    """For (N, C, H, W). Its scratch is kept under `name` in a layer."""
 
     def __init__(self, layer: ComputeLayer, form: forms.Resize, name: str = "") -> None:
         self._layer = layer
@@ -53,9 +54,15 @@ class Resampler:
         ]
 
     def describe_forward(self, program: Program, x: Tensor, y: Tensor) -> None:
+        rows, columns = self._form.taps(x.shape, y.shape)
+        program.add(ops.Resample(x, y, rows, columns, functools.partial(self._passes, x, y)))
+
+    def _passes(self, x: Tensor, y: Tensor) -> list[ops.Op]:
+        program = Program()
         for stage in self._stages(x, y):
             program.add(ops.Gather(stage.old, stage.indices, stage.taken.grouped(1, 3)))
             program.sum(stage.new, _weighted, stage.taken, stage.weights)
+        return program.ops
 
     def describe_backward(self, program: Program, dx: Tensor, dy: Tensor) -> None:
         for stage in reversed(self._stages(dx, dy)):

@@ -129,10 +129,20 @@ class Slice(ComputeLayer):
 
 
 class Cropping(ComputeLayer):
-    region: tuple[slice, ...]
-
     def is_differentiable(self, bottom_index: int) -> bool:
         return bottom_index == 0
+
+    def cropped(self, bottom: Shapes, form: forms.Crop) -> Shapes:
+        """For `resolve` to return."""
+        self.crop = form
+        (top,) = form.result_shapes(bottom)
+        self.region = tuple(
+            slice(at, at + size) for at, size in zip(form.offsets, top, strict=True)
+        )
+        return [top]
+
+    def form(self) -> forms.Form:
+        return self.crop
 
     def describe_forward(self, program: Program, bottom: Tensors, top: Tensors) -> None:
         program.copy(top[0], bottom[0][self.region])
@@ -160,13 +170,7 @@ class Crop(Cropping):
         cropped = len(shape) - axis
         require(len(given) in (0, 1, cropped), f"{len(given)} offsets are given for {cropped} axes")
         offsets = [0] * axis + (given if len(given) > 1 else (given or [0]) * cropped)
-        self.crop = forms.Crop(axis, tuple(offsets))
-        (top,) = self.crop.result_shapes(bottom)
-        self.region = tuple(slice(at, at + size) for at, size in zip(offsets, top, strict=True))
-        return [top]
-
-    def form(self) -> forms.Form:
-        return self.crop
+        return self.cropped(bottom, forms.Crop(axis, tuple(offsets)))
 
 
 @register_layer("Tile")

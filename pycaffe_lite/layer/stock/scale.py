@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pycaffe_lite.errors import require
 from pycaffe_lite.ir import coordinates, forms
-from pycaffe_lite.ir.formula import Function, identity, product
+from pycaffe_lite.ir.formula import Function, identity, product, trace
 from pycaffe_lite.ir.program import Program
 from pycaffe_lite.ir.tensor import Shape, Tensor
 from pycaffe_lite.layer.bases.builtin import between, canonical_axis
@@ -34,6 +34,7 @@ class Broadcasting(ComputeLayer):
         )
         self.cuts = self.axis, self.axis + len(operand)
         self.is_along_channels = len(bottom) == 1 and self.cuts in ((1, 2), (0, 0))
+        self.is_gated = len(bottom) == 2 and self.cuts == (0, 2)
         return operand
 
     def describe_operand_gradient(
@@ -61,6 +62,8 @@ class Scale(Broadcasting):
         return bottom[:1]
 
     def form(self) -> forms.Form | None:
+        if self.is_gated and not self.weights:  # as in squeeze and excitation
+            return forms.Elementwise(trace(product, 2), per_channel=(1,))
         if not self.is_along_channels:
             return None
         return forms.ChannelAffine(*(pair.data for pair in self.weights))

@@ -145,7 +145,7 @@ CASES = [
         "Normalize",
         {"normalize_param": {"bp_norm": True}},
         [IMAGE],
-        lambda x: unit_rows(x, np.sqrt((x * x).sum(1, keepdims=True) + 1e-6)),
+        lambda x: unit_rows(x, np.sqrt((x * x).sum(1, keepdims=True) + 1e-12)),
         2,
     ),
     Case(

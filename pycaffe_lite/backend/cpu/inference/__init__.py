@@ -3,5 +3,6 @@
 prepared.py    a prepared segment, and the plans that it keeps
 nodes.py       prepares each step as a node of the compiled planner, in pyx/inference/
 described.py   a step that Python describes for each size
+detection.py   SSD's boxes, inside the plan
 weights.py     a layer's weights, as stored and as packed
 """

@@ -77,7 +77,7 @@ class Described:
 def _suits_any_strides(op: ops.Op) -> bool:
     """A short sum across adjacent channels is slower than a reorder and a sum of planes."""
     if not isinstance(op, ops.Reduce):
-        return isinstance(op, ops.Map)
+        return isinstance(op, (ops.Map, ops.Resample))
     terms = max(each.size for each in op.inputs if isinstance(each, Tensor))
     return terms >= MIN_ADJACENT_TERMS * op.output.size
 

@@ -26,7 +26,7 @@ def planner_for(segment: Segment, dtype: DType) -> Planner:
     nodes = []
     for step in segment.steps:
         wiring = (
-            Described(step),
+            _described(step),
             [values[value] for value in step.inputs],
             [values[value] for value in step.outputs],
         )
@@ -43,6 +43,14 @@ def planner_for(segment: Segment, dtype: DType) -> Planner:
     )
 
 
+def _described(step: Step) -> Described:
+    if not isinstance(step.form, forms.Detect):
+        return Described(step)
+    from pycaffe_lite.backend.cpu.inference.detection import Detection
+
+    return Detection(step, step.form)
+
+
 def _window_node(step: Step, wiring: Wiring) -> Node | None:
     form = step.form
     match form:
@@ -54,6 +62,10 @@ def _window_node(step: Step, wiring: Wiring) -> Node | None:
             return _windows.LocalResponseNode(*wiring, form)
         case forms.Softmax():
             return _windows.SoftmaxNode(*wiring, form)
+        case forms.Normalize(is_over_samples=False) if channels := step.inputs[0].shape[1]:
+            from pycaffe_lite.backend.cpu.inference._normalize import NormalizeNode
+
+            return NormalizeNode(*wiring, form, np.resize(form.scale.to_numpy(), channels))
     return None
 
 
@@ -117,7 +129,7 @@ def _elementwise_node(form: forms.Elementwise, wiring: Wiring) -> Node:
         else:
             scalars.append(given)
     compiled = elementwise.compiled(form.formula, scalars)
-    return _movement.ElementwiseNode(*wiring, compiled, operands, constants, form.broadcasts)
+    return _movement.ElementwiseNode(*wiring, compiled, operands, constants, form)
 
 
 def _choose_hosts(nodes: list[Node]) -> None:

@@ -16,6 +16,7 @@ from pycaffe_lite.backend.cpu._plan import Plan, as_input, new_output
 from pycaffe_lite.backend.cpu.inference._costs import CostModel
 from pycaffe_lite.backend.cpu.inference.nodes import planner_for
 from pycaffe_lite.backend.cpu.machine import machine_for
+from pycaffe_lite.ir.forms import Detect
 from pycaffe_lite.ir.memory import Array, DType
 from pycaffe_lite.ir.options import Options
 from pycaffe_lite.ir.steps import Segment
@@ -40,6 +41,8 @@ class CpuPrepared(Prepared):
         self._dtype = dtype
         self._isa = isa
         self._last: Plan | None = None
+        tables = [step.outputs[0] for step in segment.steps if isinstance(step.form, Detect)]
+        self._tables = list(map(segment.outputs.index, tables))
         self._start_afresh()
         _alive.add(self)
 
@@ -61,6 +64,10 @@ class CpuPrepared(Prepared):
         ]
         sized.run(*[as_input(array, dtype) for array in inputs], *outputs)
         self._last = sized.plan
+        for position in self._tables:
+            from pycaffe_lite.backend.cpu._boxes import rows_of
+
+            outputs[position], _ = rows_of(outputs[position])
         return outputs
 
     def _reshape(self, key: Hashable, shapes: list[Shape], options: Options) -> _Sized:

@@ -8,6 +8,7 @@ from math import inf
 import numpy as np
 
 from pycaffe_lite.backend.cpu import _boxes
+from pycaffe_lite.backend.cpu._plan import Plan
 from pycaffe_lite.errors import require
 from pycaffe_lite.ir import forms
 from pycaffe_lite.ir.memory import Array
@@ -73,8 +74,14 @@ class DetectionOutput(HostLayer):
         return self.detection
 
     def compute(self, *bottom: Array) -> Sequence[Array]:
-        rows, _ = _boxes.rows_of(_boxes.detect(self.detection, self.count, *bottom))
-        return [rows]
+        return self._rows_and_priors(bottom)[:1]
+
+    def _rows_and_priors(self, bottom: Sequence[Array]) -> tuple[Array, Array]:
+        form, dtype = self.detection, bottom[0].dtype
+        inputs = [np.require(array, dtype, "CA") for array in bottom[: form.input_count]]
+        table = np.empty(_boxes.table_shape(form, [array.shape for array in inputs]), dtype)
+        Plan([_boxes.bind(form, inputs, table)], threads=1)()
+        return _boxes.rows_of(table)
 
 
 class TextDetectionOutput(DetectionOutput):
@@ -95,7 +102,7 @@ class TextDetectionOutput(DetectionOutput):
     def compute(self, *bottom: Array) -> Sequence[Array]:
         form, images = self.detection, len(bottom[0])
         arrays = [array.astype(float) for array in bottom]
-        found, chosen = _boxes.rows_of(_boxes.detect(form, self.count, *arrays))
+        found, chosen = self._rows_and_priors(arrays)
         rows = found[0, 0, : len(chosen)]
         image, label = rows[:, :2].astype(int).T
         planes = arrays[2][0].reshape(arrays[2].shape[1], self.count, 4)[:, chosen]

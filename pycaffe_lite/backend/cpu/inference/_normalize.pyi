@@ -1,0 +1,3 @@
+from pycaffe_lite.backend.cpu.inference._reshape import Node
+
+class NormalizeNode(Node): ...
