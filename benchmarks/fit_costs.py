@@ -123,7 +123,7 @@ def runner(problem: Problem, name: str, machine: Machine) -> Callable[[], float]
 
     def run() -> float:
         plan()
-        return sum(call.nanoseconds for call in plan.calls)
+        return sum(plan.nanoseconds())
 
     return run
 

@@ -1,102 +1,160 @@
-"""Computes how a frozen net would scale to more cores than this machine has.
+"""Computes how a net would scale to more cores than this machine has.
 
-    many_cores.py [--cores 16] NET[:BATCH[:SIZE]] ...
+    many_cores.py NET[:BATCH[:SIZE]] ... [--cores 16] [--isa avx2] [--what frozen] [--json FILE]
 
-It plans the net for that many threads, and times each task on one. The tasks of each job are then
-dealt to the cores as the pool would deal them, with a barrier after the job. The efficiency is the
-time of the plan for one thread, over the cores times that. Cores that contend for memory, and data
-that moves between their caches, are not counted: the figure is computed, and is an upper bound.
+A net is one of nets.py, or a prototxt, which is cut before its box decoding. It is planned for that
+many threads, and each task is timed on one. schedule.py then deals the tasks to the cores as the
+pool would. The efficiency is the time of the plan for one thread, over the cores times that.
+Cores that contend for memory, and data that moves between their caches, are not counted: the figure
+is computed, and is an upper bound. --check compares it with the clock, on the cores that are here.
 """
 
 import argparse
-import heapq
+import json
+import math
 import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
 
 import formats
 import nets
 import numpy as np
+import schedule
 from google.protobuf import text_format
 
 import pycaffe_lite as caffe
+from pycaffe_lite.backend import mode
+from pycaffe_lite.backend.cpu._kernels import supported_isas
 from pycaffe_lite.backend.cpu._plan import record_tasks
+from pycaffe_lite.backend.cpu.backend import CpuBackend
+from pycaffe_lite.cli.precision import before_boxes
 from pycaffe_lite.freeze.frozen import FrozenNet
 
-BARRIER_NANOSECONDS = 2000  # to post a job to spinning workers, and to see the last one finish
 ROUNDS = 7
-LOG_ENTRIES = 2**16
+LOG_ENTRIES = 2**20
+Pass = Callable[[], object]
 
 
-def finishing_time(tasks: np.ndarray, cores: int) -> float:
-    ends = [0.0] * cores
-    for task in tasks:
-        heapq.heapreplace(ends, ends[0] + task)
-    return max(ends) + BARRIER_NANOSECONDS * (len(tasks) > 1)
-
-
-def jobs_of(log: np.ndarray) -> list[np.ndarray]:
-    jobs = []
-    while len(log):
-        count = int(log[0])
-        jobs.append(log[1 : 1 + count])
-        log = log[1 + count :]
-    return jobs
-
-
-def recorded(frozen: FrozenNet, x: np.ndarray, threads: int) -> tuple[np.ndarray, int]:
-    """One pass's log, and the nanoseconds that it spent outside the tasks."""
-    caffe.set_num_threads(threads)
-    room = np.ones(LOG_ENTRIES, np.int64)  # touched now, so that no page fault is timed
-    times = []
-
-    def timed_pass() -> None:
-        times.append(time.perf_counter_ns())
-        frozen.forward(data=x)
-        times.append(time.perf_counter_ns())
-
-    log = np.array(record_tasks(timed_pass, room))
-    elapsed = times[1] - times[0]
-    return log, elapsed - sum(job.sum() for job in jobs_of(log))
-
-
-def frozen_net(graph: nets.Graph) -> FrozenNet:
+def net_of(graph: nets.Graph, phase: int = caffe.TEST) -> caffe.Net:
     spec = text_format.Parse(formats.prototxt(graph), caffe.proto.caffe_pb2.NetParameter())
-    net = caffe.Net(spec, caffe.TEST)
+    net = caffe.Net(spec, phase)
     for key, values in graph.weights.items():
         layer, index = key.split(".")
         net.params[layer][int(index)].data[...] = values
-    return net.freeze()
+    return net
 
 
-def report(work: str, cores: int) -> None:
-    name, *sizes = work.split(":")
-    graph = nets.NETS[name](*map(int, sizes or [1]))
-    frozen = frozen_net(graph)
-    x = np.random.default_rng(0).standard_normal(graph.shape, np.float32)
-    rounds = [[recorded(frozen, x, threads) for threads in (1, cores)] for _ in range(ROUNDS)]
-    del rounds[0]  # which also packed the weights
-    single, many = (jobs_of(np.min([each[i][0] for each in rounds], axis=0)) for i in (0, 1))
-    serial = min(each[1][1] for each in rounds)
-    alone = serial + sum(job.sum() for job in single)
-    tasks = sum(job.sum() for job in many)
-    together = serial + sum(finishing_time(job, cores) for job in many)
-    barriers = BARRIER_NANOSECONDS * sum(len(job) > 1 for job in many)
-    waiting = together - serial - barriers - tasks / cores
-    further_work = (serial + tasks - alone) / cores
-    shares = [alone / cores, serial, barriers, waiting, further_work]
-    print(f"| {work} |", " | ".join(f"{share / together:.0%}" for share in shares), "|", flush=True)
+def frozen_net(graph: nets.Graph) -> FrozenNet:
+    return net_of(graph).freeze()
+
+
+def loaded(work: str, phase: int) -> caffe.Net:
+    name, *given = work.split(":")
+    sizes = list(map(int, given or [1]))
+    if not name.endswith(".prototxt"):
+        return net_of(nets.NETS[name](*sizes), phase)
+    net = caffe.Net(name, phase)
+    image = net.blobs[net.inputs[0]]
+    image.reshape(sizes[0], image.shape[1], *(sizes[1:] or tuple(image.shape)[2:]))
+    net.reshape()
+    random = np.random.default_rng(0)
+    for blob in (blob for blobs in net.params.values() for blob in blobs):
+        spread = (len(blob.data) / blob.count) ** 0.5
+        blob.data[...] = (
+            spread * random.standard_normal(blob.shape, np.float32) if spread < 1 else 1
+        )
+    return net
+
+
+def pass_of(work: str, what: str) -> Pass:
+    net = loaded(work, caffe.TRAIN if what == "backward" else caffe.TEST)
+    random = np.random.default_rng(0)
+    feed = {name: random.standard_normal(net.blobs[name].shape, np.float32) for name in net.inputs}
+    if what == "frozen":
+        frozen = net.freeze(before_boxes(net))
+        return lambda: frozen.forward(**feed)
+    gradients = {name: values.copy() for name, values in net.forward(**feed).items()}
+    if what == "forward":
+        return lambda: net.forward(**feed)
+    return lambda: (net.forward(**feed), net.backward(**gradients))
+
+
+def nanoseconds(run: Pass) -> int:
+    started = time.perf_counter_ns()
+    run()
+    return time.perf_counter_ns() - started
+
+
+def task_time(tables: list[list[schedule.Job]]) -> int:
+    return sum(job.nanoseconds.sum() for jobs in tables for job in jobs)
+
+
+class Computed(NamedTuple):
+    """In nanoseconds."""
+
+    whole: float
+    serial: float
+    tasks: float
+    measured: float
+
+
+def computed(run: Pass, counts: list[int]) -> list[Computed]:
+    """For each count of cores, from each task's least time. They take turns, since speeds drift."""
+    room = np.ones(LOG_ENTRIES, np.int64)  # touched now, so that no page fault is timed
+    logs, serial, measured = ({count: [] for count in counts} for _ in range(3))
+    usual = caffe.get_num_threads()
+    for _ in range(ROUNDS):
+        for count in counts:
+            caffe.set_num_threads(count)
+            elapsed = []
+            record_tasks(lambda: (run(), run()), room)  # a Net binds its layers anew
+            log = np.array(record_tasks(lambda to=elapsed: to.append(nanoseconds(run)), room))
+            measured[count].append(nanoseconds(run) if count <= usual else math.nan)
+            logs[count].append(log)
+            serial[count].append(elapsed[0] - task_time(schedule.tables_of(log)))
+    caffe.set_num_threads(usual)
+    results = []
+    for count in counts:
+        tables = schedule.tables_of(np.min(logs[count], axis=0))
+        outside = min(serial[count])
+        whole = outside + sum(schedule.finishing_time(jobs, count) for jobs in tables)
+        results.append(Computed(whole, outside, task_time(tables), min(measured[count])))
+    return results
 
 
 def main() -> None:
+    isas = {isa.name: isa for isa in supported_isas()}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("work", nargs="+")
     parser.add_argument("--cores", type=int, default=16)
+    parser.add_argument("--isa", choices=isas, default=next(iter(isas)))
+    parser.add_argument("--what", choices=["frozen", "forward", "backward"], default="frozen")
+    parser.add_argument("--check", action="store_true")
+    parser.add_argument("--json", type=Path)
     options = parser.parse_args()
-    print("| Net | Efficiency | Serial | Barriers | Waiting | Work added by cutting |")
-    print("| --- |" + " ---: |" * 5)
+    cores = options.cores
+    checked = sorted({1, caffe.get_num_threads()}) if options.check else []
+    titles = ["Efficiency", "Serial", "Waiting", "Work added by cutting"]
+    titles += [f"Computed over measured, {count} core(s)" for count in checked]
+    print("| Net |", " | ".join(titles), "|\n| --- |" + " ---: |" * len(titles))
+    efficiencies = {}
     for work in options.work:
-        report(work, options.cores)
+        with mode.running_on(CpuBackend(isas[options.isa])):
+            counts = sorted({1, cores, *checked})
+            found = dict(zip(counts, computed(pass_of(work, options.what), counts), strict=True))
+        whole, serial, tasks, _ = found[cores]
+        ideal = found[1].whole / cores
+        parts = [ideal, serial, whole - serial - tasks / cores, (tasks - found[1].tasks) / cores]
+        cells = [f"{part / whole:.0%}" for part in parts]
+        cells += [f"{found[count].whole / found[count].measured:.2f}" for count in checked]
+        name = Path(work.split(":")[0]).stem
+        efficiencies[name] = round(ideal / whole, 3)
+        print(f"| {name} |", " | ".join(cells), "|", flush=True)
+    if options.json:
+        options.json.write_text(json.dumps(efficiencies, indent=1))
 
 
 if __name__ == "__main__":

@@ -59,7 +59,9 @@ cdef void pool(const Sizes* plan, floating* image, floating* out, int32_t* winne
             at += 1
 
 
-cdef void unpool(const Sizes* plan, floating* image, floating* out, int32_t* winners) noexcept nogil:
+cdef void unpool(
+    const Sizes* plan, floating* image, floating* out, int32_t* winners
+) noexcept nogil:
     cdef Py_ssize_t row, column, y, x, at, width = plan.input[1]
     cdef Extent ys, xs
     cdef floating share

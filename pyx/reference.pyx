@@ -118,7 +118,9 @@ cdef void backward_data(const Convolution* job, Py_ssize_t task, floating* scrat
         first += count
 
 
-cdef void backward_weights(const Convolution* job, Py_ssize_t task, floating* scratch) noexcept nogil:
+cdef void backward_weights(
+    const Convolution* job, Py_ssize_t task, floating* scratch
+) noexcept nogil:
     cdef Tiling t = job.tiling
     cdef Py_ssize_t taps = job.windows.taps, positions = job.windows.positions
     cdef Py_ssize_t channel = task % blocks(t.channels, t.channel_block) * t.channel_block

@@ -62,7 +62,6 @@ cdef Call joined(list stages, BandsPlan* plan, CostModel costs):
             else:
                 operand = call.add(stage.buffers[index], 0)
                 operand[0] = stage.operands[index]
-    call.knows_regions = True
     call.layer = (<Call>stages[0]).layer
     call.layout = "NHWC"
     call.stages = stages

@@ -424,6 +424,5 @@ cdef class PriorsNode(Node):
         cdef Call call = new_call("priors", priors_kernel, &plan, sizeof(plan), 2)
         view.add_to(call, True)
         call.add(self.table, 0)
-        call.knows_regions = True
         self.result.found_in(view)
         return planner.add(call, False)

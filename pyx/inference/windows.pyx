@@ -4,8 +4,8 @@ from libc.math cimport INFINITY
 from libc.stdint cimport int64_t
 
 from pycaffe_lite.backend.cpu._kernels cimport (
-    KIND_AVERAGE, KIND_DIRECT, KIND_LOCAL_RESPONSE, KIND_MAXIMUM, KIND_SOFTMAX, WINDOW_OPERANDS,
-    Algorithm, Geometry, WindowPlan, set_axes, set_geometry, volume,
+    INPUT, KIND_AVERAGE, KIND_DIRECT, KIND_LOCAL_RESPONSE, KIND_MAXIMUM, KIND_SOFTMAX, OUTPUT,
+    WINDOW_OPERANDS, Algorithm, Geometry, WindowPlan, set_axes, set_geometry, volume,
 )
 from pycaffe_lite.backend.cpu._plan cimport Buffer, Call, fixed_buffer, new_call
 from pycaffe_lite.backend.cpu._views cimport Shape, View, as_tuple, count_of, is_same_shape
@@ -30,6 +30,16 @@ cdef void spatial_sizes(int64_t* sizes, const Shape* shape) noexcept:
     cdef int axis
     for axis in range(3):
         sizes[axis] = shape.sizes[shape.rank - 3 + axis] if shape.rank - 3 + axis >= 2 else 1
+
+
+cdef int64_t line_bytes(View view, const int64_t* size) noexcept:
+    """0 unless the kernel sees these as 2-D images whose lines are those of the whole buffer."""
+    cdef int64_t stride = view.pixel_stride()
+    if view.shape.rank != 4 or view.shape.sizes[2] != size[1] or view.shape.sizes[3] != size[2]:
+        return 0
+    if view.offset + view.shape.sizes[1] > stride or size[1] == 1:
+        return 0
+    return size[2] * stride * view.item_size
 
 
 cdef class WindowNode(Node):
@@ -65,7 +75,8 @@ cdef class WindowNode(Node):
         )
         x.add_to(call, False)
         y.add_to(call, True)
-        call.knows_regions = True
+        call.operands[INPUT].line_bytes = line_bytes(x, &self.plan.input[0])
+        call.operands[OUTPUT].line_bytes = line_bytes(y, &self.plan.output[0])
         return call
 
     cdef int add_unweighted(self, Planner planner, str algorithm, View x, View y) except -1:

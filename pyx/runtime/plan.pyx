@@ -6,19 +6,18 @@ A plan holds no address that can change, so threads may run one at the same time
 from cpython.buffer cimport PyBUF_ANY_CONTIGUOUS, PyBuffer_Release, PyObject_GetBuffer
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 from pycaffe_lite.backend.cpu._arena cimport Arena
 
 import numpy as np
 
 from pycaffe_lite.errors import OutOfMemoryError
-from pycaffe_lite.ir.memory import host_empty
+from pycaffe_lite.ir.memory import host_zeros
 
 cdef extern from "runtime/pool.h" nogil:
     enum:
         POOL_MAX_THREADS
-        POOL_MAX_JOBS
 
     ctypedef struct Team:
         int threads
@@ -28,7 +27,10 @@ cdef extern from "runtime/pool.h" nogil:
     void pool_initialise()
     void pool_set_threads(int count)
     int pool_threads()
-    int64_t pool_run(Job* jobs, int64_t first, int64_t end, Team team)
+    void pool_run_latest_first(bint is_on)
+    int pool_run(
+        Job* jobs, int64_t count, Team team, int (*is_interrupted)() except -1 nogil
+    ) except -1
     int64_t pool_record(int64_t* log, int64_t capacity)
 
 cdef extern from *:
@@ -42,7 +44,10 @@ cdef extern from *:
     bint CHECKS_ADDRESSES
 
 cdef enum:
-    SIGNAL_NANOSECONDS = 100_000_000  # between looks for Ctrl-C
+    # With more threads than this, an array is not reused for some calls, so that those can overlap.
+    FEW_THREADS = 2
+    RESTING_CALLS = 8
+    RESTING_BYTES_PER_THREAD = 1 << 18  # a larger array's jobs keep all threads busy by themselves
     SMALLEST_PAGE = 4096
     MAX_CALL_OPERANDS = 64
 
@@ -55,6 +60,10 @@ def set_threads(int count):
     pool_set_threads(min(max(count, 1), POOL_MAX_THREADS))
 
 
+def run_latest_first(bint is_on):
+    pool_run_latest_first(is_on)
+
+
 def record_tasks(run, int64_t[::1] log):
     """Call `run` with every job on this thread. Returns the part of `log` that pool.h describes."""
     pool_record(&log[0], len(log))
@@ -62,13 +71,24 @@ def record_tasks(run, int64_t[::1] log):
         run()
     finally:
         count = pool_record(NULL, 0)
+    assert count <= len(log)
     return log[:count]
 
 
 cdef void run_job(Task task, const void* arguments, int64_t count) noexcept nogil:
     """At once, for a job that needs no scratch."""
-    cdef Job job = Job(task, arguments, count, waits_for=-1, nanoseconds=0, keeps_denormals=True)
-    pool_run(&job, 0, 1, Team(pool_threads(), NULL, 0))
+    cdef Job job
+    memset(&job, 0, sizeof(job))
+    job.task = task
+    job.arguments = arguments
+    job.count = count
+    job.keeps_denormals = True
+    pool_run(&job, 1, Team(pool_threads(), NULL, 0), NULL)
+
+
+cdef int check_signals() except -1 nogil:
+    with gil:
+        return PyErr_CheckSignals()
 
 
 cdef char* start_of(object array, int64_t* size) except? NULL:
@@ -144,15 +164,25 @@ cdef class Call:
         return operand
 
     cdef int add_tensors(self, object tensors) except -1:
-        """Each may also be None, or a constant array."""
+        """Each may also be None, or a constant array. A tensor counts as written throughout."""
+        cdef Operand* operand
         for tensor in tensors:
             if tensor is None:
                 self.add(None, 0)
             elif isinstance(tensor, np.ndarray):
                 self.add(fixed_buffer(tensor), 0)
             else:
-                self.add(tensor.memory, tensor.offset * tensor.memory.dtype.itemsize)
+                item_size = tensor.memory.dtype.itemsize
+                operand = self.add(tensor.memory, tensor.offset * item_size)
+                operand.extent = (tensor.memory.capacity - tensor.offset) * item_size
+                operand.is_written = True
         return 0
+
+    def only_reads(self, memories):
+        cdef Py_ssize_t index
+        for index in range(len(self.buffers)):
+            if self.buffers[index] in memories:
+                self.operands[index].is_written = False
 
     cdef int link(self, dict known) except -1:
         """Gives each Memory a Buffer. One that is not `known` or allocated goes into the arena."""
@@ -240,9 +270,9 @@ cdef class Block:
         self.start = NULL
         self.size = 0
         try:
-            self.array = host_empty(generous, BYTE)
+            self.array = host_zeros(generous, BYTE)
         except MemoryError:
-            self.array = host_empty(size, BYTE)
+            self.array = host_zeros(size, BYTE)
         self.start = start_of(self.array, &self.size)
         return self.start
 
@@ -251,6 +281,7 @@ cdef class Workspace:
     """What one run at a time needs. All plans share the idle ones."""
 
     cdef Block arena, scratch, table
+    cdef object listed  # stands for the plan whose jobs are in the table
 
     def __cinit__(self):
         self.arena = Block()
@@ -267,7 +298,9 @@ def release_workspaces():
 
 
 cdef bint overlap(const Operand* a, const Operand* b) noexcept:
-    if a.buffer != b.buffer or a.offset >= b.offset + b.extent or b.offset >= a.offset + a.extent:
+    if a.buffer != b.buffer or not (a.extent and b.extent):
+        return False
+    if a.offset >= b.offset + b.extent or b.offset >= a.offset + a.extent:
         return False
     if not a.period or a.period != b.period:
         return True
@@ -275,21 +308,50 @@ cdef bint overlap(const Operand* a, const Operand* b) noexcept:
     return distance < a.width or a.period - distance < b.width
 
 
-cdef bint conflict(Call earlier, Call later) noexcept:
-    if not (earlier.knows_regions and later.knows_regions):
-        return True
-    if earlier.workspace is not None or later.workspace is not None:
-        return True
+cdef enum Dependency:
+    NONE
+    BY_LINES
+    WHOLE
+
+
+cdef bint touches(Call call, Buffer workspace) noexcept:
+    cdef Operand whole
+    cdef Py_ssize_t index
+    if workspace is None:
+        return False
+    whole.buffer = ARENA
+    whole.offset = workspace.offset
+    whole.extent = workspace.size
+    whole.period = 0
+    for index in range(len(call.buffers)):
+        if overlap(&whole, &call.operands[index]):
+            return True
+    if call.workspace is None or call.workspace.offset >= whole.offset + whole.extent:
+        return False
+    return whole.offset < call.workspace.offset + call.workspace.size
+
+
+cdef Dependency dependency(Call earlier, Call later) noexcept:
+    cdef Dependency found = NONE
     cdef const Operand* a
     cdef const Operand* b
     cdef Py_ssize_t i, j
+    if touches(earlier, later.workspace) or touches(later, earlier.workspace):
+        return WHOLE
     for i in range(len(earlier.buffers)):
         a = &earlier.operands[i]
         for j in range(len(later.buffers) if a.extent else 0):
             b = &later.operands[j]
-            if (a.is_written or b.is_written) and overlap(a, b):
-                return True
-    return False
+            if not ((a.is_written or b.is_written) and overlap(a, b)):
+                continue
+            if b.is_written or not a.line_bytes or a.line_bytes != b.line_bytes:
+                return WHOLE
+            if (a.extent - 1) // a.line_bytes != (b.extent - 1) // b.line_bytes:
+                return WHOLE
+            if earlier.buffers[i] is not later.buffers[j] or later.end_job > later.first_job + 1:
+                return WHOLE
+            found = BY_LINES
+    return found
 
 
 cdef class Plan:
@@ -302,6 +364,9 @@ cdef class Plan:
     cdef JobList needs
     cdef int threads
     cdef list host_calls
+    cdef list moving_calls  # whose jobs must be listed anew for each run
+    cdef object token
+    cdef int64_t[::1] job_times
 
     def __cinit__(self, list calls, int threads):
         cdef Call call
@@ -309,24 +374,37 @@ cdef class Plan:
         self.calls = calls
         self.threads = threads
         self.host_calls = [each for each in calls if isinstance(each, HostCall)]
+        self.moving_calls = []
+        self.token = object()
         for call in calls:
             self.uses_blas |= call.uses_blas
             call.link(known)
             self.measure(call)
+        self.job_times = np.zeros(self.needs.count + 1, np.int64)
         self.place()
-        self.order()
+        if threads > 1:
+            self.order()
 
     cdef int measure(self, Call call) except -1:
         cdef void* addresses[MAX_CALL_OPERANDS]
         cdef Py_ssize_t index
-        call.first_job = self.needs.count
+        cdef Buffer buffer
+        cdef bint moves = False
+        call.first_job = call.end_job = self.needs.count
         if not call.kernel:
             return 0
         for index in range(len(call.buffers)):  # a kernel asks only whether each is there
-            addresses[index] = NULL if call.buffers[index] is None else call.plan
+            buffer = call.buffers[index]
+            addresses[index] = NULL if buffer is None else call.plan
+            moves |= buffer is not None and buffer.number >= FIRST_GIVEN
+        call.first_argument = self.needs.argument_bytes
+        self.needs.is_spent = False
         self.needs.workspace = <char*>call.plan
         self.needs.workspace_bytes = 0
         call.kernel(call.plan, addresses, &self.needs)
+        call.end_job = self.needs.count
+        if moves or self.needs.is_spent:
+            self.moving_calls.append(call)
         if self.needs.workspace_bytes:
             call.workspace = new_buffer(ARENA, self.needs.workspace_bytes)
         return 0
@@ -343,6 +421,8 @@ cdef class Plan:
         cdef Call call
         cdef Buffer buffer
         cdef Py_ssize_t position, index
+        cdef bint rests
+        cdef int64_t last
         self.buffers = []
         for position in range(len(self.calls)):
             call = self.calls[position]
@@ -351,7 +431,10 @@ cdef class Plan:
             self.note_use(call.workspace, position)
         cdef Arena arena = Arena(len(self.buffers))
         for buffer in self.buffers:
-            buffer.offset = arena.place(buffer.size, buffer.first, buffer.last)
+            rests = self.threads > FEW_THREADS
+            rests = rests and buffer.size <= self.threads * RESTING_BYTES_PER_THREAD
+            last = buffer.last + (RESTING_CALLS if rests else 0)
+            buffer.offset = arena.place(buffer.size, buffer.first, last)
         self.arena_bytes = arena.size
         for call in self.calls:
             for index in range(len(call.buffers)):
@@ -363,93 +446,89 @@ cdef class Plan:
 
     cdef int order(self) except -1:
         """Only calls that are near enough to run side by side are compared."""
-        cdef Call call
-        cdef Py_ssize_t position, earlier
+        cdef Call call, earlier
+        cdef Py_ssize_t position, before
+        cdef Dependency found
         for position in range(len(self.calls)):
             call = self.calls[position]
-            earlier = position - 1
-            while earlier >= max(position - POOL_MAX_JOBS, 0):
-                if conflict(self.calls[earlier], call):
+            for before in reversed(range(position)):
+                earlier = self.calls[before]
+                if call.first_job - earlier.end_job + 1 >= LOOKAHEAD:
                     break
-                earlier -= 1
-            call.waits_for = (<Call>self.calls[earlier + 1]).first_job - 1
+                if earlier.first_job == earlier.end_job:
+                    continue
+                found = dependency(earlier, call)
+                if found == WHOLE:
+                    call.waits_for |= 1 << (call.first_job - earlier.end_job)
+                elif found == BY_LINES:
+                    call.follows |= 1 << (call.first_job - earlier.end_job)
         return 0
 
-    def waits(self):
-        """For each call, how many calls from the start must be done before it begins."""
-        ends = [(<Call>call).first_job - 1 for call in self.calls]
-        return [ends.index((<Call>call).waits_for) for call in self.calls]
-
-    cdef int list_jobs(self, char** bases, JobList* table) except -1:
+    cdef int list_jobs(self, list calls, char** bases, JobList* table) except -1:
         cdef void* addresses[MAX_CALL_OPERANDS]
         cdef Call call
         cdef Py_ssize_t index
-        for call in self.calls:
-            if not call.kernel:
+        for call in calls:
+            if call.first_job == call.end_job:
                 continue
             for index in range(len(call.buffers)):
                 addresses[index] = <void*>(
                     <size_t>bases[call.operands[index].buffer] + call.operands[index].offset
                 )
+            table.count = call.first_job
+            table.argument_bytes = call.first_argument
             table.workspace = bases[ARENA]
             table.workspace_bytes = 0 if call.workspace is None else call.workspace.offset
             call.kernel(call.plan, addresses, table)
             table.jobs[call.first_job].waits_for = call.waits_for
+            table.jobs[call.first_job].follows = call.follows
             for index in range(call.first_job, table.count):
                 table.jobs[index].keeps_denormals = call.keeps_denormals
         return 0
 
     cdef int run_jobs(self, Job* jobs, int64_t first, int64_t end, Team team) except -1:
-        cdef int64_t spent, done
-        while first < end:
-            with nogil:
-                spent = 0
-                while first < end and spent < SIGNAL_NANOSECONDS:
-                    done = pool_run(jobs, first, end, team)
-                    while first < done:
-                        spent += jobs[first].nanoseconds
-                        first += 1
-            PyErr_CheckSignals()
+        with nogil:
+            pool_run(jobs + first, end - first, team, check_signals)
         return 0
 
-    cdef void note_times(self, const Job* jobs) noexcept:
-        cdef int64_t job = self.needs.count
+    def nanoseconds(self):
+        """Of each call, in the last run."""
         cdef Call call
-        for call in reversed(self.calls):
-            call.nanoseconds = 0
-            while job > call.first_job:
-                job -= 1
-                call.nanoseconds += jobs[job].nanoseconds
+        return [sum(self.job_times[call.first_job:call.end_job]) for call in self.calls]
 
     cdef int run_in(self, Workspace workspace, tuple given) except -1:
         cdef int64_t count = self.needs.count, size = 0, done = 0
         cdef size_t base_bytes = in_lines((FIRST_GIVEN + len(given)) * sizeof(char*))
         cdef size_t job_bytes = in_lines(count * sizeof(Job))
+        cdef bint is_listed = workspace.listed is self.token
+        workspace.listed = None
         cdef char* room = workspace.table.reserve(
             base_bytes + job_bytes + self.needs.argument_bytes
         )
         cdef char** bases = <char**>room
         cdef JobList table = JobList(
             jobs=<Job*>(room + base_bytes), count=0, arguments=room + base_bytes + job_bytes,
-            workspace=NULL, argument_bytes=0, workspace_bytes=0, scratch_bytes=0,
+            workspace=NULL, argument_bytes=0, workspace_bytes=0, scratch_bytes=0, is_spent=False,
         )
         cdef Team team
         cdef HostCall host_call
         cdef Py_ssize_t index
         team.threads = self.threads
-        team.scratch_bytes = in_lines(self.needs.scratch_bytes) + OVERREAD
+        team.scratch_bytes = CACHE_LINE + in_lines(self.needs.scratch_bytes) + OVERREAD
         team.scratch = workspace.scratch.reserve(team.threads * team.scratch_bytes)
         bases[FIXED] = NULL
         bases[<int>ARENA] = workspace.arena.reserve(self.arena_bytes)
         for index in range(len(given)):
             bases[FIRST_GIVEN + index] = start_of(given[index], &size)
-        self.list_jobs(bases, &table)
+        self.list_jobs(self.moving_calls if is_listed else self.calls, bases, &table)
+        workspace.listed = self.token
         for host_call in self.host_calls:
             self.run_jobs(table.jobs, done, host_call.first_job, team)
             done = host_call.first_job
             host_call.run([None, workspace.arena.array, *given])
         self.run_jobs(table.jobs, done, count, team)
-        self.note_times(table.jobs)
+        for index in range(count):
+            self.job_times[index] = table.jobs[index].nanoseconds
         return 0
 
     def __call__(self, *given):

@@ -1,52 +1,48 @@
 /* A pool whose caller never waits for a worker that has not begun a task, so a busy machine costs
    the missing cores and no more.
 
-   Each thread starts on its own contiguous share of a job's tasks, which keeps a blob in the cache
-   that wrote it, and then takes what the others have left. It then goes on to the next job that
-   was posted with that one. Several callers each post their jobs in a slot of their own. The
-   workers then divide themselves among the slots, and as many of them stand back as there are
-   further callers.
+   A caller posts its table of jobs in a slot of its own, and works on it as schedule.h says. The
+   workers divide themselves among the slots, and as many of them stand back as there are further
+   callers.
 
-   Nothing rests on x86's strong memory order: the atomics are sequentially consistent. A job's
-   plain fields are published by is_open, and its results by workers_inside. In two places each
-   side writes one flag and then reads the other's, so that at least one sees the other:
-   workers_inside against is_open, and sleepers against posted_jobs. */
+   Nothing rests on x86's strong memory order. A table's plain fields are published by is_open.
+   In two places each side writes one flag and then reads the other's, so that at least one sees
+   the other: is_inside against is_open, and sleepers against news. */
 #include "pool.h"
 
-#include <stdatomic.h>
+#include <stdlib.h>
 
-#include "../system.h"
+#include "schedule.h"
 
 enum {
     SLOTS = 16,
     SPINS_BETWEEN_YIELDS = 256,
-    IDLE_NANOSECONDS = 300000, /* that a worker spins before it sleeps */
+    IDLE_NANOSECONDS = 300000,         /* that a worker spins before it sleeps */
+    INTERRUPT_NANOSECONDS = 100000000, /* between looks for Ctrl-C */
 };
 
 typedef struct {
-    _Alignas(CACHE_LINE) _Atomic int64_t next;
-    int64_t end;
-} Share;
+    _Alignas(CACHE_LINE) atomic_int is_inside;
+} Member;
 
 typedef struct {
     _Alignas(CACHE_LINE) atomic_int is_open;
-    Job *jobs;
-    int count;
-    Team team; /* the caller is member 0 */
-    uint64_t float_mode;
-    _Alignas(CACHE_LINE) atomic_int workers_inside;
+    Table table;
     _Alignas(CACHE_LINE) atomic_int is_taken;
-    Share shares[POOL_MAX_JOBS * POOL_MAX_THREADS]; /* [job][member] */
+    char *counters;
+    size_t counter_bytes;
+    Member members[POOL_MAX_THREADS];
 } Slot;
 
 static struct {
     Slot slots[SLOTS];
-    _Alignas(CACHE_LINE) atomic_uint posted_jobs;
+    _Alignas(CACHE_LINE) atomic_uint news; /* changes when a sleeper may find work */
     atomic_int callers, sleepers, used_slots, workers;
     Bed bed;
 } pool;
 
 static atomic_int wanted_threads = 1;
+static int runs_latest_first;
 
 static struct {
     int64_t *entries;
@@ -63,53 +59,60 @@ static int is_wanted(int member) {
     return member < wanted_threads && member + pool.callers <= wanted_threads;
 }
 
-static void enter_float_mode(uint64_t callers_mode, const Job *job) {
-    set_float_mode(job->keeps_denormals ? callers_mode : callers_mode | FLUSHES_DENORMALS);
+/* After a table was posted or a job may have ended. */
+static void announce(void) {
+    pool.news++;
+    const int awake = pool.workers - pool.sleepers;
+    if (!pool.sleepers || !is_wanted(awake + 1)) return; /* no sleeper has a core */
+    lock_bed(&pool.bed);
+    wake_all(&pool.bed);
+    unlock_bed(&pool.bed);
 }
 
-static void drain(Slot *slot, int number, int member) {
-    const Job *job = &slot->jobs[number];
-    const int threads = slot->team.threads;
-    void *scratch = slot->team.scratch + member * slot->team.scratch_bytes;
-    enter_float_mode(slot->float_mode, job);
-    for (int i = 0; i < threads; i++) {
-        Share *share = &slot->shares[number * threads + (member + i) % threads];
-        while (share->next < share->end) {
-            const int64_t index = share->next++;
-            if (index < share->end) job->task(job->arguments, index, scratch);
+/* Returns whether it found work. */
+static int help(Slot *slot, Cursor *cursor) {
+    if (!slot->is_open) return 0;
+    int has_worked = 0;
+    slot->members[cursor->member].is_inside = 1;
+    if (slot->is_open && cursor->member < slot->table.team.threads) {
+        if (cursor->epoch != slot->table.epoch) cursor->first = 0;
+        cursor->epoch = slot->table.epoch;
+        cursor->last_job = NULL;
+        while (slot->is_open && is_wanted(cursor->member) &&
+               run_ready_tasks(&slot->table, cursor)) {
+            has_worked = 1;
+            if (pool.sleepers) announce();
         }
     }
+    slot->members[cursor->member].is_inside = 0;
+    return has_worked;
 }
 
-static void help(Slot *slot, int member) {
-    if (!slot->is_open) return;
-    slot->workers_inside++;
-    if (slot->is_open && member < slot->team.threads)
-        for (int number = 0; number < slot->count; number++) drain(slot, number, member);
-    slot->workers_inside--;
-}
-
-static void await_job(int member, unsigned seen) {
-    const int64_t bedtime = now_nanoseconds() + IDLE_NANOSECONDS;
-    for (unsigned spins = 1; pool.posted_jobs == seen && is_wanted(member); spins++) {
-        relax(spins);
-        if (spins % SPINS_BETWEEN_YIELDS == 0 && now_nanoseconds() > bedtime) break;
-    }
-    if (pool.posted_jobs != seen && is_wanted(member)) return;
+static void sleep_until_news(int member, unsigned seen) {
     lock_bed(&pool.bed);
     pool.sleepers++;
-    while (pool.posted_jobs == seen || !is_wanted(member)) sleep_in(&pool.bed);
+    while (pool.news == seen || !is_wanted(member)) sleep_in(&pool.bed);
     pool.sleepers--;
     unlock_bed(&pool.bed);
 }
 
 static void work(int member) {
-    for (unsigned turn = member;; turn++) {
-        const unsigned seen = pool.posted_jobs;
+    Cursor cursors[SLOTS];
+    int64_t bedtime = 0;
+    for (int i = 0; i < SLOTS; i++) cursors[i] = (Cursor){.member = member};
+    for (unsigned spins = 1;; spins++) {
+        const unsigned seen = pool.news;
         const int slots = pool.used_slots;
-        for (int i = 0; i < slots && is_wanted(member); i++)
-            help(&pool.slots[(turn + i) % slots], member);
-        await_job(member, seen);
+        for (int i = 0; i < slots && is_wanted(member); i++) {
+            const int number = (member + i) % slots;
+            if (help(&pool.slots[number], &cursors[number])) bedtime = 0;
+        }
+        relax(spins);
+        if (is_wanted(member) && spins % SPINS_BETWEEN_YIELDS) continue;
+        if (!bedtime) bedtime = now_nanoseconds() + IDLE_NANOSECONDS;
+        if (is_wanted(member) && now_nanoseconds() < bedtime) continue;
+        sleep_until_news(member, seen);
+        bedtime = 0;
     }
 }
 
@@ -137,90 +140,123 @@ static Slot *take_slot(void) {
     return NULL;
 }
 
-static void wake_workers(void) {
-    const int awake = pool.workers - pool.sleepers;
-    if (!pool.sleepers || !is_wanted(awake + 1)) return; /* no sleeper has a core */
-    lock_bed(&pool.bed);
-    wake_all(&pool.bed);
-    unlock_bed(&pool.bed);
-}
+/* The caller's time. */
+typedef struct {
+    int64_t now, next_look;
+    int (*is_interrupted)(void);
+} Clock;
 
-/* Adds to the job the time since `*before`. */
-static void charge(Job *job, int64_t *before) {
+/* Adds to the job the time since the last call. Returns whether to stop. */
+static int charge(const Table *table, Cursor *cursor, Job *job, Clock *clock) {
     const int64_t now = now_nanoseconds();
-    job->nanoseconds += now - *before;
-    *before = now;
+    job->nanoseconds += now - clock->now;
+    clock->now = now;
+    if (now < clock->next_look || !clock->is_interrupted) return 0;
+    clock->next_look = now + INTERRUPT_NANOSECONDS;
+    set_float_mode(table->float_mode); /* a signal's handler may run */
+    cursor->last_job = NULL;
+    return clock->is_interrupted();
 }
 
-static void run_in_slot(Slot *slot) {
-    const int threads = slot->team.threads;
-    int64_t clock = now_nanoseconds();
-    for (int number = 0; number < slot->count; number++)
-        for (int member = 0; member < threads; member++) {
-            Share *share = &slot->shares[number * threads + member];
-            const int64_t tasks = slot->jobs[number].count;
-            atomic_store_explicit(&share->next, tasks * member / threads, memory_order_relaxed);
-            share->end = tasks * (member + 1) / threads;
-        }
+/* Gives the jobs their counters, and the table a new epoch. Returns 0 if there is no memory. */
+static int open_table(Slot *slot, const Table *table) {
+    uint64_t epoch = slot->table.epoch + EPOCH_STEP;
+    size_t bytes = CACHE_LINE;
+    for (int64_t i = 0; i < table->count; i++)
+        bytes += counter_bytes(&table->jobs[i], table->team.threads);
+    if (bytes > slot->counter_bytes || !epoch) {
+        free(slot->counters);
+        slot->counters = calloc(bytes, 1);
+        slot->counter_bytes = slot->counters ? bytes : 0;
+        if (!slot->counters) return 0;
+        if (!epoch) epoch = EPOCH_STEP;
+    }
+    char *next = (char *)in_lines((size_t)slot->counters);
+    for (int64_t i = 0; i < table->count; i++) {
+        table->jobs[i].counters = next;
+        next += counter_bytes(&table->jobs[i], table->team.threads);
+    }
+    slot->table = *table;
+    slot->table.epoch = epoch;
     slot->is_open = 1;
-    pool.posted_jobs++;
-    wake_workers();
-    for (int number = 0; number < slot->count; number++) {
-        if (number) charge(&slot->jobs[number - 1], &clock);
-        drain(slot, number, 0);
+    return 1;
+}
+
+static int run_together(Slot *slot, Clock *clock) {
+    const Table *table = &slot->table;
+    Cursor cursor = {0};
+    int is_stopped = 0;
+    while (runs_latest_first && run_latest_task(table, &cursor, cursor.first, 0)) continue;
+    pool.callers++;
+    hire(table->team.threads);
+    announce();
+    for (unsigned spins = 1; cursor.first < table->count && !is_stopped; spins++) {
+        const int64_t awaited = cursor.first;
+        Job *job = run_ready_tasks(table, &cursor);
+        if (job && pool.sleepers) announce();
+        if (!job) relax(spins);
+        is_stopped = charge(table, &cursor, job ? job : &table->jobs[awaited], clock);
     }
     slot->is_open = 0;
-    for (unsigned spins = 1; slot->workers_inside; spins++) relax(spins);
-    charge(&slot->jobs[slot->count - 1], &clock);
+    for (int member = 1; member < table->team.threads; member++)
+        for (unsigned spins = 1; slot->members[member].is_inside; spins++) relax(spins);
+    pool.callers--;
+    return is_stopped;
 }
 
-static void run_alone(Job *jobs, int count, void *scratch, int64_t *log) {
-    const uint64_t callers_mode = float_mode();
-    int64_t clock = now_nanoseconds();
-    for (Job *job = jobs; job < jobs + count; job++) {
-        enter_float_mode(callers_mode, job);
-        for (int64_t index = 0; index < job->count; index++) {
-            const int64_t start = log ? now_nanoseconds() : 0;
-            job->task(job->arguments, index, scratch);
-            if (log) *log++ = now_nanoseconds() - start;
+static void record(int64_t entry) {
+    if (recording.count < recording.capacity) recording.entries[recording.count] = entry;
+    recording.count++;
+}
+
+static void record_task(const Job *job, int64_t task, int64_t *clock) {
+    const int64_t now = now_nanoseconds();
+    record(now - *clock);
+    *clock = now;
+    for (int k = 0; job->follows >> k; k++) {
+        if (!(job->follows >> k & 1)) continue;
+        const TaskSet needed = needed_tasks(job - 1 - k, job->lines_read(job->arguments, task));
+        record(needed.first);
+        record(needed.count);
+        record(needed.step);
+        record(needed.repeats);
+    }
+}
+
+static int run_alone(const Table *table, Clock *clock) {
+    Cursor cursor = {0};
+    for (Job *job = table->jobs; job < table->jobs + table->count; job++) {
+        int64_t recorded_until = clock->now;
+        if (recording.entries) {
+            record(job->count);
+            record(job == table->jobs ? UINT32_MAX : job->waits_for);
+            record(job->follows);
         }
-        charge(job, &clock);
+        for (int64_t task = 0; task < job->count; task++) {
+            run_task(table, &cursor, job, task);
+            if (recording.entries) record_task(job, task, &recorded_until);
+        }
+        if (charge(table, &cursor, job, clock)) return 1;
     }
+    return 0;
 }
 
-/* Where the tasks' times go, or NULL if none are being recorded. */
-static int64_t *open_record(int64_t tasks) {
-    if (recording.count + tasks >= recording.capacity) return NULL;
-    int64_t *entry = recording.entries + recording.count;
-    recording.count += 1 + tasks;
-    *entry = tasks;
-    return entry + 1;
-}
-
-int64_t pool_run(Job *jobs, int64_t first, int64_t end, Team team) {
-    const uint64_t callers_mode = float_mode();
-    int64_t tasks = jobs[first].count;
-    int count = 1;
-    while (count < POOL_MAX_JOBS && first + count < end && jobs[first + count].waits_for < first)
-        tasks += jobs[first + count++].count;
-    if (tasks < team.threads) team.threads = (int)tasks;
-    int64_t *log = open_record(tasks);
-    Slot *slot = team.threads > 1 && !log ? take_slot() : NULL;
-    if (slot) {
-        slot->jobs = jobs + first;
-        slot->count = count;
-        slot->team = team;
-        slot->float_mode = callers_mode;
-        pool.callers++;
-        hire(team.threads);
-        run_in_slot(slot);
-        pool.callers--;
-        slot->is_taken = 0;
-    } else {
-        run_alone(jobs + first, count, team.scratch, log);
+int pool_run(Job *jobs, int64_t count, Team team, int (*is_interrupted)(void)) {
+    const Table table = {.jobs = jobs, .count = count, .team = team, .float_mode = float_mode()};
+    Clock clock = {.now = now_nanoseconds(), .is_interrupted = is_interrupted};
+    int is_divided = 0;
+    clock.next_look = clock.now + INTERRUPT_NANOSECONDS;
+    for (int64_t number = 0; number < count; number++) {
+        settle_dependencies(jobs, number);
+        jobs[number].nanoseconds = 0;
+        is_divided |= jobs[number].count > 1;
     }
-    set_float_mode(callers_mode);
-    return first + count;
+    Slot *slot = is_divided && team.threads > 1 && !recording.entries ? take_slot() : NULL;
+    const int is_posted = slot && open_table(slot, &table);
+    const int is_stopped = is_posted ? run_together(slot, &clock) : run_alone(&table, &clock);
+    if (slot) slot->is_taken = 0;
+    set_float_mode(table.float_mode);
+    return is_stopped ? -1 : 0;
 }
 
 int64_t pool_record(int64_t *log, int64_t capacity) {
@@ -235,7 +271,7 @@ int64_t pool_record(int64_t *log, int64_t capacity) {
 static void forget_threads(void) {
     for (int i = 0; i < pool.used_slots; i++) {
         pool.slots[i].is_open = 0;
-        pool.slots[i].workers_inside = 0;
+        memset(pool.slots[i].members, 0, sizeof pool.slots[i].members);
         pool.slots[i].is_taken = 0;
     }
     pool.callers = 0;
@@ -248,6 +284,8 @@ void pool_initialise(void) {
     make_bed(&pool.bed);
     call_in_forked_child(forget_threads);
 }
+
+void pool_run_latest_first(int is_on) { runs_latest_first = is_on; }
 
 void pool_set_threads(int count) { wanted_threads = count; }
 

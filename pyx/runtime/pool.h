@@ -4,9 +4,10 @@
 
 #include "jobs.h"
 
-enum { POOL_MAX_THREADS = 256, POOL_MAX_JOBS = 8 };
+enum { POOL_MAX_THREADS = 256 };
 
-/* The threads that a caller may use, and the scratch of each. */
+/* The threads that a caller may use. Each has `scratch_bytes`, of which the first cache line is
+   the scheduler's. `scratch` may be NULL. */
 typedef struct {
     int threads;
     char *scratch;
@@ -17,12 +18,17 @@ void pool_initialise(void);
 void pool_set_threads(int count);
 int pool_threads(void);
 
-/* Runs jobs[first], side by side with those after it, up to `end`, that wait for none of them.
-   Returns the first job that it has not run. */
-int64_t pool_run(Job *jobs, int64_t first, int64_t end, Team team);
+/* The results are as if the jobs ran in their order. Now and then the calling thread asks
+   `is_interrupted`, unless that is NULL. If it is, some jobs are left undone, and -1 is returned.
+ */
+int pool_run(Job *jobs, int64_t count, Team team, int (*is_interrupted)(void));
 
-/* Until it is called with NULL, jobs run in their caller alone. Each pool_run adds to the log its
-   number of tasks and then each one's nanoseconds. Returns the entries in the log that it replaces.
+/* For tests: while it is on, a table's caller runs its tasks in the worst order that is allowed. */
+void pool_run_latest_first(int is_on);
+
+/* Until it is called with NULL, jobs run in their caller alone, and are logged: for each its
+   count, waits_for and follows; then for each task its nanoseconds, and the TaskSet that it needs
+   of each job that it follows. Returns the entries in the log that it replaces, or would have been.
    It serves to compute how a net would scale, and is for one thread only. */
 int64_t pool_record(int64_t *log, int64_t capacity);
 

@@ -10,7 +10,7 @@ from pycaffe_lite.backend.cpu._plan cimport Operand, new_call
 from pycaffe_lite.errors import InvalidInputError
 
 cdef enum:
-    WORK_PER_TASK = 32768  # elements times instructions
+    WORK_PER_TASK = 16384  # elements times instructions
     BLOCK_OVERHEAD = 64  # starting a block takes about as long as this many elements
     FEW_RESULTS = 16
     MAX_PARTS = 64
@@ -373,9 +373,7 @@ cdef class Elementwise:
 
     def bind(self, Isa isa, int64_t l1_floats, tensors):
         """For the inputs, and then the outputs."""
-        cdef Call call = self.call(isa.table, l1_floats, [view_of(each) for each in tensors])
-        call.knows_regions = False
-        return call
+        return self.call(isa.table, l1_floats, [view_of(each) for each in tensors])
 
     cdef Call call(self, const IsaTable* isa, int64_t l1_floats, list operands):
         cdef View view = operands[0]
@@ -390,7 +388,6 @@ cdef class Elementwise:
             call = self.general_call(isa, l1_floats, &nest, count, view.item_size)
         for index in range(count):
             (<View>operands[index]).add_to(call, index >= self.inputs)
-        call.knows_regions = True
         return call
 
     cdef Call general_call(

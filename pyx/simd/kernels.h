@@ -169,7 +169,7 @@ typedef struct {
     int64_t panel_block; /* panels in a task */
     int64_t depth_block; /* floats of a row at once; or channels, where no rows are gathered */
     int64_t parts;       /* of a weight gradient's sum */
-    int64_t is_pointwise, shares_transform, packs_late;
+    int64_t is_pointwise, shares_transform, splits_points, packs_late;
     const MicroKernel *micro_kernel;
     float low, high; /* results are clamped to these */
     float lrn[3];    /* k, alpha and beta */
@@ -183,8 +183,6 @@ typedef struct {
     int64_t count;
     int64_t step;                   /* the last stage's output lines in a task */
     int64_t held_lines[MAX_STAGES]; /* of each stage's output, at most */
-    int64_t reach[MAX_STAGES];      /* the input lines under one window */
-    int64_t unit[MAX_STAGES];       /* the output lines that are made together */
     WindowPlan stages[MAX_STAGES];
 } BandsPlan;
 

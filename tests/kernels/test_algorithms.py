@@ -411,6 +411,7 @@ def test_any_number_of_threads(threads):
             "nchw reordered",
             "nchw winograd6",
             "nhwc direct",
+            "nhwc winograd4",
         ):
             for kind in KINDS:
                 compare(random_convolution(random, kind, algorithm or "any"), 0, algorithm)

@@ -1,10 +1,13 @@
+import platform
+import subprocess
+
 import numpy as np
 import pytest
 from threadpoolctl import threadpool_info
 
 import pycaffe_lite as caffe
-from tests.helpers import conv, dense, inputs, layer, net_of, python, randomize, written
-from tests.systems import needs_fork
+from tests.helpers import ROOT, conv, dense, inputs, layer, net_of, python, randomize, written
+from tests.systems import HAS_SOURCES, needs_fork, needs_linux
 from tests.threads import TIMEOUT, in_thread
 
 NET = "force_backward: true " + inputs(x=(4, 16, 24, 24)) + conv("c", "x", 32) + dense("y", "c", 10)
@@ -65,3 +68,20 @@ def test_the_logarithm_of_a_denormal_probability_is_finite():
     net, x = net_of(text), np.tile([0, -95], (20, 1))
     for y in net.forward(x=x)["y"], net.freeze().forward(x=x)["y"]:
         np.testing.assert_allclose(y, x, atol=1e-3)
+
+
+@needs_linux
+@pytest.mark.skipif(not HAS_SOURCES, reason="it compiles the pool")
+def test_the_pool_under_thread_sanitizer():
+    sources = ROOT / "tests/kernels/pool_race.c", ROOT / "pyx/runtime/pool.c"
+    flags = "-O1", "-g", "-pthread", "-fsanitize=thread", f"-I{ROOT / 'pyx'}", "-o", "race"
+    built = subprocess.run(["cc", *sources, *flags], capture_output=True, text=True, check=False)
+    if "tsan" in built.stderr:
+        pytest.skip("this compiler has no ThreadSanitizer")
+    assert built.returncode == 0, built.stderr
+    # Older sanitizers cannot start where addresses are widely randomised.
+    command = "setarch", platform.machine(), "-R", "./race"
+    done = subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT, check=False)
+    if "personality" in done.stderr:
+        pytest.skip("this container does not let a process fix its addresses")
+    assert (done.returncode, done.stdout, done.stderr) == (0, "done\n", "")

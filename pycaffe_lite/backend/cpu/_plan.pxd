@@ -1,17 +1,19 @@
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint32_t
 
 
 cdef extern from "runtime/jobs.h" nogil:
     enum:
         CACHE_LINE
         OVERREAD
+        LOOKAHEAD
 
     ctypedef void (*Task)(const void* arguments, int64_t index, void* scratch) noexcept nogil
 
     ctypedef struct Job:
         Task task
         const void* arguments
-        int64_t count, waits_for, nanoseconds
+        int64_t count, nanoseconds
+        uint32_t waits_for, follows
         int keeps_denormals
 
     ctypedef struct JobList:
@@ -20,6 +22,7 @@ cdef extern from "runtime/jobs.h" nogil:
         char* arguments
         char* workspace
         size_t argument_bytes, workspace_bytes, scratch_bytes
+        bint is_spent
 
     ctypedef void* Address "void *const"
     ctypedef void (*Kernel)(const void* plan, Address* operands, JobList* jobs) noexcept nogil
@@ -37,17 +40,18 @@ cdef enum:
     ARENA
     FIRST_GIVEN
 
-# In bytes. Of every `period`, only the first `width` are touched.
+# In bytes. Of every `period`, only the first `width` are touched. A constant has no extent.
 cdef struct Operand:
     int buffer
     int64_t offset, extent, period, width
+    int64_t line_bytes  # if it is the input or the output of a job that can tell its lines; else 0
     bint is_written
 
 
 cdef class Buffer:
     cdef readonly int number
     cdef readonly int64_t size, offset  # in bytes; a FIXED one's offset is its address
-    cdef readonly int64_t first, last  # the positions of the calls that touch it
+    cdef int64_t first, last  # the positions of the calls that touch it
     cdef int64_t uses
     cdef object array  # of a FIXED one
     cdef object memory  # that stands for it in operations
@@ -57,15 +61,15 @@ cdef class Call:
     cdef Kernel kernel
     cdef void* plan
     cdef Operand* operands
-    cdef list buffers  # of each operand
+    cdef readonly list buffers  # of each operand
     cdef object held  # what the plan points into
-    cdef bint knows_regions  # otherwise no other call runs beside it
-    cdef Buffer workspace
-    cdef int64_t first_job, waits_for
+    cdef readonly Buffer workspace
+    cdef readonly int64_t first_job, end_job
+    cdef size_t first_argument
+    cdef readonly uint32_t waits_for, follows  # of its first job
     cdef public bint keeps_denormals, uses_blas
     cdef public str algorithm, layer, layout
     cdef readonly list stages  # the calls that it runs as one
-    cdef readonly int64_t nanoseconds
 
     cdef Operand* add(self, object buffer, int64_t offset) except NULL
     cdef int add_tensors(self, object tensors) except -1

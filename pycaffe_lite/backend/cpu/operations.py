@@ -13,11 +13,21 @@ from pycaffe_lite.backend.cpu.machine import Machine
 from pycaffe_lite.errors import InvalidInputError, located
 from pycaffe_lite.ir import ops
 from pycaffe_lite.ir.memory import Array
+from pycaffe_lite.ir.program import memories
 from pycaffe_lite.ir.tensor import Tensor
 
 
 def calls_for(op: ops.Op, machine: Machine) -> list[Call]:
     """A tensor whose memory is not allocated will lie in the plan's arena."""
+    calls = _bind(op, machine)
+    if not isinstance(op, (ops.Map, ops.Reduce)):  # those know their own regions
+        read = set(memories(op.reads())).difference(memories(op.writes()))
+        for call in calls:
+            call.only_reads(read)
+    return calls
+
+
+def _bind(op: ops.Op, machine: Machine) -> list[Call]:
     match op:
         case ops.Map() | ops.Reduce():
             return [elementwise.bind(op, machine)]

@@ -61,7 +61,7 @@ static void block_reordered(WindowPlan *plan, int direction, const Hardware *har
     else
         block_windows(plan, hardware);
     plan->images = images;
-    if (plan->kind != KIND_WINOGRAD || is_gradient) return;
+    if (plan->kind != KIND_WINOGRAD || is_gradient || plan->splits_points) return;
     const int64_t per_channel = volume(plan->points) * volume(plan->slices) * PANEL;
     const int64_t most = max64((int64_t)(LATE_SHARE * hardware->l2) / per_channel, LANES);
     plan->packs_late = plan->row_block >= count_panel_rows(plan) && plan->image_block == images;

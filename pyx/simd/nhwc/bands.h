@@ -31,8 +31,8 @@ static void compute_lines(const BandsPlan *plan, Stage *stages, int64_t number, 
     if (number) {
         const WindowPlan *own = &job->plan;
         const int64_t top = first * own->stride[1] - own->pad[1];
-        const int64_t last_window = round_up(last, plan->unit[number]) - 1;
-        const int64_t bottom = last_window * own->stride[1] - own->pad[1] + plan->reach[number];
+        const int64_t last_window = round_up(last, line_unit(&plan->stages[number])) - 1;
+        const int64_t bottom = last_window * own->stride[1] - own->pad[1] + line_reach(own);
         hold_lines(plan, stages, number - 1, max64(top, 0), min64(bottom, own->input[1]), scratch);
         job->input = stages[number - 1].job.output;
     }
@@ -43,7 +43,7 @@ static void hold_lines(const BandsPlan *plan, Stage *stages, int64_t number, int
                        int64_t last, float *scratch) {
     Stage *stage = &stages[number];
     const int64_t line = line_floats(&stage->job.plan);
-    const int64_t unit = plan->unit[number];
+    const int64_t unit = line_unit(&plan->stages[number]);
     if (first >= last || last <= stage->last) return;
     if (first >= stage->last) {
         stage->first = stage->last = first / unit * unit;
@@ -61,13 +61,11 @@ static void hold_lines(const BandsPlan *plan, Stage *stages, int64_t number, int
 typedef struct {
     const BandsPlan *plan;
     void *operands[MAX_STAGES][WINDOW_OPERANDS];
-    _Atomic(void *) *scratch_of; /* for each task, where it ran, or NULL */
 } Bands;
 
 /* The start of a task's scratch. */
 typedef struct {
-    _Alignas(CACHE_LINE) int64_t task;
-    Stage stages[MAX_STAGES];
+    _Alignas(CACHE_LINE) Stage stages[MAX_STAGES];
     float *passing; /* the kernels' own scratch */
 } Progress;
 
@@ -97,19 +95,27 @@ static void band_task(const void *untyped, int64_t task, void *scratch) {
     const int64_t steps = count_steps(plan);
     const int64_t first = task % steps * plan->step;
     Progress *progress = scratch;
-    const int goes_on =
-        first && bands->scratch_of[task - 1] == scratch && progress->task == task - 1;
-    if (!goes_on) start_band(bands, task / steps, progress);
-    progress->task = task;
-    bands->scratch_of[task] = scratch;
+    if (!first || !*continues_scratch(scratch)) start_band(bands, task / steps, progress);
     const int64_t last = min64(first + plan->step, plan->stages[final].output[1]);
     compute_lines(plan, progress->stages, final, first, last, progress->passing);
+}
+
+INLINE int64_t step_of(const BandsPlan *plan, int64_t line) {
+    const int64_t height = plan->stages[plan->count - 1].output[1];
+    return line / height * count_steps(plan) + line % height / plan->step;
+}
+
+static TaskSet band_writers(const void *untyped, Lines lines) {
+    const BandsPlan *plan = ((const Bands *)untyped)->plan;
+    const int64_t first = step_of(plan, lines.first);
+    return (TaskSet){
+        .first = first, .count = step_of(plan, lines.end - 1) + 1 - first, .repeats = 1};
 }
 
 static void nhwc_bands(const void *untyped, void *const *operands, JobList *list) {
     const BandsPlan *plan = untyped;
     const int64_t tasks = plan->stages[0].images * count_steps(plan);
-    Bands bands = {.plan = plan, .scratch_of = keep_zeros(list, tasks * sizeof *bands.scratch_of)};
+    Bands bands = {.plan = plan};
     memcpy(bands.operands, operands, plan->count * sizeof bands.operands[0]);
     int64_t held = 0;
     int64_t passing = 0;
@@ -119,6 +125,8 @@ static void nhwc_bands(const void *untyped, void *const *operands, JobList *list
         passing = max64(passing, window_scratch(&job));
     }
     ADD_JOB(list, band_task, bands, tasks, sizeof(Progress) + (held + passing) * sizeof(float));
+    /* It follows no producer: a thread that took a task out of turn would start a new band. */
+    describe_lines(list, NULL, band_writers);
 }
 
 #endif

@@ -20,10 +20,8 @@ enum {
 INLINE int64_t output_channels(const WindowPlan *plan) { return plan->groups * plan->filters; }
 
 static int can_be_stage(const WindowPlan *plan) {
-    const int is_flat = plan->input[0] == 1 && plan->grid[0] == 1 && plan->kernel[0] == 1;
-    const int interleaves = plan->points[1] > 1 && plan->dilation[1] > 1;
     /* Bands flush denormal numbers, and Softmax keeps them. */
-    return is_flat && !interleaves && volume(plan->phases) == 1 && plan->kind != KIND_SOFTMAX;
+    return works_by_lines(plan) && plan->kind != KIND_SOFTMAX;
 }
 
 static int64_t stage_weights(const WindowPlan *plan) {
@@ -44,8 +42,8 @@ static int64_t usually_held(const BandsPlan *bands, int64_t step) {
     for (int64_t reader = bands->count - 1; reader > 0; reader--) {
         const WindowPlan *maker = &bands->stages[reader - 1];
         const int64_t stride = bands->stages[reader].stride[1];
-        step = round_up(step * stride, bands->unit[reader - 1]);
-        const int64_t lines = step + max64(bands->reach[reader] - stride, 0);
+        step = round_up(step * stride, line_unit(&bands->stages[reader - 1]));
+        const int64_t lines = step + max64(line_reach(&bands->stages[reader]) - stride, 0);
         floats += lines * maker->output[2] * output_channels(maker);
     }
     return floats;
@@ -58,32 +56,22 @@ static double repeated_share(const BandsPlan *bands) {
     double whole = stage_products(&bands->stages[bands->count - 1]);
     for (int64_t reader = bands->count - 1; reader > 0; reader--) {
         const WindowPlan *maker = &bands->stages[reader - 1];
-        halo = max64((halo - 1) * bands->stages[reader].stride[1] + bands->reach[reader], 0);
-        halo += bands->unit[reader - 1] - 1;
+        halo = max64(
+            (halo - 1) * bands->stages[reader].stride[1] + line_reach(&bands->stages[reader]), 0);
+        halo += line_unit(&bands->stages[reader - 1]) - 1;
         repeated += stage_products(maker) * halo / maker->output[1];
         whole += stage_products(maker);
     }
     return repeated / whole;
 }
 
-static void set_reaches(BandsPlan *bands) {
-    for (int64_t number = 0; number < bands->count; number++) {
-        const WindowPlan *plan = &bands->stages[number];
-        bands->reach[number] = (plan->kernel[1] - 1) * plan->dilation[1] + 1;
-        bands->unit[number] = 1;
-        if (plan->points[1] == 1) continue;
-        /* The zeros that fill up the last slice read lines too. */
-        bands->reach[number] = round_up(plan->kernel[1], plan->slice_taps * plan->stride[1]);
-        bands->unit[number] = plan->points[1] - plan->slice_taps + 1;
-    }
-}
-
 static void set_held_lines(BandsPlan *bands) {
     bands->held_lines[bands->count - 1] = bands->step;
     for (int64_t reader = bands->count - 1; reader > 0; reader--) {
-        const int64_t made = round_up(bands->held_lines[reader], bands->unit[reader]);
-        const int64_t needed = (made - 1) * bands->stages[reader].stride[1] + bands->reach[reader];
-        bands->held_lines[reader - 1] = needed + 2 * (bands->unit[reader - 1] - 1);
+        const int64_t made = round_up(bands->held_lines[reader], line_unit(&bands->stages[reader]));
+        const int64_t needed =
+            (made - 1) * bands->stages[reader].stride[1] + line_reach(&bands->stages[reader]);
+        bands->held_lines[reader - 1] = needed + 2 * (line_unit(&bands->stages[reader - 1]) - 1);
     }
 }
 
@@ -96,8 +84,7 @@ static int plan_bands(BandsPlan *bands, const Hardware *hardware, int is_forced)
         if (!can_be_stage(&bands->stages[number])) return 0;
         weights += stage_weights(&bands->stages[number]);
     }
-    set_reaches(bands);
-    const int64_t unit = bands->unit[bands->count - 1];
+    const int64_t unit = line_unit(&bands->stages[bands->count - 1]);
     int64_t step = round_up(ceil_div(MIN_STEP_PIXELS, last->output[2]), unit);
     if (!is_forced) {
         if (weights > BAND_WEIGHTS_SHARE * hardware->l2) return 0;

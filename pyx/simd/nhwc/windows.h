@@ -7,6 +7,7 @@
 #include "lines.h"
 #include "local_response.h"
 #include "neighbours.h"
+#include "overlap.h"
 #include "softmax.h"
 #include "winograd_plan.h"
 
@@ -47,20 +48,34 @@ INLINE int64_t count_rows(const WindowPlan *plan) {
     return plan->kind == KIND_STRIPS ? plan->images * plan->grid[1] : count_windows(plan);
 }
 
+static Share locate_windows(const WindowPlan *plan, int64_t task) {
+    if (has_panels(plan)) return locate_share(plan, count_rows(plan), task);
+    Share share = {0};
+    share.panel =
+        take_digit(&task, ceil_div(plan->channels, plan->depth_block)) * plan->depth_block;
+    share.last_panel = min64(share.panel + plan->depth_block, plan->channels);
+    share.row = task * plan->row_block;
+    share.rows = min64(plan->row_block, count_rows(plan) - share.row);
+    return share;
+}
+
 static void window_task(const void *untyped, int64_t task, void *scratch) {
     const WindowJob *job = untyped;
-    const WindowPlan *plan = &job->plan;
-    Share share = {0};
-    if (has_panels(plan)) {
-        share = locate_share(plan, count_rows(plan), task);
-    } else {
-        share.panel =
-            take_digit(&task, ceil_div(plan->channels, plan->depth_block)) * plan->depth_block;
-        share.last_panel = min64(share.panel + plan->depth_block, plan->channels);
-        share.row = task * plan->row_block;
-        share.rows = min64(plan->row_block, count_rows(plan) - share.row);
-    }
-    slide_share(job, share, scratch);
+    slide_share(job, locate_windows(&job->plan, task), scratch);
+}
+
+static Lines window_lines(const void *untyped, int64_t task) {
+    const WindowPlan *plan = &((const WindowJob *)untyped)->plan;
+    return lines_under(plan, locate_windows(plan, task));
+}
+
+static TaskSet window_writers(const void *untyped, Lines lines) {
+    const WindowPlan *plan = &((const WindowJob *)untyped)->plan;
+    if (has_panels(plan)) return shares_writing(plan, count_rows(plan), lines);
+    TaskSet tasks = row_blocks_of(plan, lines);
+    tasks.first *= ceil_div(plan->channels, plan->depth_block);
+    tasks.count *= ceil_div(plan->channels, plan->depth_block);
+    return tasks;
 }
 
 /* `shared` has room for shared_floats. */
@@ -75,6 +90,7 @@ static void add_windows(JobList *list, const WindowJob *job, float *shared) {
                                            : ceil_div(rows, plan->row_block) *
                                                  ceil_div(plan->channels, plan->depth_block);
     ADD_JOB(list, window_task, *job, tasks, window_scratch(job) * sizeof(float));
+    if (works_by_lines(plan)) describe_lines(list, window_lines, window_writers);
 }
 
 static void nhwc_windows(const void *plan, void *const *operands, JobList *list) {

@@ -3,17 +3,20 @@
    Layout: see tiles.h for the input, and packing.h for the weights. The sums of one panel are
    [point][tile][width].
    Loops: tasks over groups, blocks of panels and blocks of tiles; then panels; then points. A task
-   transforms its own tiles, unless all tasks share one transform, made in a pass before. */
+   transforms its own tiles, unless all tasks share one transform, made in a pass before. With too
+   few tiles for the threads, the points are tasks too, and a third pass transforms their sums. */
 #ifndef PYCAFFE_LITE_NHWC_WINOGRAD_H
 #define PYCAFFE_LITE_NHWC_WINOGRAD_H
 
 #include "guard.h"
+#include "overlap.h"
 
 typedef struct {
     Tiling tiling;
     const Packing *packing; /* if not NULL, a task packs each panel just before it uses it */
     int64_t sums_stride;
-    float *shared; /* the transformed input of all groups and then their verdicts, or NULL */
+    float *shared;      /* the transformed input of all groups and then their verdicts, or NULL */
+    float *shared_sums; /* of every group's panels, if the points are split */
     /* Of the transformed input as it is multiplied. If they are converted, the tiling's own are
        those of the few tiles that wait to be converted. */
     int64_t tile_stride, point_stride, waiting_tiles;
@@ -25,8 +28,9 @@ static Winograd lay_out_winograd(const WindowJob *job) {
     const WindowPlan *plan = &job->plan;
     Winograd w = {
         .tiling = lay_out_tiles(job, plan->shares_transform ? 0 : plan->row_block),
-        .sums_stride = padded_stride(plan->row_block * panel_width(plan->filters)),
     };
+    const int64_t summed = plan->splits_points ? w.tiling.tiles : plan->row_block;
+    w.sums_stride = padded_stride(summed * panel_width(plan->filters));
     w.tile_stride = w.tiling.tile_stride;
     w.point_stride = w.tiling.point_stride;
     w.waiting_tiles = plan->row_block;
@@ -135,8 +139,9 @@ INLINE void write_tiles(const Winograd *w, Share share, const PanelPlace *panel,
 }
 
 static void transform_output(const Winograd *w, Share share, const PanelPlace *panel,
-                             const float *sums){
-    WITH_TILE_SHAPE(&w -> tiling, write_tiles, w, share, panel, sums)}
+                             const float *sums) {
+    WITH_TILE_SHAPE(&w->tiling, write_tiles, w, share, panel, sums);
+}
 
 /* For each point, the product of `depth` values of each tile with that point's part of `weights`.
  */
@@ -174,11 +179,22 @@ static void pack_and_multiply(const Winograd *w, const PanelPlace *place, Panel 
     }
 }
 
+INLINE int64_t panel_sums(const Winograd *w) {
+    return volume(w->tiling.job->plan.points) * w->sums_stride;
+}
+
+INLINE int needs_repairs(const Verdict *verdicts, int64_t tiles) {
+    uint32_t repairs = 0;
+    for (int64_t tile = 0; tile < tiles; tile++)
+        repairs |= verdicts[tile].zero | verdicts[tile].inexact;
+    return repairs != 0;
+}
+
 /* The sums; what provide_tiles needs; the verdicts; the task's own transformed input; and its own
    packed weights, or what a repair needs. */
 INLINE int64_t winograd_scratch(const Winograd *w) {
     const WindowPlan *plan = &w->tiling.job->plan;
-    int64_t floats = volume(plan->points) * w->sums_stride + providing_scratch(w);
+    int64_t floats = providing_scratch(w) + (plan->splits_points ? 0 : panel_sums(w));
     if (!plan->shares_transform) floats += verdict_floats(plan->row_block) + provided_floats(w);
     const int64_t packing = w->packing ? late_floats(plan) + packing_scratch(plan) : 0;
     return floats + max64(packing, repair_scratch(plan));
@@ -187,7 +203,7 @@ INLINE int64_t winograd_scratch(const Winograd *w) {
 static void convolve_tiles(const Winograd *w, Share share, float *sums) {
     const Tiling *tiling = &w->tiling;
     const WindowPlan *plan = &tiling->job->plan;
-    float *passing = sums + volume(plan->points) * w->sums_stride;
+    float *passing = sums + panel_sums(w);
     float *spare = passing + providing_scratch(w);
     Verdict *verdicts;
     Panel panel = {
@@ -202,9 +218,7 @@ static void convolve_tiles(const Winograd *w, Share share, float *sums) {
         provide_tiles(w, share, spare, verdicts, passing);
         spare += provided_floats(w);
     }
-    uint32_t repairs = 0;
-    for (int64_t row = 0; row < share.rows; row++)
-        repairs |= verdicts[row].zero | verdicts[row].inexact;
+    const int repairs = needs_repairs(verdicts, share.rows);
     begin_products(plan);
     for (int64_t p = share.panel; p < share.last_panel; p++) {
         const PanelPlace place = locate_panel(plan, share.group, p);
@@ -235,11 +249,64 @@ static void winograd_task(const void *untyped, int64_t task, void *scratch) {
     convolve_tiles(w, locate_share(&w->tiling.job->plan, w->tiling.tiles, task), scratch);
 }
 
+static void point_task(const void *untyped, int64_t task, void *scratch) {
+    const Winograd *w = untyped;
+    const WindowJob *job = w->tiling.job;
+    const WindowPlan *plan = &job->plan;
+    const int64_t point = take_digit(&task, volume(plan->points));
+    float *sums = w->shared_sums + task * panel_sums(w);
+    const int64_t number = take_digit(&task, count_panels(plan));
+    const PanelPlace place = locate_panel(plan, task, number);
+    const int64_t point_floats = floats_of(plan, w->tiling.depth) * place.width;
+    Panel panel = {.a = w->shared + task * provided_floats(w) + point * w->point_stride,
+                   .a_stride = w->tile_stride,
+                   .b = job->weights + place.columns_before * filter_floats(plan) +
+                        point * point_floats,
+                   .c = sums + point * w->sums_stride,
+                   .c_stride = place.width,
+                   .columns = place.width,
+                   .rows = w->tiling.tiles,
+                   .depth = w->tiling.depth};
+    panel.next_b = panel.b + point_floats;
+    begin_products(plan);
+    plan->micro_kernel->multiply(&panel);
+    end_products(plan);
+}
+
+static void shared_output_task(const void *untyped, int64_t task, void *scratch) {
+    const Winograd *w = untyped;
+    const WindowPlan *plan = &w->tiling.job->plan;
+    const Share share = locate_share(plan, w->tiling.tiles, task);
+    const PanelPlace place = locate_panel(plan, share.group, share.panel);
+    const float *sums =
+        w->shared_sums + (share.group * count_panels(plan) + share.panel) * panel_sums(w);
+    Verdict *verdicts = shared_verdicts(w, share);
+    transform_output(w, share, &place, sums + share.row * place.width);
+    if (needs_repairs(verdicts, share.rows))
+        repair_tiles(&w->tiling, share, &place, verdicts, scratch);
+}
+
+static Lines winograd_lines(const void *untyped, int64_t task) {
+    const Tiling *tiling = &((const Winograd *)untyped)->tiling;
+    return lines_under(&tiling->job->plan, locate_share(&tiling->job->plan, tiling->tiles, task));
+}
+
+static TaskSet winograd_writers(const void *untyped, Lines lines) {
+    const Tiling *tiling = &((const Winograd *)untyped)->tiling;
+    return shares_writing(&tiling->job->plan, tiling->tiles, lines);
+}
+
+INLINE int64_t shared_inputs(const Winograd *w) {
+    const int64_t groups = w->tiling.job->plan.groups;
+    return groups * provided_floats(w) + verdict_floats(groups * w->tiling.tiles);
+}
+
 static int64_t shared_floats(const WindowJob *job) {
-    if (!job->plan.shares_transform) return 0;
+    const WindowPlan *plan = &job->plan;
+    if (!plan->shares_transform) return 0;
     const Winograd w = lay_out_winograd(job);
-    const int64_t groups = job->plan.groups;
-    return groups * provided_floats(&w) + verdict_floats(groups * w.tiling.tiles);
+    const int64_t panels = plan->splits_points ? plan->groups * count_panels(plan) : 0;
+    return shared_inputs(&w) + panels * panel_sums(&w);
 }
 
 /* `shared` has room for shared_floats. */
@@ -257,7 +324,13 @@ static void add_winograd(JobList *list, const WindowJob *given, float *shared) {
         w.shared = shared;
         ADD_JOB(list, shared_transform_task, w, plan->groups * w.tiling.tiles, bytes);
     }
-    ADD_JOB(list, winograd_task, w, count_shares(plan, w.tiling.tiles), bytes);
+    if (plan->splits_points) {
+        w.shared_sums = shared + shared_inputs(&w);
+        ADD_JOB(list, point_task, w, plan->groups * count_panels(plan) * volume(plan->points), 0);
+    }
+    const Task last = plan->splits_points ? shared_output_task : winograd_task;
+    ADD_JOB(list, last, w, count_shares(plan, w.tiling.tiles), bytes);
+    if (works_by_lines(plan)) describe_lines(list, winograd_lines, winograd_writers);
 }
 
 #endif

@@ -11,6 +11,11 @@ enum {
     TILES_IN_L3 = 24,
     TILES_IN_MEMORY = 48,
     TILES_PER_PANEL = 66,
+    /* A thread with fewer tiles, each times a panel, would mostly wait for its weights. */
+    MIN_RESIDENT_TILES = 8,
+    MIN_DISTANT_TILES = 32,
+    MIN_SPLITTING_THREADS = 3,
+    OUTPUT_TILES = 4, /* in a task that only transforms sums */
 };
 
 /* For one channel and one filter. */
@@ -100,7 +105,14 @@ static void block_winograd(WindowPlan *plan, const Hardware *hardware) {
         max64(min64(fitting, TILES_IN_MEMORY), are_resident ? TILES_IN_L2 : distant);
     plan->shares_transform =
         tiles * plan->groups < 2 * threads * most && panels > 1 && !are_resident;
-    if (plan->shares_transform) {
+    const int64_t enough = are_resident ? MIN_RESIDENT_TILES : MIN_DISTANT_TILES;
+    plan->splits_points =
+        threads >= MIN_SPLITTING_THREADS && tiles * plan->groups * panels < enough * threads;
+    if (plan->splits_points) {
+        plan->shares_transform = 1;
+        plan->row_block = min64(tiles, OUTPUT_TILES);
+        plan->panel_block = 1;
+    } else if (plan->shares_transform) {
         plan->row_block = balanced_rows(plan, tiles, TILES_PER_PANEL, 1);
         plan->panel_block = 1;
         shorten_row_blocks(plan, tiles, plan->groups * panels, threads);

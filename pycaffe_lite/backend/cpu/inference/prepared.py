@@ -82,9 +82,10 @@ class CpuPrepared(Prepared):
         return sized
 
     def jobs(self) -> list[Job]:
+        assert self._last
         jobs = []
-        for call in self._last.calls if self._last else ():
-            milliseconds = call.nanoseconds / 1e6
+        for call, nanoseconds in zip(self._last.calls, self._last.nanoseconds(), strict=True):
+            milliseconds = nanoseconds / 1e6
             for stage in call.stages or [call]:
                 algorithm = f"{stage.algorithm} in bands" if call.stages else call.algorithm
                 jobs.append(Job(stage.layer, algorithm, stage.layout, milliseconds))
