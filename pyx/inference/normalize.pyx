@@ -88,6 +88,5 @@ cdef class NormalizeNode(Node):
         x.add_to(call, False)
         y.add_to(call, True)
         call.add(self.scale, 0)
-        call.knows_regions = True
         call.keeps_denormals = True
         return planner.add(call, True)
