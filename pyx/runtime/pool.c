@@ -5,9 +5,9 @@
    workers divide themselves among the slots, and as many of them stand back as there are further
    callers.
 
-   Nothing rests on x86's strong memory order. A table's plain fields are published by is_open.
+   Nothing rests on x86's strong memory order. A table's plain fields are published by open_to.
    In two places each side writes one flag and then reads the other's, so that at least one sees
-   the other: is_inside against is_open, and sleepers against news. */
+   the other: is_inside against open_to, and sleepers against news. */
 #include "pool.h"
 
 #include <stdlib.h>
@@ -26,7 +26,7 @@ typedef struct {
 } Member;
 
 typedef struct {
-    _Alignas(CACHE_LINE) atomic_int is_open;
+    _Alignas(CACHE_LINE) atomic_int open_to; /* this many members; 0 once the table is done */
     Table table;
     _Alignas(CACHE_LINE) atomic_int is_taken;
     char *counters;
@@ -71,14 +71,14 @@ static void announce(void) {
 
 /* Returns whether it found work. */
 static int help(Slot *slot, Cursor *cursor) {
-    if (!slot->is_open) return 0;
+    if (cursor->member >= slot->open_to) return 0;
     int has_worked = 0;
     slot->members[cursor->member].is_inside = 1;
-    if (slot->is_open && cursor->member < slot->table.team.threads) {
+    if (cursor->member < slot->open_to) {
         if (cursor->epoch != slot->table.epoch) cursor->first = 0;
         cursor->epoch = slot->table.epoch;
         cursor->last_job = NULL;
-        while (slot->is_open && is_wanted(cursor->member) &&
+        while (slot->open_to && is_wanted(cursor->member) &&
                run_ready_tasks(&slot->table, cursor)) {
             has_worked = 1;
             if (pool.sleepers) announce();
@@ -178,7 +178,7 @@ static int open_table(Slot *slot, const Table *table) {
     }
     slot->table = *table;
     slot->table.epoch = epoch;
-    slot->is_open = 1;
+    slot->open_to = table->team.threads;
     return 1;
 }
 
@@ -197,7 +197,7 @@ static int run_together(Slot *slot, Clock *clock) {
         if (!job) relax(spins);
         is_stopped = charge(table, &cursor, job ? job : &table->jobs[awaited], clock);
     }
-    slot->is_open = 0;
+    slot->open_to = 0;
     for (int member = 1; member < table->team.threads; member++)
         for (unsigned spins = 1; slot->members[member].is_inside; spins++) relax(spins);
     pool.callers--;
@@ -270,7 +270,7 @@ int64_t pool_record(int64_t *log, int64_t capacity) {
 /* A forked child has none of the parent's workers, and none of its other callers. */
 static void forget_threads(void) {
     for (int i = 0; i < pool.used_slots; i++) {
-        pool.slots[i].is_open = 0;
+        pool.slots[i].open_to = 0;
         memset(pool.slots[i].members, 0, sizeof pool.slots[i].members);
         pool.slots[i].is_taken = 0;
     }

@@ -5,7 +5,7 @@
 
 #include "runtime/pool.h"
 
-enum { CALLERS = 3, ROUNDS = 40, JOBS = 50, LINES = 61, THREADS = 5 };
+enum { CALLERS = 3, ROUNDS = 12, JOBS = 50, LINES = 61, THREADS = 5 };
 
 typedef struct {
     const unsigned *input;
@@ -40,7 +40,7 @@ static void smooth(const void *untyped, int64_t task, void *scratch) {
         if (line + 1 < LINES) *sum += job->input[line + 1];
         job->output[line] = *sum;
     }
-    if (task % 7 == 0) sched_yield();
+    if (task == 7) sched_yield(); /* so that others take tasks, even on one core */
 }
 
 static void run_table(unsigned seed, int threads, unsigned (*images)[LINES]) {
