@@ -8,7 +8,17 @@ import pytest
 import pycaffe_lite as caffe
 from pycaffe_lite import dnn
 from pycaffe_lite.backend.cpu._kernels import supported_isas
-from tests.helpers import assert_close, command, dense, inputs, net_of, randomize
+from tests.helpers import (
+    assert_close,
+    command,
+    conv,
+    dense,
+    inputs,
+    layer,
+    net_of,
+    randomize,
+    written,
+)
 
 NET = inputs(x=(2, 2048)) + dense("y", "x", 1024)
 X = np.random.default_rng(0).normal(size=(2, 2048)).astype(np.float32)
@@ -83,3 +93,11 @@ def test_the_commands(net):
     )
     assert "Speed over float32" in log
     assert "exact math" in command("time", *flags, "--precision", "fast", "--exact", succeeds=False)
+
+
+def test_time_frozen_shows_each_job():
+    text = inputs(x=(1, 8, 20, 20)) + conv("wide", "x", 32) + layer("Softmax", "y", "wide")
+    written("net.prototxt", text)
+    output = command("time", "-model", "net.prototxt", "--frozen", "-iterations", "2")
+    assert re.search(r"\] wide +\w+ +N[CH][HW][WC] +\d+\.\d{3}\n", output)
+    assert re.search(r"\] total +\d+\.\d{3}\n", output)
