@@ -37,6 +37,9 @@ class Prepared(ABC):
     ) -> list[Array]:
         """An output with no target goes into a new array."""
 
+    def reshape(self, shapes: list[Shape], options: Options) -> None:  # noqa: B027
+        """Does now what the first run at these shapes would do, if that is of any use."""
+
     def run_on_device(self, inputs: Sequence[Any], options: Options) -> list[Any]:
         """The inputs may lie on the device, and the outputs do."""
         raise NotImplementedError

@@ -156,7 +156,9 @@ class Model:
                 layers.append(layer)
         return [name for name in self.inputs if name in wanted], layers[::-1]
 
-    def build(self, shapes: Mapping[str, Shape], layers: list[DnnLayer]) -> Graph:
+    def build(
+        self, shapes: Mapping[str, Shape], layers: list[DnnLayer], is_for_a_pass: bool = True
+    ) -> Graph:
         """It holds until the next call."""
         if not self._has_run:  # OpenCV makes its layers at the first pass
             self.shared.custom |= custom.registered()
@@ -166,7 +168,7 @@ class Model:
                 self._builder = Builder(self.layers[1:], [*self.inputs], self._fork, self._signs)
                 self._built_for = state
             graph = self._builder.graph(self.name, self.file, shapes, layers)
-        self._has_run = True
+        self._has_run |= is_for_a_pass
         return graph
 
 

@@ -26,6 +26,7 @@ from pycaffe_lite.dnn.images import factor, from_mat, per_channel
 from pycaffe_lite.dnn.layer import DnnLayer, as_mat
 from pycaffe_lite.dnn.structure import Structure
 from pycaffe_lite.errors import DeviceError, UnsupportedError, located, require
+from pycaffe_lite.freeze.forking import pack_before_fork
 from pycaffe_lite.freeze.frozen import FrozenNet
 from pycaffe_lite.garbage import seldom_collected
 from pycaffe_lite.graph import parameters
@@ -66,15 +67,17 @@ class Net(Structure):
     def __init__(self) -> None:
         super().__init__()
         self._engines: dict[tuple[str, ...], FrozenNet] = {}
+        self._packed: list[FrozenNet] = []  # they only hold what was packed before a fork
         self._version: object = None
         self._fuses = True
         self._wants_speed = False
         self._ticks = 0
         self._last_engine: FrozenNet | None = None
+        pack_before_fork(self)
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy builds its own frozen nets."""
-        return vars(self) | {"_engines": {}, "_last_engine": None}
+        return vars(self) | {"_engines": {}, "_packed": [], "_last_engine": None}
 
     def setPreferableBackend(self, backendId: int) -> None:
         """There is one backend. The target chooses between the CPU and the GPU."""
@@ -210,26 +213,51 @@ class Net(Structure):
         self._ticks = time.perf_counter_ns() - started
         return results
 
+    @property
+    def _precision(self) -> str:
+        return "fast" if self._wants_speed and not process.options.is_exact else "full"
+
     def _engine(self, tops: tuple[str, ...]) -> FrozenNet:
-        precision = "fast" if self._wants_speed and not process.options.is_exact else "full"
-        version = self._model.version, self._fuses, precision
+        version = self._model.version, self._fuses, self._precision
         if self._version != version:
+            if self._version:
+                self._packed = []
             self._version = version
             self._engines = {}
         if engine := self._engines.get(tops):
             return engine
         with seldom_collected():
-            engine = FrozenNet(
-                self._graph_for(tops),
-                tops,
-                keeps_effects=False,
-                fuses=self._fuses,
-                precision=precision,
-            )
+            engine = self._frozen(self._graph_for(tops), tops)
         if len(self._engines) >= MAX_ENGINES:
             del self._engines[next(iter(self._engines))]
         self._engines[tops] = engine
         return engine
+
+    def _frozen(self, graph: Graph, tops: Iterable[str]) -> FrozenNet:
+        return FrozenNet(
+            graph, tops, keeps_effects=False, fuses=self._fuses, precision=self._precision
+        )
+
+    def _pack_weights(self) -> None:
+        """For all the outputs, at the declared shapes and for one image."""
+        lock = self._lock.here()
+        is_on_cpu = self._model.shared.target == DNN_TARGET_CPU
+        if self._engines or not is_on_cpu or not lock.acquire(blocking=False):
+            return
+        try:
+            ends = (self._model.layers[number] for number in self.getUnconnectedOutLayers())
+            tops = [top for layer in ends for top in self._model.tops(layer)]
+            inputs, layers = self._model.needed_for(tops)
+            declared = {name: self._shape_of(name) for name in inputs}
+            single = {name: (1, *shape[1:]) for name, shape in declared.items()}
+            for shapes in [declared] if single == declared else [declared, single]:
+                graph = self._model.build(shapes, layers, is_for_a_pass=False)
+                parameters.require_weights(graph.nodes)
+                self._packed.append(self._frozen(graph, tops))
+                with mode.running_on(CPU):
+                    self._packed[-1]._pack_weights()
+        finally:
+            lock.release()
 
     def _graph_for(self, tops: Iterable[str]) -> Graph:
         inputs, layers = self._model.needed_for(tops)

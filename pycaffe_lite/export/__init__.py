@@ -42,7 +42,7 @@ def export_onnx(
     )
     with located(graph.file):
         require(blobs, "the net has no output")
-        flow = flow_of(graph, blobs.values(), keeps_effects=False, copies_weights=False)
+        flow = flow_of(graph, blobs.values(), keeps_effects=False)
         flow.outputs = {name: flow.outputs[blob] for name, blob in blobs.items()}
         _drop_unread_feeds(flow, graph)
         translation = model.Translation(flow, graph.name or "net", dynamic_size)

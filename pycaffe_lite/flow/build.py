@@ -1,4 +1,4 @@
-"""From a graph to a flow that nothing done to the graph will change."""
+"""From a graph to a flow."""
 
 from __future__ import annotations
 
@@ -14,34 +14,39 @@ from pycaffe_lite.graph.graph import Graph
 from pycaffe_lite.graph.node import Node
 from pycaffe_lite.ir import forms
 from pycaffe_lite.ir.steps import Flow, Step, Value
+from pycaffe_lite.ir.tensor import Shape
 from pycaffe_lite.layer.bases.builtin import SourceLayer
 from pycaffe_lite.layer.overrides import is_stock
 
 
-def flow_of(
-    graph: Graph, outputs: Iterable[str], keeps_effects: bool, copies_weights: bool = True
-) -> Flow:
+def flow_of(graph: Graph, outputs: Iterable[str], keeps_effects: bool) -> Flow:
     """The steps that these blobs need, at the inputs' present shapes.
 
     If it `keeps_effects`, layers with no tops stay too, since they may write or show something.
+    To run the flow changes nothing in the graph, whose weights it reads: see detach.py.
     """
     flow = _Wiring(graph).flow(outputs)
     prune(flow, keeps_effects)
-    copied = {step: step.node for step in flow.steps if isinstance(step, LayerStep)}
-    if graph.is_constant:
-        # A layer that only describes its work serves as it is, for any number of flows.
-        copied = {s: node for s, node in copied.items() if s.is_opaque or not is_stock(node.layer)}
-    copier = LayerCopier(copied.values(), graph.dtype, copies_weights and not graph.is_constant)
+    layers = [step for step in flow.steps if isinstance(step, LayerStep)]
+    # A layer of ours that only describes its work serves as it is, for any number of flows.
+    running = {step for step in layers if step.is_opaque or not is_stock(step.node.layer)}
+    nodes = [step.node for step in layers if step in running]
+    copier = LayerCopier(nodes, graph.dtype, copies_weights=False)
     for step in flow.steps:
         shapes = [value.shape for value in step.inputs]
         if not isinstance(step, LayerStep):
             step.outputs[0].shape = shapes[1]  # ShapedLike
-        elif step in copied:
+        elif step in running or not _is_resolved_for(step.node, shapes):
             with located(graph.file, step.name):
                 step.take(copier.copy(step.node, shapes))
             for value, blob in zip(step.outputs, step.node.top, strict=True):
                 value.shape = blob._array_shape
     return flow
+
+
+def _is_resolved_for(node: Node, shapes: list[Shape]) -> bool:
+    is_current = node.computer is not None and node.computer.is_resolved_for(node.bottom, node.top)
+    return is_current and shapes == [blob._array_shape for blob in node.bottom]
 
 
 def fed_by_caller(graph: Graph) -> list[Node]:

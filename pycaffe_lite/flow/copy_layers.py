@@ -9,23 +9,27 @@ from typing import Any
 
 import numpy as np
 
+from pycaffe_lite.backend.cpu.backend import CPU
 from pycaffe_lite.blob import Blob
 from pycaffe_lite.containers import BlobList
 from pycaffe_lite.graph.node import Node
 from pycaffe_lite.ir.memory import Array, DType, Memory
-from pycaffe_lite.ir.tensor import Shape
+from pycaffe_lite.ir.program import Program
+from pycaffe_lite.ir.tensor import Shape, Tensor
 from pycaffe_lite.layer.bases.builtin import BuiltinLayer
 from pycaffe_lite.layer.bases.compute import ComputeLayer
 from pycaffe_lite.layer.bases.layer import Layer
 from pycaffe_lite.layer.overrides import faithful_computer, is_stock
 from pycaffe_lite.layer.parts.scratch import Scratch
 
+MIN_SHARED_COPY = 2**17  # elements, from which threads repay the planning
+
 
 class LayerCopier:
     """Copies the layers of these nodes, and runs no `setup`. What users' layers share, their
     copies share too."""
 
-    def __init__(self, nodes: Iterable[Node], dtype: DType, copies_weights: bool = True) -> None:
+    def __init__(self, nodes: Iterable[Node], dtype: DType, copies_weights: bool) -> None:
         """Without `copies_weights`, our layers' copies read the originals', which must stay put."""
         self._dtype = dtype
         self._copies_weights = copies_weights
@@ -67,20 +71,21 @@ class LayerCopier:
         attributes = vars(layer)
         attributes.update(vars(original))
         is_written = isinstance(original, BuiltinLayer) and original.writes_weights()
+        copies_weights = self._copies_weights or is_written
         if isinstance(layer, ComputeLayer):
             attributes.update(layer.__getstate__(), _scratch=Scratch())
         blobs = attributes["blobs"] = BlobList(
-            self._own(blob) if self._copies_weights or is_written else blob._copy(blob._data)
+            blob._copy(self.copy_of(blob._data) if copies_weights else blob._data)
             for blob in original.blobs
         )
         blobs.dtype = self._dtype
         return layer
 
-    def _own(self, blob: Blob) -> Blob:
+    def copy_of(self, weights: Memory) -> Memory:
         """Weights that layers share are copied once."""
-        if blob._data not in self._weights:
-            self._weights[blob._data] = blob._data.copy()
-        return blob._copy(self._weights[blob._data])
+        if weights not in self._weights:
+            self._weights[weights] = _copy_on_all_cores(weights)
+        return self._weights[weights]
 
     def _copy_of_users(self, layer: Layer, stand_ins: Mapping[Blob, Blob]) -> Layer:
         """With all that was set on it."""
@@ -106,6 +111,16 @@ class LayerCopier:
             while len(self._copies) > known:  # these copies may be half made
                 self._copies.popitem()
             return value
+
+
+def _copy_on_all_cores(memory: Memory) -> Memory:
+    if memory.capacity < MIN_SHARED_COPY or not memory.current:
+        return memory.copy()
+    copied = Memory(memory.capacity, memory.dtype)
+    program = Program()
+    program.copy(Tensor(copied, (memory.capacity,)), Tensor(memory, (memory.capacity,)))
+    program.run(CPU)
+    return copied
 
 
 def _shallow_copy(layer: Layer) -> Layer:

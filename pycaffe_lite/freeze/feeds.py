@@ -25,7 +25,8 @@ class Feeds:
             tops = {graph.names[blob]: flow.inputs[graph.names[blob]] for blob in node.top}
             self.unread.update(name for name, value in tops.items() if value not in read)
             if any(uses[value] for value in tops.values()):
-                self._sources.append((LayerCopier([node], graph.dtype).copy(node, []), tops))
+                copier = LayerCopier([node], graph.dtype, copies_weights=True)
+                self._sources.append((copier.copy(node, []), tops))
 
     def draw(self, given: Collection[str]) -> dict[Value, Array]:
         """The next batch of each layer of which no top is given."""

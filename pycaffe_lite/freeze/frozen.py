@@ -31,15 +31,18 @@ from pycaffe_lite.errors import (
     require_known,
 )
 from pycaffe_lite.flow.build import flow_of
+from pycaffe_lite.flow.detach import detach
 from pycaffe_lite.flow.fold import fold
 from pycaffe_lite.flow.fuse import fuse
 from pycaffe_lite.flow.layer_step import LayerStep
 from pycaffe_lite.flow.merge_heads import merge_heads
 from pycaffe_lite.freeze import on_device
 from pycaffe_lite.freeze.feeds import Feeds
+from pycaffe_lite.freeze.forking import pack_before_fork
 from pycaffe_lite.freeze.on_device import Either
 from pycaffe_lite.freeze.opaque import needs_its_blobs, run_layer
 from pycaffe_lite.freeze.report import Report
+from pycaffe_lite.garbage import seldom_collected
 from pycaffe_lite.graph.graph import Graph
 from pycaffe_lite.ir.forms import Detect
 from pycaffe_lite.ir.memory import Array, Device
@@ -109,6 +112,8 @@ class FrozenNet:
             fold(flow, graph.dtype)
             fuse(flow)
             merge_heads(flow)
+        if not graph.is_constant:
+            detach(flow, graph)
         self.inputs = list(flow.inputs)
         self.outputs = list(flow.outputs)
         self._flow = flow
@@ -136,6 +141,7 @@ class FrozenNet:
         self._last_run: list[Prepared | Job] | None = None
         self._lock = threading.RLock()  # around preparing, and around a pass that takes turns
         _alive.add(self)
+        pack_before_fork(self)
 
     def __del__(self) -> None:
         self._release_workspaces()
@@ -231,13 +237,26 @@ class FrozenNet:
             prepared = backend.prepare(segment, self._dtype)
             return _Ready(segment.inputs, segment.outputs, targets, prepared)
 
-        with self._lock:
+        with self._lock, seldom_collected():
             if backend not in self._prepared:
                 stages = _stages(self._flow, backend.detects)
                 self._prepared[backend] = [
                     ready(s) if isinstance(s, Segment) else s for s in stages
                 ]
             return self._prepared[backend]
+
+    def _pack_weights(self) -> None:
+        """For the shapes that it was frozen with."""
+        backend = active.backend
+        if backend.device or self._prepared or not self._lock.acquire(blocking=False):
+            return
+        try:
+            options = self._options(max_threads=1)  # threads must not be started just before a fork
+            for stage in self._prepare(backend):
+                if isinstance(stage, _Ready):
+                    stage.prepared.reshape([value.shape for value in stage.inputs], options)
+        finally:
+            self._lock.release()
 
     def _run(
         self, arrays: dict[Value, Any], backend: Backend, options: Options, place: Device | None

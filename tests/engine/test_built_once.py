@@ -111,3 +111,24 @@ def test_the_garbage_collector_is_left_as_it_was_found(threshold):
         assert gc.get_threshold() == expected
     finally:
         gc.set_threshold(*usual)
+
+
+@pytest.mark.parametrize("is_reshaped", [False, True])
+def test_what_is_folded_and_fused_keeps_the_weights_of_the_moment(is_reshaped):
+    text = (
+        inputs(x=(1, 64, 6, 6))
+        + conv("a", "x", 256)
+        + layer("PReLU", "prelu", "a", tops="a")
+        + layer("Scale", "scale", "a", "scale_param { bias_term: true }")
+        + layer("TanH", "tanh", "scale")
+        + layer("PReLU", "y", "tanh")
+    )
+    net = randomize(net_of(text))
+    x = np.random.default_rng(0).normal(size=(1, 64, 5 if is_reshaped else 6, 6))
+    net.blobs["x"].reshape(*x.shape)
+    frozen = net.freeze()
+    expected = net.forward(x=x)["y"].copy()
+    for blobs in net.params.values():
+        for blob in blobs:
+            blob.data[...] = np.nan
+    assert_close(frozen.forward(x=x)["y"], expected)

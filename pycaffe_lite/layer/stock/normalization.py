@@ -110,12 +110,11 @@ class BatchNorm(Standardizer):
         return bottom
 
     def form(self) -> forms.BatchNorm:
-        statistics = self.stat("mean"), self.stat("variance"), self.stat("gain")
+        statistics = mean, _, gain = self.stat("mean"), self.stat("variance"), self.stat("gain")
         eps = self.layer_param.batch_norm_param.eps
-        sums = tuple(pair.data[:, None] for pair in self.weights)
+        sums = [Tensor(data.memory, (data.size, 1)) for data, _, _ in self.weights]
         if self.uses_stored:
-            results = self.stat("mean"), self.stat("gain")
-            stored = ops.Map(results, trace(_from_running_sums, 4), (*sums, eps))
+            stored = ops.Map((mean, gain), trace(_from_running_sums, 4), (*sums, eps))
             return forms.BatchNorm(*statistics, eps, stored)
         return forms.BatchNorm(*statistics, eps, None, self._updates(*sums))
 

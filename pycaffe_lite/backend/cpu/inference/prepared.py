@@ -70,6 +70,9 @@ class CpuPrepared(Prepared):
             outputs[position], _ = rows_of(outputs[position])
         return outputs
 
+    def reshape(self, shapes: list[Shape], options: Options) -> None:
+        self._reshape((options, *shapes), shapes, options)
+
     def _reshape(self, key: Hashable, shapes: list[Shape], options: Options) -> _Sized:
         costs = _cost_model(machine_for(self._isa, options))
         with self._lock:
