@@ -7,11 +7,13 @@ many threads, and each task is timed on one. schedule.py then deals the tasks to
 pool would. The efficiency is the time of the plan for one thread, over the cores times that.
 Cores that contend for memory, and data that moves between their caches, are not counted: the figure
 is computed, and is an upper bound. --check compares it with the clock, on the cores that are here.
+--what forward is Net.forward, and --what step is a solver step, for the nets of nets.py.
 """
 
 import argparse
 import json
 import math
+import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -36,25 +38,38 @@ LOG_ENTRIES = 2**20
 Pass = Callable[[], object]
 
 
-def net_of(graph: nets.Graph, phase: int = caffe.TEST) -> caffe.Net:
-    spec = text_format.Parse(formats.prototxt(graph), caffe.proto.caffe_pb2.NetParameter())
-    net = caffe.Net(spec, phase)
+def with_weights(net: caffe.Net, graph: nets.Graph) -> caffe.Net:
     for key, values in graph.weights.items():
         layer, index = key.split(".")
         net.params[layer][int(index)].data[...] = values
     return net
 
 
+def net_of(graph: nets.Graph) -> caffe.Net:
+    spec = text_format.Parse(formats.prototxt(graph), caffe.proto.caffe_pb2.NetParameter())
+    return with_weights(caffe.Net(spec, caffe.TEST), graph)
+
+
+def solver_of(graph: nets.Graph) -> caffe.SGDSolver:
+    net = net_of(graph)
+    text = formats.prototxt(graph, tuple(net.blobs[net.outputs[0]].shape))
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "solver.prototxt")
+        path.write_text(f'net_param {{ {text} }} base_lr: 1e-9 momentum: 0.9 lr_policy: "fixed"')
+        solver = caffe.SGDSolver(path)
+    with_weights(solver.net, graph)
+    solver.net.blobs["data"].data[...] = np.random.default_rng(0).standard_normal(graph.shape)
+    return solver
+
+
 def frozen_net(graph: nets.Graph) -> FrozenNet:
     return net_of(graph).freeze()
 
 
-def loaded(work: str, phase: int) -> caffe.Net:
-    name, *given = work.split(":")
-    sizes = list(map(int, given or [1]))
+def loaded(name: str, sizes: list[int]) -> caffe.Net:
     if not name.endswith(".prototxt"):
-        return net_of(nets.NETS[name](*sizes), phase)
-    net = caffe.Net(name, phase)
+        return net_of(nets.NETS[name](*sizes))
+    net = caffe.Net(name, caffe.TEST)
     image = net.blobs[net.inputs[0]]
     image.reshape(sizes[0], image.shape[1], *(sizes[1:] or tuple(image.shape)[2:]))
     net.reshape()
@@ -68,16 +83,18 @@ def loaded(work: str, phase: int) -> caffe.Net:
 
 
 def pass_of(work: str, what: str) -> Pass:
-    net = loaded(work, caffe.TRAIN if what == "backward" else caffe.TEST)
+    name, *given = work.split(":")
+    sizes = list(map(int, given or [1]))
+    if what == "step":
+        solver = solver_of(nets.NETS[name](*sizes))
+        return lambda: solver.step(1)
+    net = loaded(name, sizes)
     random = np.random.default_rng(0)
     feed = {name: random.standard_normal(net.blobs[name].shape, np.float32) for name in net.inputs}
     if what == "frozen":
         frozen = net.freeze(before_boxes(net))
         return lambda: frozen.forward(**feed)
-    gradients = {name: values.copy() for name, values in net.forward(**feed).items()}
-    if what == "forward":
-        return lambda: net.forward(**feed)
-    return lambda: (net.forward(**feed), net.backward(**gradients))
+    return lambda: net.forward(**feed)
 
 
 def nanoseconds(run: Pass) -> int:
@@ -131,7 +148,7 @@ def main() -> None:
     parser.add_argument("work", nargs="+")
     parser.add_argument("--cores", type=int, default=16)
     parser.add_argument("--isa", choices=isas, default=next(iter(isas)))
-    parser.add_argument("--what", choices=["frozen", "forward", "backward"], default="frozen")
+    parser.add_argument("--what", choices=["frozen", "forward", "step"], default="frozen")
     parser.add_argument("--check", action="store_true")
     parser.add_argument("--json", type=Path)
     options = parser.parse_args()

@@ -72,7 +72,7 @@ MOVERS = {
 
 
 def plans_of(frozen):
-    return [prepared._last for each in frozen._prepared.values() for prepared in each.values()]
+    return [prepared._last for prepared in frozen._last_run]
 
 
 @pytest.mark.parametrize("pins", PINS[:3])
