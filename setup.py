@@ -21,6 +21,7 @@ from Cython.Build import cythonize
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 from setuptools.command.build_py import build_py
+from setuptools.errors import PlatformError
 
 GENERATED = Path("build/cython")
 HEADERS = sorted(map(str, Path("pyx").rglob("*.h")))
@@ -43,6 +44,19 @@ ISAS = {
     "aarch64": {"neon": (16, 4, [])},
     "arm64": {"neon": (16, 4, [])},
 }
+# Instructions that older assemblers lack. With LACKS_<name>, C leaves out the kernels that use one.
+NEWER_INSTRUCTIONS = {
+    "x86_64": {
+        "AVX512_VNNI": "vpdpwssd %zmm0, %zmm0, %zmm0",
+        "AVX_VNNI": "{vex} vpdpwssd %ymm0, %ymm0, %ymm0",
+        "AMX": "tilerelease; tdpbssd %tmm2, %tmm1, %tmm0",
+    }
+}
+OLDEST_GCC, OLDEST_CLANG = 9, 10
+VERSION_PROBE = f"""#if __GNUC__ < {OLDEST_GCC} && __clang_major__ < {OLDEST_CLANG}
+#error this compiler is too old
+#endif
+"""
 
 
 class Zig:
@@ -113,6 +127,34 @@ class BuildExtensions(build_ext):
             return super().get_ext_filename(fullname)
         suffix = ".pyd" if "windows" in TARGET else ".abi3" * IS_ABI3 + ".so"
         return os.path.join(*fullname.split(".")) + suffix
+
+    def complaint_about(self, code: str) -> str:
+        """Empty if the compiler and its assembler take this C."""
+        with tempfile.TemporaryDirectory() as scratch:
+            source = Path(scratch, "probe.c")
+            source.write_text(code)
+            command = [*self.compiler.compiler_so, "-c", source, "-o", source.with_suffix(".o")]
+            try:
+                subprocess.run(command, capture_output=True, text=True, check=True)
+            except (OSError, subprocess.CalledProcessError) as error:
+                return getattr(error, "stderr", "") or str(error)
+        return ""
+
+    def probe_toolchain(self) -> None:
+        if complaint := self.complaint_about(VERSION_PROBE):
+            raise PlatformError(
+                f"building needs GCC {OLDEST_GCC} or Clang {OLDEST_CLANG}, or later: install one, "
+                f"and name it in the variable CC.\n{complaint}"
+            )
+        for name, instruction in NEWER_INSTRUCTIONS.get(MACHINE, {}).items():
+            if self.complaint_about(f'__asm__("{instruction}");'):
+                self.warn(f'the assembler lacks {name}, so precision="fast" will not use it')
+                self.compiler.define_macro(f"LACKS_{name}")
+
+    def build_extensions(self) -> None:
+        if not TARGET:  # a wheel for others must have every kernel
+            self.probe_toolchain()
+        super().build_extensions()
 
     def build_extension(self, ext: Extension) -> None:
         if ext.name.endswith("._kernels"):
