@@ -184,7 +184,8 @@ static int run_latest_task(const Table *table, Cursor *cursor, int64_t number, u
     cursor->first += number == cursor->first && !is_running;
     if (run_latest_task(table, cursor, number + 1, running << 1 | is_running)) return 1;
     const int shares = count_shares(table, job);
-    for (int share = shares - 1; share >= 0 && !(job->waits_for & running); share--) {
+    for (int i = 0; i < shares && !(job->waits_for & running); i++) {
+        const int share = (int)((7 * cursor->last_task + 5 + i) % shares); /* scattered */
         const int64_t task = take_task(table, job, share, shares, job->follows & running);
         if (task < 0) continue;
         run_task(table, cursor, job, task);

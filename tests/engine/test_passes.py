@@ -194,7 +194,7 @@ def test_a_new_size_packs_nothing_again(monkeypatch):
     frozen = net_of(BLOCK).freeze()
     with pinned("nhwc direct"):
         frozen.forward(x=np.ones((1, 32, 12, 12)))
-        monkeypatch.setattr("pycaffe_lite.backend.cpu.inference._windows.host_empty", None)
+        monkeypatch.setattr("pycaffe_lite.backend.cpu.inference._windows.host_zeros", None)
         assert frozen.forward(x=np.ones((2, 32, 90, 3)))["y"].shape == (2, 36, 90, 3)
 
 

@@ -64,11 +64,25 @@ MOVERS = {
     + layer("Crop", "c", "a u", "crop_param { offset: 1 }")
     + layer("Eltwise", "e", "c u", "eltwise_param { operation: MAX }")
     + conv("y", "e", 8, 1),
+    "a slice across two parts": TRUNK
+    + conv("c", "a", 32, 3, "stride: 2")
+    + layer("Concat", "j", "b c")
+    + layer("Slice", "s", "j", "slice_param { slice_point: [8, 40] }", "s0 s1 s2")
+    + conv("y", "s1", 16, 1),
     "batches side by side": TRUNK
     + conv("c", "a", 32, 3, "stride: 2")
     + layer("Concat", "j", "b c", "concat_param { axis: 0 }")
     + layer("Pooling", "y", "j", "pooling_param { kernel_size: 3 stride: 2 pad: 1 }"),
 }
+# Its tasks are cut along the filters, and Winograd's share one transform in the arena.
+HEAVY = (
+    inputs(x=(1, 200, 14, 14))
+    + conv("a", "x", 300, 3, "pad: 1")
+    + conv("b", "x", 300, 3)
+    + conv("c", "a", 900, 1)
+    + conv("d", "c", 300, 3)
+    + layer("Eltwise", "y", "b d")
+)
 
 
 def plans_of(frozen):
@@ -107,9 +121,10 @@ def test_the_arena_fills_the_lowest_gap_of_those_that_are_done_with():
 @pytest.mark.parametrize("seed", range(10))
 def test_live_arrays_never_overlap(seed, threads):
     random = np.random.default_rng(seed)
-    frozen = net_of(random_net(random)).freeze()
-    with pinned(*PINS[seed % 4]), changed_options(threads=threads):
-        frozen.forward(x=np.ones((2, 3, 31, 17)))
+    net = net_of(random_net(random) if seed < 8 else HEAVY)
+    frozen = net.freeze()
+    with pinned(*PINS[(seed + 1) % 4]), changed_options(threads=threads):
+        frozen.forward(x=np.ones((2, net.blobs["x"].channels, 11, 17)))
     (plan,) = plans_of(frozen)
     users = {}
     for position, call in enumerate(plan.calls):
@@ -156,7 +171,7 @@ def in_both_orders():
 
 @pytest.mark.parametrize("threads", [2, 16])
 @pytest.mark.parametrize("pins", PINS)
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(len(MOVERS)))
 def test_the_order_of_tasks_changes_no_bit(in_both_orders, seed, pins, threads):
     random = np.random.default_rng([seed, threads])
     shape = seed % 2 + 1, 3, 2 * int(random.integers(35, 50)), int(random.integers(70, 100))
@@ -168,10 +183,7 @@ def test_the_order_of_tasks_changes_no_bit(in_both_orders, seed, pins, threads):
 
 @pytest.mark.parametrize("threads", [2, 16])
 def test_large_weights_in_any_order(in_both_orders, threads):
-    """Their tasks are cut along the filters, and Winograd's share one transform."""
-    text = inputs(x=(1, 200, 14, 14)) + conv("a", "x", 300, 3, "pad: 1") + conv("b", "x", 300, 3)
-    text += conv("c", "a", 900, 1) + conv("d", "c", 300, 3) + layer("Eltwise", "y", "b d")
-    frozen = randomize(net_of(text)).freeze()
+    frozen = randomize(net_of(HEAVY)).freeze()
     x = np.random.default_rng(0).normal(size=(1, 200, 14, 14))
     for pin in "nhwc direct", "nhwc winograd4":
         with pinned(pin), changed_options(threads=threads):
