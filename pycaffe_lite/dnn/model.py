@@ -103,9 +103,9 @@ class Model:
 
     def input_blob(self, name: str) -> str:
         """With no name, the first input's."""
-        blobs = dict(zip(self.shared.input_names, self.inputs, strict=True))
-        if blobs and not name:
+        if self.inputs and not name:
             return next(iter(self.inputs))
+        blobs = dict(zip(self.shared.input_names, self.inputs, strict=True))
         if name not in blobs:
             with located(self.file):
                 raise UnknownNameError(f"there is no input {name!r}{suggestion(name, blobs)}")
@@ -139,7 +139,7 @@ class Model:
 
     def tops(self, layer: DnnLayer) -> list[str]:
         """OpenCV reads Silence as passing its bottoms on."""
-        return list(layer._message.top or layer._message.bottom)
+        return layer._message.top[:] or layer._message.bottom[:]
 
     def unconnected(self) -> list[int]:
         read = {name for layer in self.layers for name in layer._message.bottom}

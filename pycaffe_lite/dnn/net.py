@@ -25,7 +25,7 @@ from pycaffe_lite.dnn.cv2_errors import methods_raise_as_cv2
 from pycaffe_lite.dnn.images import factor, from_mat, per_channel
 from pycaffe_lite.dnn.layer import DnnLayer, as_mat
 from pycaffe_lite.dnn.structure import Structure
-from pycaffe_lite.errors import DeviceError, UnsupportedError, located, require
+from pycaffe_lite.errors import DeviceError, InvalidInputError, UnsupportedError, located, require
 from pycaffe_lite.freeze.forking import pack_before_fork
 from pycaffe_lite.freeze.frozen import FrozenNet
 from pycaffe_lite.garbage import seldom_collected
@@ -127,11 +127,12 @@ class Net(Structure):
         name = self._model.input_blob(name)
         with located(self._model.file):
             values = from_mat(name, blob).astype(np.float32)
-            hint = layout_hint(values.shape, self._model.inputs[name] or ())
-            require(not hint, f"{name!r} has the shape {values.shape}{hint}; see blobFromImage")
-        if np.any(mean) and values.ndim >= 2:
+            if hint := layout_hint(values.shape, self._model.inputs[name] or ()):
+                shape = values.shape
+                raise InvalidInputError(f"{name!r} has the shape {shape}{hint}; see blobFromImage")
+        if not _is_number(mean, 0) and np.any(mean) and values.ndim >= 2:
             values -= per_channel(mean, values.shape[1]).reshape(-1, *[1] * (values.ndim - 2))
-        if (scale := factor(scalefactor)) != 1:
+        if not _is_number(scalefactor, 1) and (scale := factor(scalefactor)) != 1:
             values *= scale
         self._inputs.set(name, values)
 
@@ -196,8 +197,9 @@ class Net(Structure):
         layer = self._model.layer(name or len(self._model.layers) - 1)
         require(layer is not self._model.layers[0], "'_input' computes nothing: name a layer")
         tops = self._model.tops(layer)
-        with located(self._model.file, layer.name):
-            require(tops, "it has no top")
+        if not tops:
+            with located(self._model.file, layer.name):
+                raise InvalidInputError("it has no top")
         return [(layer, top) for top in tops]
 
     def _results(self, tops: list[Top]) -> Arrays:
@@ -205,7 +207,7 @@ class Net(Structure):
         is_on_cpu = self._model.shared.target == DNN_TARGET_CPU
         with mode.running_on(CPU if is_on_cpu else mode.gpu_backend()):
             with self._lock.here():
-                engine = self._engine(tuple(name for _, name in tops))
+                engine = self._engine(tuple([name for _, name in tops]))
             inputs = {name: self._input(name) for name in engine._needed_inputs}
             found = engine._forward(inputs, None, _thread_limit())
         results = tuple(_as_opencv_gives(layer, found[name], inputs) for layer, name in tops)
@@ -276,6 +278,11 @@ def _thread_limit() -> int | None:
     return int(given) if given.isdecimal() else None
 
 
+def _is_number(given: object, number: int) -> bool:
+    """Spares a default the trip through NumPy."""
+    return isinstance(given, (int, float)) and given == number
+
+
 def _as_opencv_gives(layer: DnnLayer, result: Array, inputs: dict[str, Array]) -> Array:
     """Each image's detections come best first, and rows of zeros fill up to keep_top_k each."""
     if layer.type != "DetectionOutput" or result.ndim != 4:
@@ -285,4 +292,6 @@ def _as_opencv_gives(layer: DnnLayer, result: Array, inputs: dict[str, Array]) -
     rows = rows[np.lexsort((-rows[:, 2], rows[:, 0]))]
     images = len(next(iter(inputs.values())))
     wanted = images * max(layer._message.detection_output_param.keep_top_k, 1)
-    return np.pad(rows, [(0, max(wanted - len(rows), 0)), (0, 0)])[None, None]
+    table = np.zeros((1, 1, max(wanted, len(rows)), rows.shape[1]), rows.dtype)
+    table[0, 0, : len(rows)] = rows
+    return table

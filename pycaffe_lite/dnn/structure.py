@@ -15,7 +15,7 @@ from pycaffe_lite.dnn.cv2_errors import methods_raise_as_cv2
 from pycaffe_lite.dnn.inputs import Inputs
 from pycaffe_lite.dnn.layer import DnnLayer
 from pycaffe_lite.dnn.model import Model
-from pycaffe_lite.errors import located, require
+from pycaffe_lite.errors import InvalidInputError, located, require
 from pycaffe_lite.files import FilePath, replacing
 from pycaffe_lite.ir.memory import Array
 from pycaffe_lite.ir.tensor import Shape
@@ -39,7 +39,9 @@ class _Lock:
         return _Lock, ()
 
     def here(self) -> threading.RLock:
-        return self._by_process.setdefault(os.getpid(), threading.RLock())
+        process = os.getpid()
+        locks = self._by_process
+        return locks.get(process) or locks.setdefault(process, threading.RLock())
 
 
 @methods_raise_as_cv2
@@ -226,8 +228,9 @@ class Structure:
 
     def _input(self, blob: str) -> Array:
         arrays = self._inputs.current()
-        with located(self._model.file):
-            require(blob in arrays, f"the input {blob!r} is not set: call setInput first")
+        if blob not in arrays:
+            with located(self._model.file):
+                raise InvalidInputError(f"the input {blob!r} is not set: call setInput first")
         return arrays[blob]
 
 

@@ -20,7 +20,7 @@ from pycaffe_lite.backend.base import Backend, Job, Prepared, Target
 from pycaffe_lite.backend.cpu._plan import release_workspaces
 from pycaffe_lite.backend.interop import DeviceArray, lies_on_device
 from pycaffe_lite.backend.mode import active
-from pycaffe_lite.blob import Blob, checked_shape
+from pycaffe_lite.blob import Blob
 from pycaffe_lite.data import feeding
 from pycaffe_lite.errors import (
     CaffeError,
@@ -48,7 +48,7 @@ from pycaffe_lite.ir.forms import Detect
 from pycaffe_lite.ir.memory import Array, Device
 from pycaffe_lite.ir.options import PRECISIONS, Options, process
 from pycaffe_lite.ir.steps import Flow, Segment, Step, Value
-from pycaffe_lite.ir.tensor import Shape
+from pycaffe_lite.ir.tensor import Shape, require_within_limits
 from pycaffe_lite.layer.overrides import form_of
 
 Stage = Segment | LayerStep
@@ -225,7 +225,8 @@ class FrozenNet:
                 array = feeding.as_numbers(name, given)
             declared = known[name].shape
             if array.shape != declared:
-                hint = feeding.layout_hint(checked_shape((array.shape,)), declared)
+                require_within_limits(array.shape)
+                hint = feeding.layout_hint(array.shape, declared)
                 if hint or len(array.shape) != len(declared):
                     array = _fitted_to_rank(name, on_device.on_host(array), declared, hint)
             arrays[known[name]] = array

@@ -24,6 +24,7 @@ class Node:
         self.bottom: list[Blob] = BlobList(bottom)
         self.top: list[Blob] = BlobList(top)
         self.is_builtin = isinstance(layer, BuiltinLayer)
+        self._is_input = self.is_builtin and message.type == "Input"
         self.computer = computer_of(layer)
         self.aliases: dict[Blob, Blob] = {}
         """Views that are still to be read and that it changes, each with the top that does so."""
@@ -93,6 +94,8 @@ class Node:
         """What an earlier pass has left, if running that is all that this pass would do."""
         if is_backward and not self.needs_backward:
             return []
+        if self._is_input and not self.losses and has_our(self.layer, *BOTH_WAYS):
+            return [Program()]
         computer = self.computer
         if not (computer and computer._forward and computer.is_resolved_for(self.bottom, self.top)):
             return None

@@ -17,6 +17,7 @@ from pycaffe_lite.garbage import seldom_collected
 from pycaffe_lite.graph.fused_batch_norm import FusedBatchNorm
 from pycaffe_lite.graph.node import Node
 from pycaffe_lite.ir.program import Program
+from pycaffe_lite.layer.bases.formula import FormulaLayer
 from pycaffe_lite.layer.overrides import BOTH_WAYS
 
 Unit = Node | FusedBatchNorm
@@ -51,7 +52,7 @@ class Replay:
             for program in programs:
                 self.program.ops += program.ops
                 units[unit] = None
-            if isinstance(unit, Node) and unit.computer is not unit.layer and not is_backward:
+            if isinstance(unit, Node) and isinstance(unit.layer, FormulaLayer) and not is_backward:
                 self._formulas.append(unit)
         self._fused = [unit for unit in units if isinstance(unit, FusedBatchNorm)]
         nodes = [unit for unit in units if isinstance(unit, Node)]
@@ -98,28 +99,27 @@ class WholePass:
     def _run_from(self, first: int) -> int:
         """Returns how many visits it ran."""
         replay = self.replays.get(first)
-        if replay is None:
-            replay = self._new_replay(first)
-            count = 1
-        else:
-            count = replay.length
-            if not replay.is_current():
-                replay = None
-                del self.replays[first]
-        if replay:
-            replay.program.run(active.backend)
-            return replay.length
+        if replay and not replay.is_current():
+            del self.replays[first]
+            return self._run_singly(first, replay.length)
+        could_be_longer = replay and self._is_ready(first + replay.length)
+        if could_be_longer or (not replay and self._is_ready(first) and self._is_ready(first + 1)):
+            replay = Replay(itertools.islice(self._visits, first, None))
+            for index in range(first, first + replay.length):
+                self.replays.pop(index, None)
+            self.replays[first] = replay
+        if not replay:
+            return self._run_singly(first, 1)
+        replay.program.run(active.backend)
+        return replay.length
+
+    def _run_singly(self, first: int, count: int) -> int:
         for unit, is_backward in self._visits[first : first + count]:
             run_unit(unit, is_backward, self._file)
         return count
 
-    def _new_replay(self, first: int) -> Replay | None:
-        pair = self._visits[first : first + 2]
-        for unit, is_backward in pair:
-            if len(pair) < 2 or unit.ready_programs(is_backward) is None:
-                return None
-        replay = Replay(itertools.islice(self._visits, first, None))
-        for index in range(first, first + replay.length):
-            self.replays.pop(index, None)
-        self.replays[first] = replay
-        return replay
+    def _is_ready(self, index: int) -> bool:
+        if index == len(self._visits):
+            return False
+        unit, is_backward = self._visits[index]
+        return unit.ready_programs(is_backward) is not None

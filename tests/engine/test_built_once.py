@@ -132,3 +132,24 @@ def test_what_is_folded_and_fused_keeps_the_weights_of_the_moment(is_reshaped):
         for blob in blobs:
             blob.data[...] = np.nan
     assert_close(frozen.forward(x=x)["y"], expected)
+
+
+def test_both_directions_settle_into_one_replay():
+    """An input in the middle cuts nothing, nor does a sum that lends its diff after a step."""
+    text = (
+        inputs(x=X.shape)
+        + conv("a", "x", 4)
+        + conv("b", "a", 4, 1)
+        + layer("Eltwise", "sum", "a b")
+        + layer("Input", "target", "", "input_param { shape { dim: [1, 4, 6, 6] } }")
+        + layer("EuclideanLoss", "loss", "sum target")
+    )
+    net, twin = (randomize(net_of(text, caffe.TRAIN)) for _ in range(2))
+    twin.after_forward(lambda position: None)
+    for each in net, twin:
+        each.blobs["x"].data[...] = X
+        for _ in range(4):
+            each._graph.forward_backward()
+    (replay,) = net._graph._forward_backward.replays.values()
+    assert replay.length == 2 * len(net.layers)
+    assert_close(net.params["a"][0].diff, twin.params["a"][0].diff)
