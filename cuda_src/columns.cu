@@ -1,79 +1,83 @@
-// im2col from (planes, *image) to (planes, taps, *grid), and col2im back. im2col has a thread for
-// each window of each plane, and col2im one for each pixel. Both forms of col2im add a pixel's
-// taps in the same order, so they give the same bits.
+// im2col from (planes, *image) to (planes, *kernel, *grid), and col2im back. A thread of im2col
+// takes the last two axes of one window, and a thread of col2im one pixel. A generated line in
+// front defines OUTER, the number of axes before the last two.
 
-KERNEL im2col(i64 count, const T *image, T *columns, Axis rows, Axis cols) {
-    const i64 positions = rows.grid.value * cols.grid.value;
-    FOR_EACH(index, count) {
-        unsigned plane = index;
-        const i64 x = take_digit(plane, cols.grid), y = take_digit(plane, rows.grid);
-        const T *from = image + plane * rows.image.value * cols.image.value;
-        T *to = columns + plane * rows.kernel * cols.kernel * positions + y * cols.grid.value + x;
-        for (i64 i = 0; i < rows.kernel; i++)
-            for (i64 j = 0; j < cols.kernel; j++, to += positions) {
-                const i64 row = pixel_under(rows, y, i), col = pixel_under(cols, x, j);
-                *to = row >= 0 && col >= 0 ? from[row * cols.image.value + col] : 0;
-            }
-    }
-}
-
-KERNEL col2im(i64 count, T *image, const T *columns, Axis rows, Axis cols) {
-    const i64 positions = rows.grid.value * cols.grid.value;
-    FOR_EACH(index, count) {
-        unsigned plane = index;
-        const i64 col = take_digit(plane, cols.image), row = take_digit(plane, rows.image);
-        const T *from = columns + plane * rows.kernel * cols.kernel * positions;
-        T total = 0;
-        for (i64 i = 0; i < rows.kernel; i++) {
-            const i64 y = window_over(rows, row, i);
-            for (i64 j = 0; j < cols.kernel && y >= 0; j++) {
-                const i64 x = window_over(cols, col, j);
-                if (x >= 0) total += from[(i * cols.kernel + j) * positions + y * cols.grid.value + x];
-            }
-        }
-        image[index] = total;
-    }
-}
-
-struct Windows {
-    i64 axes, pixels, taps, positions;
-    Axis along[MAX_AXES];
+struct Outer {
+    Divisor taps;
+    i64 positions; // along all the axes
+    Axis along[OUTER + 1];
 };
 
-KERNEL im2col_nd(i64 count, const T *image, T *columns, Windows windows) {
-    FOR_EACH(index, count) {
-        const i64 plane = index / (unsigned)windows.positions, position = index - plane * windows.positions;
-        for (i64 tap = 0; tap < windows.taps; tap++) {
-            unsigned window_digits = position, tap_digits = tap;
-            i64 offset = 0, pitch = 1;
-            for (int a = windows.axes - 1; a >= 0 && offset >= 0; a--) {
-                const Axis &axis = windows.along[a];
-                const i64 window = take_digit(window_digits, axis.grid);
-                const i64 pixel = pixel_under(axis, window, tap_digits % (unsigned)axis.kernel);
-                offset = pixel < 0 ? -1 : offset + pixel * pitch;
-                tap_digits /= (unsigned)axis.kernel, pitch *= axis.image.value;
-            }
-            columns[(plane * windows.taps + tap) * windows.positions + position] =
-                offset < 0 ? 0 : image[plane * windows.pixels + offset];
+KERNEL im2col(i64 count, ReadOnly image, T *columns, Rows rows, Cols cols, Outer outer) {
+    const unsigned positions = outer.positions;
+    FOR_EACH (index, count) {
+        unsigned rest = index, pixel = 0, pixels = rows.image * cols.image;
+        const int x = take_digit(rest, cols.grid), y = take_digit(rest, rows.grid);
+        int windows[OUTER + 1];
+        UNROLLED_FOR (int a = OUTER - 1; a >= 0; a--)
+            windows[a] = take_digit(rest, outer.along[a].grid);
+        T *to = columns + (u64)rest * rows.kernel() * cols.kernel() * positions +
+                (index - rest * positions);
+
+        unsigned taps = OUTER ? take_digit(rest, outer.taps) : 0;
+        bool is_inside = true;
+        UNROLLED_FOR (int a = OUTER - 1; a >= 0; a--) {
+            const Axis &axis = outer.along[a];
+            const Place place = axis.pixel_under(windows[a], a ? taps % axis.kernel() : taps);
+            is_inside &= axis.has_pixel(place);
+            pixel += place * pixels;
+            pixels *= axis.image;
+            taps /= axis.kernel();
         }
+        const T *from = image + (rest * pixels + pixel);
+        UNROLLED_FOR (int i = 0; i < rows.kernel(); i++)
+            UNROLLED_FOR (int j = 0; j < cols.kernel(); j++, to += positions) {
+                const Place row = rows.pixel_under(y, i), col = cols.pixel_under(x, j);
+                *to = is_inside && rows.has_pixel(row) && cols.has_pixel(col)
+                          ? from[row * cols.image + col]
+                          : 0;
+            }
     }
 }
 
-KERNEL col2im_nd(i64 count, T *image, const T *columns, Windows windows) {
-    FOR_EACH(index, count) {
-        const i64 plane = index / (unsigned)windows.pixels;
+// A pixel's taps are added in their order in the kernel.
+KERNEL col2im(i64 count, T *image, ReadOnly columns, Rows rows, Cols cols, Outer outer) {
+    const unsigned positions = outer.positions, outer_taps = OUTER ? outer.taps : 1;
+    FOR_EACH (index, count) {
+        unsigned plane = index;
+        const int col = take_digit(plane, cols.image), row = take_digit(plane, rows.image);
+        int places[OUTER + 1];
+        UNROLLED_FOR (int a = OUTER - 1; a >= 0; a--)
+            places[a] = take_digit(plane, outer.along[a].image);
         T total = 0;
-        for (i64 tap = 0; tap < windows.taps; tap++) {
-            unsigned pixel_digits = index, tap_digits = tap;
-            i64 offset = 0, pitch = 1;
-            for (int a = windows.axes - 1; a >= 0 && offset >= 0; a--) {
-                const Axis &axis = windows.along[a];
-                const i64 pixel = take_digit(pixel_digits, axis.image);
-                const i64 window = window_over(axis, pixel, tap_digits % (unsigned)axis.kernel);
-                offset = window < 0 ? -1 : offset + window * pitch;
-                tap_digits /= (unsigned)axis.kernel, pitch *= axis.grid.value;
+        ROLLED_FOR (unsigned tap = 0; tap < outer_taps; tap++) {
+            unsigned taps = tap, window = 0, windows = rows.grid * cols.grid;
+            bool exists = true;
+            UNROLLED_FOR (int a = OUTER - 1; a >= 0; a--) {
+                const Axis &axis = outer.along[a];
+                const Place start =
+                    places[a] - axis.pixel_under(0, a ? taps % axis.kernel() : taps);
+                const Place place = axis.stride() == 1 ? start : start / axis.stride();
+                exists &= place * axis.stride() == start && axis.has_window(place);
+                window += place * windows;
+                windows *= axis.grid;
+                taps /= axis.kernel();
             }
-            if (offset >= 0) total += columns[(plane * windows.taps + tap) * windows.positions + offset];
+            if (!exists) continue;
+            const T *from =
+                columns +
+                (u64)(plane * outer_taps + tap) * rows.kernel() * cols.kernel() * positions +
+                window;
+            UNROLLED_FOR (int a = 0; a < rows.covers(); a++)
+                UNROLLED_FOR (int b = 0; b < cols.covers(); b++) {
+                    const Place y = rows.window_over(row, a), i = rows.tap_over(row, a);
+                    const Place x = cols.window_over(col, b), j = cols.tap_over(col, b);
+                    const bool covers = rows.has_window(y) & cols.has_window(x) &
+                                        (i < rows.kernel()) & (j < cols.kernel());
+                    total += covers ? from[(u64)(unsigned)(i * cols.kernel() + j) * positions +
+                                           (unsigned)(y * cols.grid + x)]
+                                    : 0;
+                }
         }
         image[index] = total;
     }

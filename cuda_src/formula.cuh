@@ -3,8 +3,10 @@
 
 enum { OPERANDS = INPUTS + OUTPUTS };
 
+DEVICE bool varies(int operand) { return VARYING >> operand & 1; }
+
 struct Operands {
-    T *pointers[OPERANDS];  // the inputs, then the outputs
+    T *pointers[OPERANDS]; // the inputs, then the outputs
 };
 
 struct Scalars {
@@ -19,20 +21,11 @@ struct Loops {
 };
 
 DEVICE void advance(const Loops &loops, unsigned index, int (&offsets)[OPERANDS]) {
-    const int rank = WIDTH > 1 ? RANK : (int)loops.rank;  // a kernel with vectors serves one rank
-#pragma unroll
-    for (int loop = 0; loop < RANK; loop++) {
+    const int rank = WIDTH > 1 ? RANK : (int)loops.rank; // a kernel with vectors serves one rank
+    UNROLLED_FOR (int loop = 0; loop < RANK; loop++) {
         if (loop >= rank) break;
         int digit = loop + 1 == rank ? index : take_digit(index, loops.sizes[loop]);
-#pragma unroll
-        for (int i = 0; i < OPERANDS; i++) offsets[i] += digit * (int)loops.strides[loop][i];
+        UNROLLED_FOR (int i = 0; i < OPERANDS; i++)
+            offsets[i] += digit * (int)loops.strides[loop][i];
     }
-}
-
-DEVICE void evaluate_at(const Operands &operands, const Scalars &scalars,
-                        const int (&offsets)[OPERANDS], T (&results)[OUTPUTS]) {
-    T inputs[INPUTS + 1];
-#pragma unroll
-    for (int i = 0; i < INPUTS; i++) inputs[i] = operands.pointers[i][offsets[i]];
-    evaluate(inputs, scalars.values, results);
 }

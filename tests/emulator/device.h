@@ -7,6 +7,7 @@ struct Dim3 {
 extern "C" {
 extern Dim3 threadIdx, blockIdx, blockDim, gridDim;
 void __syncthreads();
+int __shfl_xor_sync(unsigned mask, int word, unsigned away);
 }
 
 #define MATH(name)                                               \
@@ -15,7 +16,12 @@ void __syncthreads();
 MATH(fabs) MATH(sqrt) MATH(floor) MATH(exp) MATH(log) MATH(log1p) MATH(tanh)
 inline float pow(float x, float y) { return __builtin_powf(x, y); }
 inline double pow(double x, double y) { return __builtin_pow(x, y); }
+inline float frexp(float x, int *exponent) { return __builtin_frexpf(x, exponent); }
+inline double frexp(double x, int *exponent) { return __builtin_frexp(x, exponent); }
+inline float ldexp(float x, int exponent) { return __builtin_ldexpf(x, exponent); }
+inline double ldexp(double x, int exponent) { return __builtin_ldexp(x, exponent); }
 
+#define memcpy __builtin_memcpy
 #define __global__
 #define __device__
 #define __forceinline__ inline
@@ -23,7 +29,9 @@ inline double pow(double x, double y) { return __builtin_pow(x, y); }
 #define __align__(bytes) alignas(bytes)
 
 inline void __threadfence() {}
-inline int atomicAdd(int *place, int more) { return (*place += more) - more; }
+template <class V> V atomicAdd(V *place, V more) { return (*place += more) - more; }
+inline void atomicMax(int *place, int value) { *place = *place < value ? value : *place; }
+inline void atomicOr(unsigned long long *place, unsigned long long bits) { *place |= bits; }
 inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
 inline float __int_as_float(int bits) {
     float value;

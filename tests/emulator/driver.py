@@ -24,7 +24,8 @@ CAPTURE_UNSUPPORTED, CAPTURE_INVALIDATED = 900, 901
 ATTRIBUTES = {16: 2, 75: 9, 76: 0}  # multiprocessors, and compute capability 9.0
 LEGACY_STREAM, NON_BLOCKING = 1, 1
 LONGEST_QUEUE = 256
-MOST_PARAMETERS = 64
+MAX_PARAMETERS = 64
+MAX_NUMBER = 64  # that may stand beside the pointers in a structure
 
 
 class Stream:
@@ -299,7 +300,7 @@ class Driver(Library):
     @exported("ppp")
     def cuModuleGetFunction(self, function, module, name):
         (library, device), name = self._modules[module - 1], ctypes.string_at(name).decode()
-        sizes = (ctypes.c_int * MOST_PARAMETERS)()
+        sizes = (ctypes.c_int * MAX_PARAMETERS)()
         library[f"describe_{name}"](sizes)
         entry = _address(library[f"invoke_{name}"])
         self._functions.append((name, entry, list(filter(None, sizes)), device))
@@ -316,7 +317,7 @@ class Driver(Library):
         addresses = struct.unpack(f"{len(sizes)}P", ctypes.string_at(table, 8 * len(sizes)))
         values = list(map(ctypes.string_at, addresses, map(abs, sizes)))
         packed = b"".join(value for value, size in zip(values, sizes, strict=True) if size < 0)
-        pointers = set(memoryview(packed).cast("P")) - {0, *self._pinned}
+        pointers = set(memoryview(packed).cast("P")) - {*range(MAX_NUMBER), *self._pinned}
 
         def run():
             copied = (ctypes.c_char_p * len(values))(*values)

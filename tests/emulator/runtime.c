@@ -19,35 +19,44 @@ typedef struct {
 } Dim3;
 Dim3 threadIdx, blockIdx, blockDim, gridDim;
 
-enum { MOST_THREADS = 1024, STACK_BYTES = 1 << 17 };
+enum { WARP = 32, MAX_THREADS = 1024, STACK_BYTES = 1 << 17 };
 enum { FINISHED, BAD_ADDRESS, DIVERGENT_BARRIER };
+enum { NOTHING, THE_WARP, THE_BLOCK };
 
 static struct Fiber {
     jmp_buf place;
     char *stack;
-    int is_started, is_waiting;
-    unsigned thread;
-} fibers[MOST_THREADS], *running;
+    int is_started, waits_for;
+    unsigned thread, shuffles;
+} fibers[MAX_THREADS], *running;
 
 static jmp_buf scheduler;
 static sigjmp_buf rescue;
 static void (*kernel)(void **);
 static void **parameters;
-static unsigned begun, ended, backwards;
+static unsigned begun, limit, ended, backwards;
 
-static void yield(void) {
+static void yield(int waits_for) {
+    running->waits_for = waits_for;
     if (!_setjmp(running->place)) _longjmp(scheduler, 1);
 }
 
-void __syncthreads(void) {
-    running->is_waiting = 1;
-    yield();
+void __syncthreads(void) { yield(THE_BLOCK); }
+
+/* Two sets of words take turns, since a thread may offer its next before the others have read. */
+int __shfl_xor_sync(unsigned mask, int word, unsigned away) {
+    static int offered[2][MAX_THREADS];
+    int *words = offered[running->shuffles++ % 2];
+    words[threadIdx.x] = word;
+    yield(THE_WARP);
+    return words[threadIdx.x ^ away];
 }
 
 static void work(void) {
-    for (;; yield())
-        for (; begun < blockDim.x; ended++) {
+    for (;; yield(NOTHING))
+        for (; begun < limit; ended++) {
             running->thread = threadIdx.x = backwards ? blockDim.x - 1 - begun : begun;
+            running->shuffles = 0;
             begun++;
             kernel(parameters);
         }
@@ -55,7 +64,7 @@ static void work(void) {
 
 static void resume(struct Fiber *fiber) {
     static ucontext_t context;
-    running = fiber, threadIdx.x = fiber->thread, fiber->is_waiting = 0;
+    running = fiber, threadIdx.x = fiber->thread;
     if (_setjmp(scheduler)) return;
     if (running->is_started) _longjmp(running->place, 1);
     running->is_started = 1;
@@ -66,12 +75,34 @@ static void resume(struct Fiber *fiber) {
     setcontext(&context);
 }
 
+static unsigned count_waiting(struct Fiber *first, unsigned count, int waits_for) {
+    unsigned found = 0;
+    for (unsigned i = 0; i < count; i++) found += first[i].waits_for == waits_for;
+    return found;
+}
+
+/* A warp runs ahead of the others until it meets a barrier, so a shuffle hides no missing one. */
+static int finish_shuffles(struct Fiber *warp) {
+    for (unsigned waiting; (waiting = count_waiting(warp, WARP, THE_WARP));) {
+        if (waiting < WARP) return 0;
+        for (unsigned i = 0; i < WARP; i++) resume(warp + i);
+    }
+    return 1;
+}
+
 static int run_block(void) {
-    unsigned used = 0;
-    for (begun = ended = 0; begun < blockDim.x;) resume(&fibers[used++]);
+    for (begun = ended = 0; begun < blockDim.x;) {
+        struct Fiber *warp = fibers + begun;
+        limit = begun + WARP < blockDim.x ? begun + WARP : blockDim.x;
+        for (unsigned i = 0; begun < limit; i++) resume(warp + i);
+        if (!finish_shuffles(warp)) return DIVERGENT_BARRIER;
+    }
     while (ended < blockDim.x) {
         if (ended) return DIVERGENT_BARRIER;
-        for (unsigned i = 0; i < used; i++) resume(&fibers[i]);
+        for (unsigned first = 0; first < blockDim.x; first += WARP) {
+            for (unsigned i = first; i < first + WARP && i < blockDim.x; i++) resume(fibers + i);
+            if (!finish_shuffles(fibers + first)) return DIVERGENT_BARRIER;
+        }
     }
     return FINISHED;
 }
@@ -92,6 +123,6 @@ int launch(void (*entry)(void **), void **values, unsigned columns, unsigned row
             outcome = run_block();
     sigaction(SIGSEGV, &before, NULL);
     sigaction(SIGILL, &before_trap, NULL);
-    for (int i = 0; i < MOST_THREADS && outcome; i++) fibers[i].is_started = 0;
+    for (int i = 0; i < MAX_THREADS && outcome; i++) fibers[i].is_started = fibers[i].waits_for = 0;
     return outcome;
 }

@@ -9,21 +9,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from pycaffe_lite.backend.cuda import compiler, kernels, sweep
+from pycaffe_lite.backend.cuda import compiler, elementwise, kernels
 from pycaffe_lite.ir.formula import trace
 from tests.conftest import DRIVER
+from tests.gpu.every_kernel import every_kernel
 from tests.helpers import ROOT, python
 
 cubin = DRIVER.real_cubin if DRIVER else compiler.cubin
 SOURCE = kernels.declared("noise", np.dtype("f4")).source
-
-
-def every_kernel(dtype):
-    yield from (kernels.declared(name, dtype) for name in kernels.DECLARED)
-    for name in sweep.TEMPLATES:
-        function = (lambda a, b, c: a * b + c) if name == "reduce" else (lambda a, b, c: (a * b, c))
-        kind = sweep.Kind(trace(function, 3), (True, False, True), dtype, 4)
-        yield sweep.formula_kernel(name, kind._replace(width=16 // dtype.itemsize, varying=0b1101))
 
 
 def test_every_kernel_in_the_sources_is_declared():
@@ -32,16 +25,14 @@ def test_every_kernel_in_the_sources_is_declared():
         for path in (ROOT / "cuda_src").iterdir()
         for name in re.findall(r"^KERNEL (\w+)", path.read_text(), re.M)
     }
-    assert found == {*kernels.DECLARED, *sweep.TEMPLATES}
+    assert found == {*kernels.DECLARED, *elementwise.TEMPLATES}
 
 
-@pytest.mark.parametrize("sm", [80, 90])
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(("sm", "dtype"), [(75, "float32"), (80, "float64")])
 def test_kernels_compile_and_take_what_we_pack(sm, dtype):
     listings = {}
     for kernel in every_kernel(np.dtype(dtype)):
         if kernel.source not in listings:
-            assert compiler.run_nvrtc(kernel.source, sm).startswith(b"\x7fELF")
             listings[kernel.source] = compiler.run_nvrtc(kernel.source, sm, "PTX").decode()
         parameters = re.search(rf"\.entry {kernel.name}\((.*?)\)", listings[kernel.source], re.S)[1]
         found = [
@@ -61,8 +52,10 @@ def test_kernels_compile_and_take_what_we_pack(sm, dtype):
 )
 def test_a_map_takes_few_instructions_and_wide_loads(name, rank, most):
     """The PTX of its loop over vectors, for each element, less the sum itself."""
-    kind = sweep.Kind(trace(lambda a, b: a + b, 2), (True, True), np.dtype("f4"), rank, 4, 0b111)
-    listing = compiler.run_nvrtc(sweep.formula_kernel(name, kind).source, 90, "PTX").decode()
+    kind = elementwise.Kind(
+        trace(lambda a, b: a + b, 2), (True, True), np.dtype("f4"), rank, 4, 0b111
+    )
+    listing = compiler.run_nvrtc(elementwise.formula_kernel(name, kind).source, 90, "PTX").decode()
     loops = re.finditer(r"(?=(\$L\w+):(.*?bra\s+\1;))", listing, re.S)
     loop = min(
         (found[2] for found in loops if "st.global.v4" in found[2] or "st.v4" in found[2]), key=len

@@ -131,7 +131,7 @@ def test_large_copies_go_through_pinned_memory_in_pieces(on_gpu, driver, monkeyp
     gpu = mode.gpu_backend().device
     monkeypatch.setattr(transfers, "SLOT_BYTES", 5000)
     with gpu:
-        monkeypatch.setattr(gpu, "transfers", transfers.Transfers(gpu))
+        monkeypatch.setattr(gpu, "transfers", transfers.Transfers(gpu.stream, gpu.allocate))
     net = net_of(inputs(x=(20001,)) + layer("AbsVal", "y", "x"), dtype=on_gpu.dtype)
     for x in on_gpu.gaussian(2, 20001):
         assert np.array_equal(net.forward(x=x)["y"], abs(x))
@@ -141,7 +141,7 @@ def test_large_copies_go_through_pinned_memory_in_pieces(on_gpu, driver, monkeyp
 def test_the_next_batch_is_sent_while_the_last_is_in_use(on_gpu, driver, monkeypatch):
     gpu = mode.gpu_backend().device
     with gpu:
-        monkeypatch.setattr(gpu, "transfers", transfers.Transfers(gpu))
+        monkeypatch.setattr(gpu, "transfers", transfers.Transfers(gpu.stream, gpu.allocate))
     net = net_of(inputs(x=(20000,)) + layer("AbsVal", "y", "x"), dtype=on_gpu.dtype)
     net.blobs["y"].data.fill(0)
     driver.counts.clear()

@@ -8,6 +8,7 @@ import pytest
 import pycaffe_lite as caffe
 from pycaffe_lite.backend import mode
 from pycaffe_lite.backend.cpu.backend import CPU
+from pycaffe_lite.backend.cuda.copies import without_copies
 from pycaffe_lite.ir.program import Program
 from pycaffe_lite.ir.tensor import Tensor
 from tests.helpers import (
@@ -104,12 +105,53 @@ def test_a_frozen_convolution_takes_its_bias_residual_and_relu(on_gpu, driver):
     driver.counts.clear()
     on_gpu.assert_close(frozen.forward(x=x)["y"], expected)
     counts = driver.counts
-    assert (counts["cudnn"], counts["cudnn with an epilogue"], counts["depthwise_finished"]) == (
+    assert (counts["cudnn"], counts["cudnn with an epilogue"], counts["depthwise_forward"]) == (
         2,
         2,
         1,
     )
     assert not counts["map"]
+    assert [(job.layer, job.algorithm) for job in frozen.describe()] == [
+        ("a", "cudnn with epilogue"),
+        ("b", "cudnn with epilogue"),
+        ("y", "depthwise with epilogue"),
+    ]
+
+
+def test_stored_statistics_go_into_a_depthwise_convolution(on_gpu, driver):
+    text = inputs(x=(2, 4, 5, 5)) + conv("y", "x", 8, 3, "group: 4")
+    net = randomize(net_of(text + in_place("y", "BatchNorm", "Scale", "ReLU"), dtype=on_gpu.dtype))
+    for x in on_gpu.gaussian(2, 2, 4, 5, 5):
+        net.params["y_Scale"][0].data[...] *= -1.5
+        with mode.running_on(CPU):
+            expected = net.forward(x=x)["y"].copy()
+        for _ in range(3):
+            driver.counts.clear()
+            on_gpu.assert_close(net.forward(x=x)["y"], expected)
+    assert (driver.counts["depthwise_forward"], driver.counts["map"]) == (1, 1)
+
+
+def test_both_passes_as_one_program_leave_every_blob_and_diff(on_gpu, replays):
+    """There a ReLU's mask is computed again, and the gradient of a sum is not copied."""
+    text = RESIDUAL + layer("Reduction", "loss", "y", "loss_weight: 1")
+    net, reference = (
+        randomize(net_of(text, caffe.TRAIN, dtype=kind)) for kind in (on_gpu.dtype, float)
+    )
+
+    def both_ways(each, x):
+        each.clear_param_diffs()
+        each.blobs["x"].data[...] = x
+        each._graph.forward_backward()
+        # A bias in front of a BatchNorm has no gradient but rounding errors.
+        blobs = [*each.blobs.values(), *(own[0] for own in each.params.values())]
+        blobs += [each.params[name][1] for name in ("b_Scale", "d_Scale")]
+        return [array.copy() for blob in blobs for array in (blob.const_data, blob.const_diff)]
+
+    for x in on_gpu.gaussian(5, 3, 4, 12, 16):
+        with mode.running_on(CPU):
+            expected = both_ways(reference, x)
+        for pair in zip(both_ways(net, x), expected, strict=True):
+            assert_close(*pair, 10 * tolerance_of(on_gpu.dtype))
 
 
 @pytest.mark.parametrize("scale", [1e-3, 1e3])
@@ -139,12 +181,31 @@ def test_any_chain_of_maps_over_overlapping_views(on_gpu, seed):
         first, second, third = (views[index] for index in random.integers(len(views), size=3))
         if random.random() < 0.4:
             a, first = out, third
+        if random.random() < 0.3 and a != out:
+            program.copy(tensors[out][third], tensors[a][first])
+            expected[out][third] = expected[a][first]
+            continue
         program.map(tensors[out][third], lambda a, b: a - b, tensors[a][first], tensors[b][second])
         expected[out][third] = expected[a][first] - expected[b][second]
     for tensor in tensors:
         tensor.memory.read(mode.active.backend.device)
     program.run(mode.active.backend)
     on_gpu.assert_close(np.array([tensor.to_numpy() for tensor in tensors]), expected)
+
+
+@pytest.mark.parametrize("source_changes", [False, True])
+def test_a_copy_that_is_overwritten_is_not_made(on_gpu, source_changes):
+    values = on_gpu.gaussian(2, 6)
+    source, copy = (Tensor.holding(row, on_gpu.dtype) for row in values)
+    program = Program()
+    program.copy(copy, source)
+    program.map(
+        source if source_changes else Tensor.empty((6,), on_gpu.dtype), lambda x: 2 * x, source
+    )
+    program.map(copy, lambda x: -x, copy)
+    assert len(without_copies(program.ops)) == (3 if source_changes else 2)
+    program.run(mode.active.backend)
+    on_gpu.assert_close(copy.to_numpy(), -values[0])
 
 
 def test_independent_maps_share_a_launch(on_gpu, driver):

@@ -7,15 +7,19 @@ import functools
 
 from pycaffe_lite.backend.base import Backend, Call, Prepared
 from pycaffe_lite.backend.cuda import (
+    boxes,
     compiler,
     convolution,
+    depthwise,
+    elementwise,
+    expanding,
     fusing,
-    indexing,
     kernels,
     libraries,
     normalization,
     own_ops,
-    sweep,
+    pooling,
+    rows,
     windows,
 )
 from pycaffe_lite.backend.cuda.cublas import Cublas, Matrices
@@ -31,6 +35,8 @@ from pycaffe_lite.ir.memory import DType
 from pycaffe_lite.ir.options import Options
 from pycaffe_lite.ir.steps import Segment
 from pycaffe_lite.ir.tensor import Tensor
+
+ALGORITHMS = {ops.MatMul: "cublas", ops.Map: "elementwise"}
 
 
 class CudaBackend(Backend):
@@ -61,11 +67,14 @@ class CudaBackend(Backend):
     def _with_tf32(self) -> CudaBackend:
         return CudaBackend(self.device, True, self.deterministic, self.replays)
 
+    def _binder(self, options: Options) -> CudaBackend:
+        return self._with_tf32 if options.precision == "fast" else self
+
     def offers(self, op: ops.Normalize) -> bool:
         return op.x.size > 0
 
     def prepare(self, segment: Segment, dtype: DType) -> Prepared:
-        return CudaPrepared(segment, dtype, self)
+        return CudaPrepared(segment, dtype, self, self._algorithm)
 
     def rewritten(self, operations: list[ops.Op], options: Options) -> list[ops.Op]:
         if options.is_exact:
@@ -73,10 +82,10 @@ class CudaBackend(Backend):
                 dataclasses.replace(op, is_exact=True) if isinstance(op, ops.Convolve) else op
                 for op in operations
             ]
-        return fusing.fused(operations, self._is_one_call)
+        return fusing.fused(operations, self._binder(options)._takes_epilogue)
 
     def bind(self, operations: list[ops.Op], options: Options, is_whole_pass: bool) -> Call:
-        binder = self._with_tf32 if options.precision == "fast" else self
+        binder = self._binder(options)
         calls = [call for op in operations for call in binder.calls_for(op)]
         is_worth_it = is_whole_pass and self.replays
         return (Replay if is_worth_it else Eager)(self.device, calls)
@@ -86,27 +95,27 @@ class CudaBackend(Backend):
         with gpu:
             match op:
                 case ops.Map():
-                    return [sweep.bind_map(gpu, op)]
+                    return [elementwise.bind_map(gpu, op)]
                 case own_ops.Many():
-                    return [sweep.bind_many(gpu, op)]
+                    return [elementwise.bind_many(gpu, op)]
                 case ops.Reduce():
-                    return sweep.bind_reduce(gpu, op)
-                case own_ops.Moments() | own_ops.GradientSums():
-                    return [normalization.bind_sums(gpu, op)]
+                    return [elementwise.bind_reduce(gpu, op)]
+                case own_ops.Moments():
+                    return [normalization.bind_moments(gpu, op)]
+                case own_ops.GradientSums():
+                    return [normalization.bind_gradient_sums(gpu, op)]
                 case ops.MatMul(bias=None):
                     return [self._matmul(op)]
-                case ops.Convolve() if op.epilogue == NO_EPILOGUE:
+                case ops.Convolve():
                     return self._convolve(op)
-                case own_ops.Finished():
-                    return self._finished(op)
                 case ops.Columns():
                     return [windows.bind_columns(gpu, op)]
                 case ops.Pool():
-                    return [windows.bind_pool(gpu, op)]
+                    return pooling.bind(gpu, op)
                 case ops.Gather():
-                    return indexing.bind_rows(gpu, op)
+                    return rows.bind(gpu, op)
                 case ops.BoxPool():
-                    return [indexing.bind_box_pool(gpu, op)]
+                    return boxes.bind(gpu, op)
                 case ops.Convert():
                     arrays = gpu.address_of(op.integers), gpu.address_of(op.output)
                     kernel = declared("convert", op.output.dtype)
@@ -132,27 +141,36 @@ class CudaBackend(Backend):
         return self.blas.gemm(op.output.dtype, (m, n, k), a, b, c, op.accumulate)
 
     def _cudnn_for(self, op: ops.Convolve) -> Cudnn | None:
+        """If cuDNN is to run it, with its epilogue."""
         if op.is_exact or self.device.cudnn_fault or not 1 <= len(op.windows.image) <= 3:
             return None
-        return self.cudnn
+        return self.cudnn if self.cudnn and self.cudnn.takes(op) else None
+
+    def _takes_epilogue(self, op: ops.Convolve) -> bool:
+        if depthwise.is_depthwise(op):
+            return depthwise.takes_epilogue(op)
+        return bool(self._cudnn_for(op))
 
     def _convolve(self, op: ops.Convolve) -> list[Call]:
-        def own_kernels() -> list[Call]:
-            return convolution.bind(self.device, self.blas, op)
+        def without_cudnn() -> list[Call]:
+            if op.epilogue == NO_EPILOGUE:
+                return [convolution.Im2colGemm(self.device, self.blas, op)]
+            return [call for piece in expanding.apart(op) for call in self.calls_for(piece)]
 
+        if depthwise.is_depthwise(op):
+            return [depthwise.bind(self.device, op)]
         cudnn = self._cudnn_for(op)
-        return cudnn.bind(op, own_kernels) if cudnn else own_kernels()
+        return cudnn.bind(op, without_cudnn) if cudnn else without_cudnn()
 
-    def _is_one_call(self, op: own_ops.Finished) -> bool:
-        if convolution.is_depthwise(op.convolve):
-            return True
-        return bool(self._cudnn_for(op.convolve) and fusing.as_bias_residual_relu(op.finish))
-
-    def _finished(self, op: own_ops.Finished) -> list[Call]:
-        def apart() -> list[Call]:
-            return self._convolve(op.convolve) + self.calls_for(op.finish)
-
-        if convolution.is_depthwise(op.convolve):
-            return [convolution.bind_finished_depthwise(self.device, op)]
-        cudnn, finish = self._cudnn_for(op.convolve), fusing.as_bias_residual_relu(op.finish)
-        return cudnn.bind(op.convolve, apart, finish) if cudnn else apart()
+    def _algorithm(self, op: ops.Op, options: Options) -> str:
+        """For `describe()`."""
+        if not isinstance(op, ops.Convolve):
+            return ALGORITHMS.get(type(op), type(op).__name__.lower())
+        op = dataclasses.replace(op, is_exact=op.is_exact or options.is_exact)
+        binder = self._binder(options)
+        if op.epilogue == NO_EPILOGUE:
+            if depthwise.is_depthwise(op):
+                return "depthwise"
+            return "cudnn" if binder._cudnn_for(op) else "im2col_gemm"
+        sums = self._algorithm(dataclasses.replace(op, epilogue=NO_EPILOGUE), options)
+        return f"{sums} with epilogue" if binder._takes_epilogue(op) else f"{sums}, elementwise"

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from pycaffe_lite import system
-from pycaffe_lite.backend.cuda.driver import bindings, call
+from pycaffe_lite.backend.cuda.driver import INSTALL, bindings, call
 from pycaffe_lite.errors import DeviceError
 from pycaffe_lite.files import replacing
 
@@ -29,9 +29,7 @@ def _call(function: str, *arguments: object) -> Any:
     try:
         status, *results = getattr(bindings("nvrtc"), function)(*arguments)
     except RuntimeError as error:
-        raise DeviceError(
-            f"NVRTC cannot be loaded ({error}): pip install 'pycaffe-lite[cuda13]'"
-        ) from error
+        raise DeviceError(f"NVRTC cannot be loaded ({error}): {INSTALL}") from error
     if status:
         raise DeviceError(f"{function} failed with {status.name}")
     return results[0] if len(results) == 1 else results

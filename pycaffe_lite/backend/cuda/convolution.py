@@ -1,4 +1,4 @@
-"""Convolution without cuDNN: im2col and cuBLAS, or a direct kernel when it is depthwise."""
+"""Convolution without cuDNN: im2col and cuBLAS."""
 
 from __future__ import annotations
 
@@ -6,57 +6,16 @@ from collections.abc import Iterator
 from math import prod
 
 from pycaffe_lite.backend.base import Call
-from pycaffe_lite.backend.cuda import kernels, sweep, windows
+from pycaffe_lite.backend.cuda import windows
 from pycaffe_lite.backend.cuda.cublas import Cublas, Matrices
 from pycaffe_lite.backend.cuda.device import Buffer, Gpu
-from pycaffe_lite.backend.cuda.own_ops import Finished
 from pycaffe_lite.ir import ops
 from pycaffe_lite.ir.ops import Direction
 
 COLUMN_BYTES = 2**28  # several images share a column buffer of up to this size
 
 
-def is_depthwise(op: ops.Convolve) -> bool:
-    return op.groups == op.image.shape[1] > 1 and len(op.windows.image) == 2
-
-
-def bind(gpu: Gpu, blas: Cublas, op: ops.Convolve) -> list[Call]:
-    """The convolution without its bias."""
-    if is_depthwise(op):
-        return [_depthwise(gpu, op)]
-    return [_ThroughColumns(gpu, blas, op)]
-
-
-def _depthwise(gpu: Gpu, op: ops.Convolve) -> Call:
-    kernel = kernels.declared(f"depthwise_{op.direction.name.lower()}", op.image.dtype)
-    filters = op.output.shape[1]
-    arrays = map(gpu.address_of, (op.image, op.weights, op.output))
-    arguments: list[kernels.Argument] = [*arrays, (filters, filters // op.groups)]
-    arguments += windows.packed_axes(op.windows)
-    if op.direction is not Direction.BACKWARD_WEIGHTS:
-        return kernels.over(gpu, kernel, op.result.size, *arguments)
-    terms, count = op.output.size // filters, op.weights.size
-    threads = kernels.threads_for(terms // 8)
-    return kernels.Launch(gpu, kernel, [count, *arguments, terms], count, threads)
-
-
-def bind_finished_depthwise(gpu: Gpu, op: Finished) -> Call:
-    convolve, finish = op.convolve, sweep.Sweep(op.finish)
-    filters = convolve.output.shape[1]
-    return kernels.over(
-        gpu,
-        sweep.formula_kernel("depthwise_finished", finish.kind),
-        convolve.output.size,
-        *map(gpu.address_of, (convolve.image, convolve.weights)),
-        (filters, filters // convolve.groups),
-        *windows.packed_axes(convolve.windows),
-        list(map(gpu.address_of, finish.tensors)),
-        finish.scalars,
-        finish.packed(finish.loops, finish.kind.rank),
-    )
-
-
-class _ThroughColumns:
+class Im2colGemm:
     def __init__(self, gpu: Gpu, blas: Cublas, op: ops.Convolve) -> None:
         self.gpu, self.blas, self.op = gpu, blas, op
         images, channels = op.image.shape[:2]
@@ -80,9 +39,7 @@ class _ThroughColumns:
         if workspace is None:
             return list(self._products(image, output, images))
         planes, addresses = images * op.image.shape[1], (image, workspace.address)
-        move = windows.columns(
-            self.gpu, op.image.dtype, op.windows, planes, addresses, to_image, op.force_nd
-        )
+        move = windows.columns(self.gpu, op.image.dtype, op.windows, planes, addresses, to_image)
         products = self._products(workspace.address, output, images)
         return [*products, move] if to_image else [move, *products]
 

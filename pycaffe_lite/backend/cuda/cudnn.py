@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from math import inf
 from typing import Any
 
 from pycaffe_lite.backend.base import Call
@@ -22,9 +23,9 @@ from pycaffe_lite.backend.cuda.device import Buffer, Gpu
 from pycaffe_lite.backend.cuda.probe import Probe
 from pycaffe_lite.errors import DeviceError, OutOfMemoryError
 from pycaffe_lite.ir import ops
+from pycaffe_lite.ir.epilogue import NO_EPILOGUE
 from pycaffe_lite.ir.memory import DType
 from pycaffe_lite.ir.ops import Direction
-from pycaffe_lite.ir.tensor import Tensor
 from pycaffe_lite.logs import logger
 
 # The heuristics' own flag is not trusted alone: these add with atomics.
@@ -52,9 +53,6 @@ VERSION_WITHOUT_OLD_CARDS = 91100
 MIN_CAPABILITY = 7, 5
 FUSED = "cuDNN with an epilogue"
 
-Finish = tuple[Tensor, Tensor | None, bool]
-"""A bias, a residual, and whether the sum is rectified."""
-
 
 def _in_call_order(
     direction: Direction, image: Any, weights: Any, output: Any
@@ -62,6 +60,12 @@ def _in_call_order(
     """The two operands, then the result."""
     orders = (image, weights, output), (weights, output, image), (image, output, weights)
     return orders[direction]
+
+
+def _problem(op: ops.Convolve) -> object:
+    """All that cuDNN's choices depend on."""
+    kind = op.epilogue.bias is None, op.epilogue.residual is None, op.epilogue.low
+    return op.direction, op.image.dtype, op.image.shape, op.weights.shape, op.windows, kind
 
 
 def give_up(gpu: Gpu, error: Exception) -> None:
@@ -75,6 +79,7 @@ class Cudnn:
         self._gpu, self._tf32, self._deterministic = gpu, tf32, deterministic
         self._api, self._handle = Api(library), ctypes.c_void_p()
         self._choices: dict[object, tuple[int, int]] = {}
+        self._declined: set[object] = set()
         self._proven: dict[tuple[DType, bool, bool], bool] = {}
         if self.version() >= VERSION_WITHOUT_OLD_CARDS and gpu.capability < MIN_CAPABILITY:
             raise DeviceError(
@@ -88,22 +93,40 @@ class Cudnn:
     def version(self) -> int:
         return int(self._api.functions["cudnnGetVersion"]())
 
-    def bind(
-        self, op: ops.Convolve, fallback: Callable[[], list[Call]], finish: Finish | None = None
-    ) -> list[Call]:
+    def takes(self, op: ops.Convolve) -> bool:
+        """With its epilogue, in one call, as far as is known before it runs."""
+        if _problem(op) in self._declined:
+            return False
+        if op.epilogue == NO_EPILOGUE:
+            return True
+        scale, bias, residual, slopes, low, high = op.epilogue
+        if op.direction is not Direction.FORWARD or scale or slopes is not None or high < inf:
+            return False
+        if not bias or bias.size != op.output.shape[1]:
+            return False
+        if residual and residual.memory is op.image.memory:  # cuDNN does not promise to allow it
+            return False
+        # Without a ReLU only one algorithm serves, and for a larger kernel a faster one gains more.
+        return low == 0 or (low == -inf and op.windows.taps == 1)
+
+    def bind(self, op: ops.Convolve, fallback: Callable[[], list[Call]]) -> list[Call]:
         """cuDNN can decline a case as late as its first run."""
-        route = FUSED if finish else f"cuDNN {PASSES[op.direction]}"
+        is_fused = op.epilogue != NO_EPILOGUE
+        route = FUSED if is_fused else f"cuDNN {PASSES[op.direction]}"
 
         def instead(error: DeviceError) -> list[Call]:
             self._gpu.routes[f"declined: {route}"] += 1
-            if isinstance(error, Unusable) and not finish:  # the plain call may still work
+            if len(self._declined) > MAX_CHOICES:
+                self._declined.clear()
+            self._declined.add(_problem(op))
+            if isinstance(error, Unusable) and not is_fused:  # else the plain call may still work
                 give_up(self._gpu, error)
             return fallback()
 
         try:
-            if finish:
-                self._vet(op, *finish)
-            calls = [self._finished(op, *finish) if finish else self._call(op)]
+            if is_fused:
+                self._require_proof(op)
+            calls = [self._fused(op) if is_fused else self._plain(op)]
         except (Declined, Unusable) as error:
             return instead(error)
         self._gpu.routes[route] += 1
@@ -119,21 +142,16 @@ class Cudnn:
 
         return [run]
 
-    def _vet(self, op: ops.Convolve, bias: Tensor, residual: Tensor | None, relu: bool) -> None:
-        """Declines a fused call that would not pay, or that cannot be trusted."""
-        if not relu and op.windows.taps > 1:
-            raise Declined("a faster algorithm would gain more than the pass that this saves")
-        if residual and residual.memory is op.image.memory:
-            raise Declined("cuDNN does not promise to take its input as the residual")
-        kind = op.image.dtype, residual is not None, relu
+    def _require_proof(self, op: ops.Convolve) -> None:
+        kind = op.image.dtype, op.epilogue.residual is not None, op.epilogue.low == 0
         if kind not in self._proven:
-            self._proven[kind] = self._passes(Probe(self._gpu, *kind), relu)
+            self._proven[kind] = self._passes(Probe(self._gpu, *kind))
         if not self._proven[kind]:
             raise Declined("it failed on a known problem")
 
-    def _passes(self, probe: Probe, relu: bool) -> bool:
+    def _passes(self, probe: Probe) -> bool:
         try:
-            self._finished(probe.convolve, probe.bias, probe.residual, relu)()
+            self._fused(probe.convolve)()
         except DeviceError as error:
             logger.info("cuDNN refuses a fused convolution, so its steps run apart: %s", error)
             return False
@@ -157,15 +175,15 @@ class Cudnn:
     def _caller(self, name: str, arguments: list[Any], workspace: Buffer) -> Call:
         return lambda kept_alive=workspace: self._api(name, *arguments)  # type: ignore[misc]
 
-    def _call(self, op: ops.Convolve) -> Call:
+    def _plain(self, op: ops.Convolve) -> Call:
         start, workspace, result = self._operands(op, Descriptors(self._api, op, self._tf32))
         beta = libraries.scalar(op.direction is Direction.BACKWARD_WEIGHTS, op.image.dtype)
         name = f"cudnnConvolution{PASSES[op.direction]}"
         return self._caller(name, [*start, beta, *result], workspace)
 
-    def _finished(
-        self, op: ops.Convolve, bias: Tensor, residual: Tensor | None, rectifies: bool
-    ) -> Call:
+    def _fused(self, op: ops.Convolve) -> Call:
+        bias, residual = op.epilogue.bias, op.epilogue.residual
+        rectifies = op.epilogue.low == 0
         api, dtype, address_of = self._api, op.image.dtype, self._gpu.address_of
         described = Descriptors(api, op, self._tf32)
         start, workspace, result = self._operands(
@@ -193,7 +211,7 @@ class Cudnn:
         self, op: ops.Convolve, problem: tuple[Any, ...], only: int | None
     ) -> tuple[int, int, Buffer]:
         """The first algorithm whose workspace fits, and that workspace."""
-        key = op.direction, op.image.dtype, op.image.shape, op.weights.shape, op.windows, only
+        key = _problem(op)
         if choice := self._choices.get(key):
             with suppress(OutOfMemoryError):
                 return *choice, self._gpu.workspace(choice[1])

@@ -16,8 +16,8 @@ from typing import Any
 from pycaffe_lite.backend.cuda import driver, transfers
 from pycaffe_lite.backend.cuda.driver import call
 from pycaffe_lite.errors import DeviceError, InvalidInputError, OutOfMemoryError, located, require
-from pycaffe_lite.ir.memory import Array, DeviceBuffer
-from pycaffe_lite.ir.tensor import Tensor
+from pycaffe_lite.ir.memory import Array, DeviceBuffer, DType
+from pycaffe_lite.ir.tensor import Shape, Tensor
 
 PORTABLE_AND_MAPPED = 3
 MAX_SPARES = 16
@@ -227,6 +227,12 @@ class Gpu:
             buffer = self.allocate(1 << (max(nbytes, 2**12) - 1).bit_length())
             self._workspace = weakref.ref(buffer)
         return buffer
+
+    def scratch(self, shape: Shape, dtype: DType) -> Tensor:
+        """A tensor in the workspace."""
+        tensor = Tensor.empty(shape, dtype)
+        tensor.memory.buffers[self] = self.workspace(tensor.size * dtype.itemsize)
+        return tensor
 
     def address_of(self, tensor: Tensor | None) -> int:
         if tensor is None:

@@ -11,13 +11,14 @@ OUT_OF_MEMORY, NO_DEVICE = 2, 100
 NON_BLOCKING, NO_TIMING = 1, 2  # flags of a stream, and of an event
 LEGACY_STREAM = 1
 OLDEST_CUDA = 12
+INSTALL = "pip install 'pycaffe-lite[cuda13]', or 'pycaffe-lite[cuda12]' for a driver before 580"
 
 
 def bindings(name: str) -> Any:
     try:
         return import_extra(f"cuda.bindings.{name}", "cuda13")
     except MissingExtraError as error:
-        raise DeviceError(f"no GPU can be used: {error}") from error
+        raise DeviceError(f"no GPU can be used without cuda-bindings: {INSTALL}") from error
 
 
 @functools.cache

@@ -6,11 +6,12 @@ import functools
 
 from pycaffe_lite.ir.formula import Formula, Symbol, evaluate, trace_afresh
 from pycaffe_lite.ir.memory import Memory
-from pycaffe_lite.ir.ops import Map
+from pycaffe_lite.ir.ops import Map, Op
+from pycaffe_lite.ir.program import memories
 from pycaffe_lite.ir.tensor import NotAView, Shape, Tensor
 
-MOST_TENSORS = 16  # in one kernel, whose threads keep a vector of each in registers
-MOST_TERMS = 200
+MAX_TENSORS = 16  # in one kernel, whose threads keep a vector of each in registers
+MAX_TERMS = 200
 
 Wiring = tuple[int, ...]
 """For each input of a formula: the joined formula's input, or ~n for the first one's result n."""
@@ -92,6 +93,14 @@ def joined(earlier: Map, later: Map) -> Map | None:
     kept = tuple(index for index, view in enumerate(first.outputs) if view.memory not in replaced)
     outputs = *second.outputs, *(first.outputs[index] for index in kept)
     tensors = len(outputs) + sum(isinstance(operand, Tensor) for operand in inputs)
-    if tensors > MOST_TENSORS or len(first.formula.terms + second.formula.terms) > MOST_TERMS:
+    if tensors > MAX_TENSORS or len(first.formula.terms + second.formula.terms) > MAX_TERMS:
         return None
     return Map(outputs, _chained(first.formula, second.formula, tuple(wiring), kept), tuple(inputs))
+
+
+def are_apart(first: Op, second: Op) -> bool:
+    """Whether they can run in either order."""
+    return all(
+        set(memories(one.writes())).isdisjoint(memories((*other.reads(), *other.writes())))
+        for one, other in ((first, second), (second, first))
+    )

@@ -11,39 +11,49 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pycaffe_lite.backend.base import Call
 from pycaffe_lite.backend.cuda import compiler, driver
-from pycaffe_lite.backend.cuda.device import Gpu
+from pycaffe_lite.backend.cuda.device import Buffer, Gpu
 from pycaffe_lite.ir.memory import DType
 
-MAX_THREADS, MAX_AXES = 256, 32  # as in common.cuh
+MAX_THREADS = 256  # as in teams.cuh
 WARP = 32
+INT_BYTES = 4
 BLOCKS_PER_MULTIPROCESSOR = 16
 
 # A signature has one format of the struct module for each parameter.
-DIVISOR, AXIS, WINDOWS = "3q", "10q", f"{4 + 10 * MAX_AXES}q"
-_COLUMNS, _DEPTHWISE = (
-    ("windows.cuh", "columns.cu"),
-    ("windows.cuh", "depthwise.cuh", "depthwise.cu"),
-)
-_POOLING, _INDEXING = ("windows.cuh", "pooling.cu"), ("indexing.cu",)
+DIVISOR = "3q"
+TEAMS = "4q P"
+AXES = "11q 11q"
+_COLUMNS = "windows.cuh", "columns.cu"
+_DEPTHWISE = "teams.cuh", "windows.cuh", "depthwise.cu"
+_POOLING = "teams.cuh", "windows.cuh", "pooling.cu"
+_ROWS = "teams.cuh", "rows.cu"
+_BOXES = "teams.cuh", "scatter.cuh", "boxes.cu"
+_SCATTER = "scatter.cuh", "scatter.cu"
 DECLARED = {
-    "im2col": (_COLUMNS, f"q P P {AXIS} {AXIS}"),
-    "col2im": (_COLUMNS, f"q P P {AXIS} {AXIS}"),
-    "im2col_nd": (_COLUMNS, f"q P P {WINDOWS}"),
-    "col2im_nd": (_COLUMNS, f"q P P {WINDOWS}"),
-    "depthwise_forward": (_DEPTHWISE, f"q P P P 2q {AXIS} {AXIS}"),
-    "depthwise_backward_data": (_DEPTHWISE, f"q P P P 2q {AXIS} {AXIS}"),
-    "depthwise_backward_weights": (_DEPTHWISE, f"q P P P 2q {AXIS} {AXIS} q"),
-    "pool": (_POOLING, f"q P P P q {AXIS} {AXIS}"),
-    "unpool": (_POOLING, f"q P P P q {AXIS} {AXIS}"),
-    "take_rows": (_INDEXING, "q P P P 8q"),
-    "return_rows": (_INDEXING, f"q P P P 8q {DIVISOR} q"),
-    "pool_boxes": (_INDEXING, "q P P P P P P 8q"),
-    "unpool_boxes": (_INDEXING, "q P P P P P P 8q"),
-    "convert": (_INDEXING, "q P P"),
-    "report": (_INDEXING, "P P d"),
-    "moments": (("normalize.cu",), "5q P P P P P P d"),
-    "gradient_sums": (("normalize.cu",), "5q P P P P P P P P P"),
+    "im2col": (_COLUMNS, f"q P P {AXES} {{outer}}"),
+    "col2im": (_COLUMNS, f"q P P {AXES} {{outer}}"),
+    "depthwise_forward": (_DEPTHWISE, f"q P P P 9q {AXES} 4P 3d"),
+    "depthwise_backward_data": (_DEPTHWISE, f"q P P P 9q {AXES}"),
+    "depthwise_backward_weights": (_DEPTHWISE, f"{TEAMS} P P P 9q {AXES}"),
+    "pool": (_POOLING, f"q P P P {AXES} {DIVISOR}"),
+    "pool_in_teams": (_POOLING, f"{TEAMS} P P P {AXES} {DIVISOR}"),
+    "unpool": (_POOLING, f"q P P P {AXES} {DIVISOR}"),
+    "take_rows": (_ROWS, "q P P P 10q q"),
+    "claim_rows": (_ROWS, "q P P 10q"),
+    "put_rows": (_ROWS, "q P P P P 10q"),
+    "sort_tiles": (_ROWS, f"q P P 10q {DIVISOR}"),
+    "merge_runs": (_ROWS, "q P P 10q q"),
+    "find_starts": (_ROWS, "q P P 10q"),
+    "add_rows": (_ROWS, f"{TEAMS} P P P P 10q"),
+    "pool_boxes": (_BOXES, f"{TEAMS} P P P 3P 14q"),
+    "scatter_over_boxes": (_BOXES, "q 4q P 3P 14q"),
+    "scatter_to_winners": (_SCATTER, f"q 4q P P P q {DIVISOR} {DIVISOR} q"),
+    "round_sums": (_SCATTER, "q 4q P"),
+    "convert": (("integers.cu",), "q P P"),
+    "report": (("integers.cu",), "P P d"),
+    "moments": (("teams.cuh", "channels.cuh", "moments.cu"), f"{TEAMS} {DIVISOR} P P P P d"),
     "noise": (("noise.cu",), "q P P"),
 }
 
@@ -64,9 +74,14 @@ def assemble(dtype: DType, files: Sequence[str], generated: str = "") -> str:
 
 
 @functools.cache
-def declared(name: str, dtype: DType) -> Kernel:
+def declared(name: str, dtype: DType, generated: str = "") -> Kernel:
     files, signature = DECLARED[name]
-    return Kernel(name, assemble(dtype, files), signature)
+    return Kernel(name, assemble(dtype, files, generated), signature)
+
+
+def enum(**constants: int) -> str:
+    """A generated line, which gives a kernel numbers to be compiled for."""
+    return f"enum {{ {', '.join(f'{name} = {value:d}' for name, value in constants.items())} }};"
 
 
 def divisor(value: int) -> tuple[int, int, int]:
@@ -130,7 +145,19 @@ class Launch:
             raise driver.failure("cuLaunchKernel", status)
 
 
-def over(gpu: Gpu, kernel: Kernel, count: int, *arguments: Argument) -> Launch:
+def clearing(gpu: Gpu, buffer: Buffer, nbytes: int) -> Call:
+    """This call also keeps the buffer alive, for the launches that follow it."""
+    return lambda: driver.call("cuMemsetD8Async", buffer.address, 0, nbytes, gpu.stream)
+
+
+def over(
+    gpu: Gpu,
+    kernel: Kernel,
+    count: int,
+    *arguments: Argument,
+    rows: int = 1,
+    holding: object = None,
+) -> Launch:
     """A thread for each of `count` items, which is the kernel's first parameter and is not 0."""
     threads = threads_for(count)
-    return Launch(gpu, kernel, [count, *arguments], -(-count // threads), threads)
+    return Launch(gpu, kernel, [count, *arguments], -(-count // threads), threads, rows, holding)

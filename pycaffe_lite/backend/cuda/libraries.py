@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from pycaffe_lite.backend.cuda.driver import INSTALL
 from pycaffe_lite.errors import DeviceError, import_extra
 from pycaffe_lite.ir.memory import DType
 
@@ -38,7 +39,7 @@ def _load(name: str, title: str) -> Any:
 def find_cublas() -> Any:
     if library := _load("cublas", "cuBLAS"):
         return library
-    raise DeviceError("cuBLAS is not installed: pip install 'pycaffe-lite[cuda13]'")
+    raise DeviceError(f"cuBLAS is not installed: {INSTALL}")
 
 
 @functools.cache

@@ -2,21 +2,8 @@
 
 from __future__ import annotations
 
-from pycaffe_lite.ir.ops import Convolve, Map, Op, Operand
+from pycaffe_lite.ir.ops import Map, Op, Operand
 from pycaffe_lite.ir.tensor import Tensor
-
-
-class Finished(Op):
-    """A convolution with no bias, and a map whose first input and only output are its result."""
-
-    convolve: Convolve
-    finish: Map
-
-    def reads(self) -> tuple[Operand, ...]:
-        return *self.convolve.reads(), *self.finish.inputs[1:]
-
-    def writes(self) -> tuple[Operand, ...]:
-        return self.convolve.writes()
 
 
 class Many(Op):
@@ -48,19 +35,24 @@ class Moments(Op):
 
 
 class GradientSums(Op):
-    """For each channel, with g = dy * (y > 0) or else dy: the sums of g and of g * standardized.
-    They are also added to the diffs of the shift and of the scale."""
+    """Runs a map over (N, C, pixels), whose tensors are dense or have a value for each channel.
 
-    dy: Tensor
-    y: Tensor | None
-    standardized: Tensor
+    The map's first two outputs are not stored, but summed over each channel, into `total` and
+    `along`. The sums are also added to the diffs of the shift and of the scale.
+    """
+
+    terms: Map
     total: Tensor
     along: Tensor
     dshift: Tensor | None
     dscale: Tensor | None
 
+    @property
+    def sums(self) -> tuple[Tensor | None, ...]:
+        return self.total, self.along, self.dshift, self.dscale
+
     def reads(self) -> tuple[Operand, ...]:
-        return self.dy, self.y, self.standardized, self.dshift, self.dscale
+        return *self.terms.inputs, self.dshift, self.dscale
 
     def writes(self) -> tuple[Operand, ...]:
-        return self.total, self.along, self.dshift, self.dscale
+        return *self.terms.outputs[2:], *self.sums

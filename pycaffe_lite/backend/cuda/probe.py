@@ -10,6 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from pycaffe_lite.backend.cuda.device import Gpu
 from pycaffe_lite.ir import ops
+from pycaffe_lite.ir.epilogue import Epilogue
 from pycaffe_lite.ir.memory import Array, DType
 from pycaffe_lite.ir.tensor import Tensor
 from pycaffe_lite.ir.windows import Windows
@@ -38,8 +39,11 @@ class Probe:
         total = np.einsum("ncyxij,mcij->nmyx", seen, weights) + bias[:, None, None] + residual
         self._expected = np.maximum(total, 0) if rectifies else total
 
-        self.bias = self._on_device(bias)
-        self.residual = self._on_device(residual) if has_residual else None
+        epilogue = Epilogue(
+            bias=self._on_device(bias),
+            residual=self._on_device(residual) if has_residual else None,
+            low=0 if rectifies else -np.inf,
+        )
         self.convolve = ops.Convolve(
             direction=ops.Direction.FORWARD,
             image=self._on_device(x),
@@ -47,6 +51,7 @@ class Probe:
             output=self._on_device(np.full(SHAPE, np.nan)),  # which the call must not read
             windows=Windows(SHAPE[2:], (size, size), (pad, pad), (1, 1), (1, 1)),
             groups=1,
+            epilogue=epilogue,
         )
 
     def _on_device(self, values: Array) -> Tensor:

@@ -20,13 +20,16 @@ class Lowered(NamedTuple):
     operations: list[ops.Op]
     inputs: list[Tensor]
     outputs: list[Tensor]
+    by_layer: list[tuple[str, list[ops.Op]]]
 
 
 def lowered(segment: Segment, shapes: Sequence[Shape], dtype: DType) -> Lowered:
     program = Program()
     inputs = [Tensor.empty(shape, dtype) for shape in shapes]
     tensors = dict(zip(segment.inputs, inputs, strict=True))
+    by_layer = []
     for step in segment.steps:
+        first = len(program.ops)
         given = [tensors[value] for value in step.inputs]
         try:
             own = LoweredStep(step, [each.shape for each in given])
@@ -39,7 +42,8 @@ def lowered(segment: Segment, shapes: Sequence[Shape], dtype: DType) -> Lowered:
             located(layer=step.name).mark(error)
             raise
         tensors.update(zip(step.outputs, results, strict=True))
-    return Lowered(program.ops, inputs, [tensors[value] for value in segment.outputs])
+        by_layer.append((step.name, program.ops[first:]))
+    return Lowered(program.ops, inputs, [tensors[value] for value in segment.outputs], by_layer)
 
 
 _scaled: weakref.WeakValueDictionary[object, Memory] = weakref.WeakValueDictionary()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -32,6 +32,7 @@ class Executable(NamedTuple):
     run: Call
     inputs: list[Tensor]
     outputs: list[Tensor]
+    by_layer: list[tuple[str, list[Op]]]
 
 
 class Workspace:
@@ -73,14 +74,22 @@ _binding = threading.Lock()  # their weights, which they may share too, are uplo
 class CudaPrepared(Prepared):
     _release_workspaces = staticmethod(_idle.clear)  # still here when the interpreter exits
 
-    def __init__(self, segment: Segment, dtype: DType, backend: Backend) -> None:
+    def __init__(
+        self,
+        segment: Segment,
+        dtype: DType,
+        backend: Backend,
+        algorithm: Callable[[Op, Options], str],
+    ) -> None:
         assert backend.device
         self._backend = backend
         self._device = backend.device
         self._dtype = dtype
         steps = [with_scaled_weights(step, self._device) for step in segment.steps]
         self._segment = Segment(steps, segment.inputs, segment.outputs)
-        self.last_operations: list[Op] = []
+        self._algorithm = algorithm
+        self._last: list[tuple[str, list[Op]]] = []
+        self._last_options = Options()
 
     def __del__(self) -> None:
         self._release_workspaces()
@@ -118,7 +127,12 @@ class CudaPrepared(Prepared):
 
     def jobs(self) -> list[Job]:
         """Only the CPU times its jobs."""
-        return [Job(step.name, "cuda", "NCHW", 0) for step in self._segment.steps]
+        jobs = []
+        for layer, operations in self._last:
+            names = dict.fromkeys(self._algorithm(op, self._last_options) for op in operations)
+            if names:
+                jobs.append(Job(layer, ", ".join(names), "NCHW", 0))
+        return jobs
 
     @contextmanager
     def _loaded(
@@ -143,13 +157,14 @@ class CudaPrepared(Prepared):
                     buffer.copy_from(array._buffer)
                 elif tensor.size:
                     buffer.upload(np.ascontiguousarray(array, self._dtype))
-            self.last_operations = executable.operations
+            self._last = executable.by_layer
+            self._last_options = options
             yield executable
         finally:
             _idle.setdefault(self._backend, []).append(workspace)
 
     def _bound(self, shapes: list[Shape], options: Options, workspace: Workspace) -> Executable:
-        operations, inputs, outputs = lowered(self._segment, shapes, self._dtype)
+        operations, inputs, outputs, by_layer = lowered(self._segment, shapes, self._dtype)
         operations = self._backend.rewritten(operations, options)
         placement = Placement(operations, memories(inputs), memories(outputs))
         workspace.reserve(placement.size, self._device)
@@ -158,4 +173,4 @@ class CudaPrepared(Prepared):
         for memory in placement.constants:
             memory.read(self._device)
         run = self._backend.bind(operations, options, is_whole_pass=True)
-        return Executable(operations, run, inputs, outputs)
+        return Executable(operations, run, inputs, outputs, by_layer)

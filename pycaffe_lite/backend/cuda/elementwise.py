@@ -11,40 +11,35 @@ from typing import NamedTuple
 import numpy as np
 
 from pycaffe_lite.backend.base import Call
-from pycaffe_lite.backend.cuda import kernels
+from pycaffe_lite.backend.cuda import kernels, teams
 from pycaffe_lite.backend.cuda.device import Gpu
 from pycaffe_lite.backend.cuda.expression import c_function
 from pycaffe_lite.backend.cuda.kernels import (
-    AXIS,
+    DIVISOR,
     MAX_THREADS,
-    WARP,
+    TEAMS,
     Kernel,
     Launch,
     power_of_two_above,
 )
 from pycaffe_lite.backend.cuda.own_ops import Many
 from pycaffe_lite.ir import ops
-from pycaffe_lite.ir.formula import Formula, identity, trace
+from pycaffe_lite.ir.formula import Formula
 from pycaffe_lite.ir.loops import Geometry, Loop, broadcast_loops
 from pycaffe_lite.ir.memory import DType
 from pycaffe_lite.ir.tensor import Tensor
 
 VECTOR_BYTES = 16
-FEWEST_IN_VECTORS = 2048  # elements; for fewer, one kernel serves every layout
+MIN_IN_VECTORS = 2048  # elements; for fewer, one kernel serves every layout
 ELEMENTS_PER_PIECE = 2**13
 USUAL_RANK = 4
-TERMS_PER_THREAD = 8
-MAX_PARTS = 256
 # name: (the headers that it needs, its signature)
 TEMPLATES = {
     "map": (["lanes.cuh"], "q {operands} {loops}"),
     "map_flat": (["lanes.cuh"], "q {operands}"),
     "map_many": (["lanes.cuh"], "q P"),
-    "reduce": ([], "6q P {operands} {loops} {loops}"),
-    "depthwise_finished": (
-        ["windows.cuh", "depthwise.cuh"],
-        f"q P P 2q {AXIS} {AXIS} {{operands}} {{loops}}",
-    ),
+    "gradient_sums": (["teams.cuh", "channels.cuh"], f"{TEAMS} {DIVISOR} {{operands}} P P P P"),
+    "reduce": (["teams.cuh"], f"{TEAMS} q {{operands}} {{loops}} {{loops}}"),
 }
 
 
@@ -58,15 +53,23 @@ class Kind(NamedTuple):
     width: int = 1
     varying: int = 0
     """A bit for each tensor that changes within a vector."""
+    is_max: bool = False
 
 
 @functools.cache
 def formula_kernel(name: str, kind: Kind) -> Kernel:
     inputs, scalars = kind.is_tensor.count(True), kind.is_tensor.count(False)
     outputs = len(kind.formula.results)
-    sizes = f"INPUTS = {inputs}, OUTPUTS = {outputs}, SCALARS = {scalars}, RANK = {kind.rank}"
-    lanes = f"WIDTH = {kind.width}, VARYING = {kind.varying}"
-    generated = f"enum {{ {sizes}, {lanes} }};\n{c_function(kind.formula, kind.is_tensor)}"
+    constants = kernels.enum(
+        INPUTS=inputs,
+        OUTPUTS=outputs,
+        SCALARS=scalars,
+        RANK=kind.rank,
+        WIDTH=kind.width,
+        VARYING=kind.varying,
+        IS_MAX=kind.is_max,
+    )
+    generated = f"{constants}\n{c_function(kind.formula, kind.is_tensor)}"
     headers, signature = TEMPLATES[name]
     operands = f"{inputs + outputs}P {scalars + 1}d"
     loops = f"{1 + kind.rank * (3 + inputs + outputs)}q"
@@ -77,7 +80,7 @@ def formula_kernel(name: str, kind: Kind) -> Kernel:
 _loops_of = functools.lru_cache(maxsize=4096)(broadcast_loops)
 
 
-class Sweep:
+class LoopNest:
     """What the launches of a Map and of a Reduce have in common."""
 
     def __init__(self, op: ops.Map | ops.Reduce) -> None:
@@ -116,41 +119,41 @@ class Sweep:
 
 def flat_kind(op: ops.Map) -> Kind | None:
     """If each tensor is dense or a single value."""
-    sweep = Sweep(op)
-    return sweep.in_vectors() if len(sweep.loops) <= 1 else None
+    nest = LoopNest(op)
+    return nest.in_vectors() if len(nest.loops) <= 1 else None
 
 
 def bind_map(gpu: Gpu, op: ops.Map) -> Call:
-    sweep = Sweep(op)
-    pointers, loops = list(map(gpu.address_of, sweep.tensors)), sweep.loops
-    kind = sweep.in_vectors() if sweep.count >= FEWEST_IN_VECTORS else None
-    if not (kind and sweep.is_aligned(pointers)):
-        kind = sweep.kind
+    nest = LoopNest(op)
+    pointers, loops = list(map(gpu.address_of, nest.tensors)), nest.loops
+    kind = nest.in_vectors() if nest.count >= MIN_IN_VECTORS else None
+    if not (kind and nest.is_aligned(pointers)):
+        kind = nest.kind
     elif kind.rank == 1:
-        blocks = -(-sweep.count // (kind.width * MAX_THREADS))
-        arguments: list[kernels.Argument] = [sweep.count, pointers, sweep.scalars]
+        blocks = -(-nest.count // (kind.width * MAX_THREADS))
+        arguments: list[kernels.Argument] = [nest.count, pointers, nest.scalars]
         return Launch(gpu, formula_kernel("map_flat", kind), arguments, blocks, MAX_THREADS)
     else:
-        steps = tuple(step * kind.width for step in sweep.steps)
+        steps = tuple(step * kind.width for step in nest.steps)
         loops = [*loops[:-1], Loop(loops[-1].size // kind.width, steps)]
-    kernel, count = formula_kernel("map", kind), sweep.count // kind.width
-    return kernels.over(gpu, kernel, count, pointers, sweep.scalars, sweep.packed(loops, kind.rank))
+    kernel, count = formula_kernel("map", kind), nest.count // kind.width
+    return kernels.over(gpu, kernel, count, pointers, nest.scalars, nest.packed(loops, kind.rank))
 
 
 def bind_many(gpu: Gpu, op: Many) -> Call:
     kind = flat_kind(op.maps[0])
     assert kind
     pieces = []
-    for sweep in map(Sweep, op.maps):
-        pointers = list(map(gpu.address_of, sweep.tensors))
-        form = struct.Struct(f"{len(pointers)}P{len(sweep.scalars)}d2q")  # Piece in map_many.cu
-        is_aligned = sweep.is_aligned(pointers)
-        for first in range(0, sweep.count, ELEMENTS_PER_PIECE):
-            count = min(sweep.count - first, ELEMENTS_PER_PIECE)
+    for nest in map(LoopNest, op.maps):
+        pointers = list(map(gpu.address_of, nest.tensors))
+        form = struct.Struct(f"{len(pointers)}P{len(nest.scalars)}d2q")  # Piece in map_many.cu
+        is_aligned = nest.is_aligned(pointers)
+        for first in range(0, nest.count, ELEMENTS_PER_PIECE):
+            count = min(nest.count - first, ELEMENTS_PER_PIECE)
             skipped = first * kind.dtype.itemsize
-            starts = (at + step * skipped for at, step in zip(pointers, sweep.steps, strict=True))
+            starts = (at + step * skipped for at, step in zip(pointers, nest.steps, strict=True))
             in_vectors = (count - count % kind.width) * is_aligned
-            pieces.append(form.pack(*starts, *sweep.scalars, in_vectors, count))
+            pieces.append(form.pack(*starts, *nest.scalars, in_vectors, count))
     content = np.frombuffer(b"".join(pieces), np.uint8)
     table = gpu.allocate(content.size)
     table.upload(content)
@@ -158,34 +161,19 @@ def bind_many(gpu: Gpu, op: Many) -> Call:
     return Launch(gpu, kernel, [count, table.address], count, MAX_THREADS, holding=table)
 
 
-def bind_reduce(gpu: Gpu, op: ops.Reduce, may_split: bool = True) -> list[Call]:
-    sweep = Sweep(op)
-    kernel = formula_kernel("reduce", sweep.kind)
-    kept = [loop for loop in sweep.loops if loop.strides[-1]]
-    folded = [loop for loop in sweep.loops if not loop.strides[-1]]
-    results, terms = prod(loop.size for loop in kept), prod(loop.size for loop in folded)
-    adjacent = bool(folded) and sweep.loops[-1] is folded[-1]
-    most_lanes = MAX_THREADS // (1 if adjacent else min(power_of_two_above(results), WARP))
-    lanes = min(power_of_two_above(terms // TERMS_PER_THREAD), most_lanes)
-    threads = kernels.threads_for(lanes * power_of_two_above(results))
-    blocks = -(-results * lanes // threads)
-    # Few results of many terms would leave most of the card idle, so the terms are cut into parts.
-    parts = min(
-        terms // (4 * lanes * TERMS_PER_THREAD), 4 * gpu.multiprocessors // blocks, MAX_PARTS
+def bind_reduce(gpu: Gpu, op: ops.Reduce) -> Call:
+    nest = LoopNest(op)
+    kept = [loop for loop in nest.loops if loop.strides[-1]]
+    folded = [loop for loop in nest.loops if not loop.strides[-1]]
+    kind = nest.kind._replace(is_max=op.fold == "max")
+    pointers = list(map(gpu.address_of, nest.tensors))
+    loops = [nest.packed(each, kind.rank) for each in (kept, folded)]
+    return teams.launch(
+        gpu,
+        formula_kernel("reduce", kind),
+        [op.accumulate, pointers, nest.scalars, *loops],
+        results=prod(loop.size for loop in kept),
+        terms=prod(loop.size for loop in folded),
+        value_bytes=kind.dtype.itemsize,
+        terms_are_adjacent=bool(folded) and nest.loops[-1] is folded[-1],
     )
-    is_max = op.fold == "max"
-    rest: list[kernels.Argument] = [list(map(gpu.address_of, sweep.tensors)), sweep.scalars]
-    rest += [sweep.packed(nest, sweep.kind.rank) for nest in (kept, folded)]
-    if parts < 2 or not may_split:
-        plan = results, terms, is_max, op.accumulate, lanes, adjacent
-        return [Launch(gpu, kernel, [plan, 0, *rest], blocks, threads)]
-    sizes = tuple(loop.size for loop in kept)
-    strides = tuple(loop.strides[-1] for loop in kept)
-    output = Tensor(op.output.memory, sizes, strides, op.output.offset)  # in the kernel's order
-    partials = Tensor.empty((parts, *sizes), output.dtype)
-    partials.memory.allocate(gpu)
-    plan = results, terms, is_max, False, lanes, adjacent
-    arguments = [plan, gpu.address_of(partials), *rest]
-    combine = ops.Reduce(output, op.fold, trace(identity, 1), (partials,), op.accumulate)
-    first = Launch(gpu, kernel, arguments, blocks, threads, parts, holding=partials)
-    return [first, *bind_reduce(gpu, combine, may_split=False)]
