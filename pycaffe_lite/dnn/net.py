@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 import time
 from collections import Counter
@@ -22,7 +21,7 @@ from pycaffe_lite.dnn.constants import (
     HALF_TARGETS,
 )
 from pycaffe_lite.dnn.cv2_errors import methods_raise_as_cv2
-from pycaffe_lite.dnn.images import factor, from_mat, per_channel
+from pycaffe_lite.dnn.images import factor, from_mat, per_channel, thread_limit
 from pycaffe_lite.dnn.layer import DnnLayer, as_mat
 from pycaffe_lite.dnn.structure import Structure
 from pycaffe_lite.errors import DeviceError, InvalidInputError, UnsupportedError, located, require
@@ -209,7 +208,7 @@ class Net(Structure):
             with self._lock.here():
                 engine = self._engine(tuple([name for _, name in tops]))
             inputs = {name: self._input(name) for name in engine._needed_inputs}
-            found = engine._forward(inputs, None, _thread_limit())
+            found = engine._forward(inputs, None, thread_limit())
         results = tuple(_as_opencv_gives(layer, found[name], inputs) for layer, name in tops)
         self._last_engine = engine
         self._ticks = time.perf_counter_ns() - started
@@ -268,14 +267,6 @@ class Net(Structure):
         with located(graph.file):
             parameters.require_weights(graph.nodes)
         return graph
-
-
-def _thread_limit() -> int | None:
-    """OpenCV's own limit. Once it is imported, it has read the variable itself."""
-    if count := getattr(sys.modules.get("cv2"), "getNumThreads", None):
-        return int(count())
-    given = os.environ.get("OPENCV_FOR_THREADS_NUM", "")
-    return int(given) if given.isdecimal() else None
 
 
 def _is_number(given: object, number: int) -> bool:

@@ -17,7 +17,7 @@ from pycaffe_lite.layer.forks.flow.inputs import Mean
 from pycaffe_lite.layer.forks.flow.small import OverChannels
 from pycaffe_lite.layer.forks.flow.warps import Grid, Warp
 from pycaffe_lite.layer.forks.normalization import FeatureNormalize
-from pycaffe_lite.layer.forks.rearranging import Mirroring, Transposing
+from pycaffe_lite.layer.forks.rearranging import Mirroring
 from pycaffe_lite.layer.forks.sequences.decoding import CTCGreedyDecoder
 from pycaffe_lite.layer.forks.sequences.lstm import ContinuationIndicator, Convert, Lstm
 from pycaffe_lite.layer.forks.small import Insanity, MaskPooling
@@ -50,11 +50,6 @@ def _mirrored(onnx: Builder, layer: Mirroring, x: Wires, shapes: Shapes) -> Wire
     count = len(layer.axes)
     ends = [-1] * count, [-END] * count
     return onnx("Slice", x[0], *ends, layer.axes, [-1] * count) if count else onnx("Identity", x[0])
-
-
-@exports(Transposing)
-def _many_axes(onnx: Builder, layer: Transposing, x: Wires, shapes: Shapes) -> Wire:
-    return movement.permute(onnx, layer.permutation, x, shapes)
 
 
 @exports(Convert)

@@ -107,6 +107,13 @@ def test_a_gate_must_suit_its_images():
         net_of(text).freeze().forward(x=np.ones((2, 3, 4, 4)), g=np.ones((1, 3)))
 
 
+def test_a_permutation_of_many_axes():
+    order = [9, 7, 5, 3, 1, 8, 6, 4, 2, 0]
+    text = inputs(x=(2,) * 10) + layer("Permute", "y", "x", f"permute_param {{ order: {order} }}")
+    x = np.random.default_rng(0).normal(size=(3, *[2] * 9))
+    assert_close(net_of(text).freeze().forward(x=x)["y"], x.transpose(order))
+
+
 def test_a_nan_without_weight_stays_out_of_a_resized_image():
     net = net_of(
         inputs(x=(1, 1, 2, 2)) + layer("Interp", "y", "x", "interp_param { zoom_factor: 2 }")

@@ -17,7 +17,6 @@ from pycaffe_lite.layer.parts.pooler import image_size
 from pycaffe_lite.layer.registry import register_layer
 from pycaffe_lite.layer.stock.routing import Cropping
 
-MAX_PERMUTED_AXES = 8
 IMAGES, HEIGHT, WIDTH = copied([0, 2, 3])
 
 
@@ -30,8 +29,7 @@ class Transposing(ComputeLayer):
         return self.permutation.result_shapes(bottom)
 
     def form(self) -> forms.Form | None:
-        form = self.permutation
-        return form if max(len(form.seen), len(form.sizes)) <= MAX_PERMUTED_AXES else None
+        return self.permutation
 
     def _views(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         moved = x.reshape(*self.permutation.seen_shape(x.shape)).transpose(*self.permutation.order)
