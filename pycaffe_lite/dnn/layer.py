@@ -25,7 +25,7 @@ from pycaffe_lite.proto.arrays import StoredBlob
 from pycaffe_lite.proto.caffe_pb2 import TEST, LayerParameter
 from pycaffe_lite.proto.weights import StoredLayer
 
-BIASED_BLOCKS = {"convolution_param", "inner_product_param", "scale_param"}
+BIASED_BLOCKS: set[Any] = {"convolution_param", "inner_product_param", "scale_param"}
 
 
 def as_mat(array: Array) -> Array:
@@ -142,7 +142,7 @@ class DnnLayer:
             leniency.warn_of_ignored(ignored)
             self._has_warned = True
         if list(self._held) == [0] and not specs:  # OpenCV adds no bias that it lacks
-            for block in filter(message.HasField, BIASED_BLOCKS):  # type: ignore[arg-type]
+            for block in filter(message.HasField, BIASED_BLOCKS):
                 getattr(message, block).ClearField("bias_filler")
         if message.HasField("convolution_param"):  # OpenCV ignores `engine`
             param = message.convolution_param

@@ -5,10 +5,11 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import MemberDescriptorType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from pycaffe_lite.backend.base import Backend
 from pycaffe_lite.backend.cpu.backend import CPU
 from pycaffe_lite.blob import Blob
 from pycaffe_lite.containers import BlobList
@@ -119,7 +120,7 @@ def _copy_on_all_cores(memory: Memory) -> Memory:
     copied = Memory(memory.capacity, memory.dtype)
     program = Program()
     program.copy(Tensor(copied, (memory.capacity,)), Tensor(memory, (memory.capacity,)))
-    program.run(CPU)
+    program.run(cast(Backend, CPU))
     return copied
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -20,6 +20,7 @@ MAX_SHAPE_BYTES = 1024  # far more than 32 axes take
 HALF, FLOAT, DOUBLE = map(np.dtype, ("<f2", "<f4", "<f8"))
 ITEM_TYPES = {DATA: FLOAT, DIFF: FLOAT, DOUBLE_DATA: DOUBLE, DOUBLE_DIFF: DOUBLE}
 RAW_TYPES = {BlobProto.DOUBLE: DOUBLE, BlobProto.FLOAT: FLOAT, BlobProto.FLOAT16: HALF}
+LEGACY_SIZES: tuple[Any, ...] = "num", "channels", "height", "width"
 NO_VALUES = np.empty(0, np.float32)
 
 
@@ -54,7 +55,7 @@ class StoredBlob(NamedTuple):
 
 def shape_of(message: BlobProto) -> StoredBlob:
     """The message's shape, with no values."""
-    if any(map(message.HasField, ("num", "channels", "height", "width"))):
+    if any(map(message.HasField, LEGACY_SIZES)):
         legacy = message.num, message.channels, message.height, message.width
         return StoredBlob(legacy, NO_VALUES, is_legacy=True)
     return StoredBlob(tuple(message.shape.dim[:]), NO_VALUES)
