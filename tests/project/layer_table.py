@@ -12,9 +12,16 @@ from pycaffe_lite.layer.overrides import form_of
 from pycaffe_lite.layer.registry import builtin_class
 from tests.helpers import ROOT
 from tests.layers.cases import CASES
+from tests.layers.cases.case import Case
 
 PAGE = ROOT / "docs/layers.md"
 NEED_NO_EXPORTER = "Input", "MemoryData", "Silence"
+# Tested elsewhere, so these have no reference.
+DETECTORS = [
+    Case("PriorBox", {"min_size": 2}, [(1, 1, 2, 2)] * 2, None),
+    Case("PriorBoxClustered", {"min_size": 2}, [(1, 1, 2, 2)] * 2, None),
+    Case("DetectionOutput", {"num_classes": 2}, [(1, 4), (1, 2), (1, 2, 4)], None),
+]
 FORKS = {
     "weiliu89/caffe": """AnnotatedData DetectionEvaluate DetectionOutput MultiBoxLoss Normalize
         Permute PriorBox""",
@@ -62,7 +69,7 @@ def _fork_of(kind):
 def _forms(kind):
     """Only a resolved layer has a form, so each of the type's test cases is set up."""
     with caffe.testing.Harness(np.float32) as harness:
-        for case in CASES:
+        for case in CASES + DETECTORS:
             if case.kind == kind:
                 layer = harness.layer(kind, **case.settings)
                 harness.set_up(layer, case.arrays(harness), case.tops)

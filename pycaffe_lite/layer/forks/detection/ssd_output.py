@@ -78,7 +78,7 @@ class DetectionOutput(HostLayer):
 
     def _rows_and_priors(self, bottom: Sequence[Array]) -> tuple[Array, Array]:
         form, dtype = self.detection, bottom[0].dtype
-        inputs = [np.require(array, dtype, "CA") for array in bottom[: form.input_count]]
+        inputs = [np.require(array, dtype, ["C", "A"]) for array in bottom[: form.input_count]]
         table = np.empty(_boxes.table_shape(form, [array.shape for array in inputs]), dtype)
         Plan([_boxes.bind(form, inputs, table)], threads=1)()
         return _boxes.rows_of(table)
