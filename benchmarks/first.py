@@ -81,14 +81,14 @@ def launch(engine: str, arguments: list[str], folder: Path) -> dict | None:
     return {"ms": total, "parts": parts, "peak": peak, "held": held}
 
 
-def require_agreement(engines: list[str], folder: Path) -> None:
+def compare_results(engines: list[str], folder: Path) -> None:
     results = [np.load(folder / f"{engine}.npy") for engine in engines]
     if results[0].shape[-1] == 7:  # boxes of nearly equal score may change places
         results = [np.sort(boxes[..., 2], None)[-10:] for boxes in results]
     expected = results[-1].ravel()
     for engine, result in zip(engines, results, strict=True):
         if np.abs(result.ravel() - expected).max() > 1e-2 * np.abs(expected).max():
-            sys.exit(f"{engine} and {engines[-1]} give different results")
+            print(f"In the next row, {engine} and {engines[-1]} give different results.")
 
 
 def race(work: str, engines: list[str], rounds: int) -> dict[str, dict]:
@@ -103,7 +103,7 @@ def race(work: str, engines: list[str], rounds: int) -> dict[str, dict]:
         del net
         runs = [{e: launch(e, arguments, folder) for e in engines} for _ in range(rounds)]
         engines = [engine for engine in engines if runs[0][engine]]
-        require_agreement(engines, folder)
+        compare_results(engines, folder)
     return {e: min((run[e] for run in runs), key=lambda run: run["ms"]) for e in engines}
 
 

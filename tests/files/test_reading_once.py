@@ -8,6 +8,7 @@ import pytest
 
 import pycaffe_lite as caffe
 from pycaffe_lite import dnn, system
+from pycaffe_lite.ir import huge_pages
 from pycaffe_lite.ir.memory import host_zeros
 from pycaffe_lite.proto import file_parts, outline, reading, weights
 from pycaffe_lite.proto.caffe_pb2 import BlobProto, NetParameter
@@ -116,3 +117,13 @@ def test_an_array_gives_its_pages_back_while_its_neighbours_live():
     del arrays, array
     assert before - resident_bytes() > 35 * 400_000
     assert [(view.min(), view.max()) for view in views] == [(n, n) for n in range(0, 60, 3)]
+
+
+@pytest.mark.skipif(not system.HAS_HUGE_PAGES, reason="only Linux has them")
+def test_slow_huge_pages_are_given_up(monkeypatch):
+    monkeypatch.setattr(huge_pages, "MAX_SECONDS_FOR_A_PAGE", -1)
+    array = host_zeros(huge_pages.MAPPING_BYTES, np.dtype(np.uint8))
+    before = resident_bytes()
+    array[:: huge_pages.HUGE_PAGE_BYTES] = 1
+    assert resident_bytes() - before < huge_pages.MAPPING_BYTES // 8
+    assert array[:9].tolist() == [1] + [0] * 8
