@@ -1,3 +1,4 @@
+import os
 import platform
 import subprocess
 
@@ -7,7 +8,7 @@ from threadpoolctl import threadpool_info
 
 import pycaffe_lite as caffe
 from tests.helpers import ROOT, conv, dense, inputs, layer, net_of, python, randomize, written
-from tests.systems import HAS_SOURCES, needs_fork, needs_linux
+from tests.systems import needs_fork, needs_linux, needs_sources
 from tests.threads import TIMEOUT, in_thread
 
 NET = "force_backward: true " + inputs(x=(4, 16, 24, 24)) + conv("c", "x", 32) + dense("y", "c", 10)
@@ -71,7 +72,8 @@ def test_the_logarithm_of_a_denormal_probability_is_finite():
 
 
 @needs_linux
-@pytest.mark.skipif(not HAS_SOURCES, reason="it compiles the pool")
+@needs_sources
+@pytest.mark.skipif("UNDER_QEMU" in os.environ, reason="its compiler is the host's")
 def test_the_pool_under_thread_sanitizer():
     sources = ROOT / "tests/kernels/pool_race.c", ROOT / "pyx/runtime/pool.c"
     flags = "-O1", "-g", "-pthread", "-fsanitize=thread", f"-I{ROOT / 'pyx'}", "-o", "race"
