@@ -133,8 +133,8 @@ class CudaBackend(Backend):
 
     def _matmul(self, op: ops.MatMul) -> Call:
         def matrices(tensor: Tensor) -> Matrices:
-            transposed, pitch = tensor.as_matrix()
-            return Matrices(self.device.address_of(tensor), pitch, 0, transposed)
+            transposed, row_stride = tensor.as_matrix()
+            return Matrices(self.device.address_of(tensor), row_stride, 0, transposed)
 
         (m, k), n = op.a.shape, op.b.shape[1]
         a, b, c = map(matrices, (op.a, op.b, op.output))

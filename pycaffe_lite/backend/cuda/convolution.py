@@ -49,10 +49,11 @@ class Im2colGemm:
         over_images = images > op.groups and op.direction is not Direction.BACKWARD_WEIGHTS
         batch, calls = (images, op.groups) if over_images else (op.groups, images)
 
-        def matrices(address: int, rows: int, pitch: int, call: int, per_image: bool) -> Matrices:
-            by_group, by_image = rows * pitch, op.groups * rows * pitch * per_image
+        def matrices(address: int, rows: int, width: int, call: int, per_image: bool) -> Matrices:
+            by_group = rows * width
+            by_image = op.groups * by_group if per_image else 0
             inner, outer = (by_image, by_group) if over_images else (by_group, by_image)
-            return Matrices(address + call * outer * op.image.dtype.itemsize, pitch, inner)
+            return Matrices(address + call * outer * op.image.dtype.itemsize, width, inner)
 
         for call in range(calls):
             w = matrices(self.gpu.address_of(op.weights), m, k, call, per_image=False)

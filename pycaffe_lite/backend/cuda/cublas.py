@@ -38,11 +38,11 @@ CONSTANTS = {
 
 
 class Matrices(NamedTuple):
-    """A batch of row-major matrices. `pitch` and `stride` count elements."""
+    """A batch of row-major matrices. The strides count elements."""
 
     address: int
-    pitch: int
-    stride: int = 0
+    row_stride: int
+    batch_stride: int = 0
     transposed: bool = False
 
 

@@ -18,7 +18,6 @@ from pycaffe_lite.backend.cuda.kernels import (
 
 THREADS_PER_MULTIPROCESSOR = 2048  # that it can hold at once
 MIN_TERMS = 8  # for a thread, to pay for the fold across its team
-MIN_TERMS_FOR_PARTS = 32  # likewise, to pay for the fold across blocks
 MAX_PARTS_PER_LANE = 16
 POOLED_BYTES = 16  # of Pooled in teams.cuh, at most
 
@@ -48,7 +47,7 @@ def launch(
     lanes = min(power_of_two_above(wanted), max_lanes)
     parts = min(wanted // lanes, MAX_PARTS_PER_LANE * lanes)
     scratch = None
-    if parts > 1 and terms // lanes * MIN_TERMS >= MIN_TERMS_FOR_PARTS * min_terms:
+    if parts > 1:
         scratch = gpu.allocate(results * (INT_BYTES + parts * value_bytes))
         scratch.clear()
     threads = threads_for(lanes * power_of_two_above(results))
