@@ -29,14 +29,14 @@ class Resampler:
     """For (N, C, H, W). Its scratch is kept under `name` in a layer."""
 
     def __init__(self, layer: ComputeLayer, form: forms.Resize, name: str = "") -> None:
-        self._layer = layer
+        self._scratch = layer._scratch  # not the layer, whose program holds this
         self._form = form
         self._name = name
 
     def _stage(self, axis: int, taps: Taps, old: Tensor, new: Tensor) -> _Stage:
         indices, weights = taps
         shape = old.shape[0], *indices.shape, old.shape[2]
-        taken = self._layer.scratch(f"{self._name} taps {axis}", shape)
+        taken = self._scratch.tensor(f"{self._name} taps {axis}", shape, old.dtype)
         constants = (Tensor.holding(each, old.dtype) for each in (indices.ravel(), weights))
         flat, factors = constants
         return _Stage(old, flat, factors[:, :, None], taken, new[:, None])
@@ -45,7 +45,7 @@ class Resampler:
         planes = prod(x.shape[:-2])
         height, width = x.shape[-2:]
         new_width = y.shape[-1]
-        wide = self._layer.scratch(f"{self._name} wide", (planes, height, new_width))
+        wide = self._scratch.tensor(f"{self._name} wide", (planes, height, new_width), x.dtype)
         lines = planes * height
         rows, columns = self._form.taps(x.shape, y.shape)
         return [
