@@ -18,8 +18,8 @@ def test_any_grid_equals_the_cpu(on_gpu, force_nd, monkeypatch):
     bottom, top, launch = on_gpu.blob(x), on_gpu.blob(expected), kernels.Launch
     for divisor in range(2, 9):
 
-        def with_fewer_blocks(gpu, kernel, arguments, blocks, threads, divisor=divisor):
-            return launch(gpu, kernel, arguments, blocks // divisor, threads)
+        def with_fewer_blocks(gpu, kernel, arguments, blocks, threads, *rest, divisor=divisor):
+            return launch(gpu, kernel, arguments, blocks // divisor, threads, *rest)
 
         monkeypatch.setattr(kernels, "Launch", with_fewer_blocks)
         top.data[...] = np.nan  # else an earlier launch could hide what this one leaves out
@@ -30,6 +30,8 @@ def test_any_grid_equals_the_cpu(on_gpu, force_nd, monkeypatch):
         for n in range(5):
             addresses = source + n * x[0].nbytes, target + n * expected[0].nbytes
             geometry = Windows((10, 10), (3, 3), (0, 0), (2, 2), (1, 1))
+            if force_nd:  # one kernel serves any number of axes, so give it a third
+                geometry = Windows((1, 10, 10), (1, 3, 3), (0, 0, 0), (1, 2, 2), (1, 1, 1))
             with gpu:
-                windows.columns(gpu, on_gpu.dtype, geometry, 500, addresses, False, force_nd)()
+                windows.columns(gpu, on_gpu.dtype, geometry, 500, addresses, False)()
         np.testing.assert_array_equal(top.const_data, expected)

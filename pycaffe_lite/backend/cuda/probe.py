@@ -35,7 +35,7 @@ class Probe:
         residual = random.integers(-99, 100, SHAPE) if has_residual else np.zeros(SHAPE)
 
         padded = np.pad(x, [(0, 0), (0, 0), (pad, pad), (pad, pad)])
-        seen = sliding_window_view(padded, (size, size), (2, 3))  # type: ignore[call-overload]
+        seen = sliding_window_view(padded, (size, size), (2, 3))
         total = np.einsum("ncyxij,mcij->nmyx", seen, weights) + bias[:, None, None] + residual
         self._expected = np.maximum(total, 0) if rectifies else total
 
