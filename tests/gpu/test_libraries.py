@@ -68,6 +68,7 @@ def test_fast_math_is_off_until_asked_for(driver):
             caffe.set_gpu_math()
 
 
+@pytest.mark.skipif(not caffe.gpu_available(), reason="there is no GPU, and no emulator")
 def test_device_query(capsys):
     status, said = main(["device_query", "-gpu", "0", "--check"]), capsys.readouterr().out
     assert status == 0, said
