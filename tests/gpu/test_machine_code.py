@@ -20,9 +20,9 @@ def test_no_kernel_spills(dtype):
 
 
 def test_a_spill_would_be_seen():
-    body = "T all[9] = {}; all[n] = x[1]; *x = all[n / 2];"
+    body = "T all[99] = {}; for (int i = 0; i < n; i++) all[i] = x[i]; *x = all[n / 2];"
     source = kernels.assemble(FLOAT, [], f"KERNEL k(T *x, int n) {{ {body} }}")
-    assert machine_code.functions(source)["k"].stack_bytes >= 9 * 4
+    assert machine_code.functions(source)["k"].stack_bytes >= 99 * 4
 
 
 @pytest.mark.parametrize(("stride", "dilation"), [(1, 1), (2, 1), (1, 2)])
@@ -76,4 +76,4 @@ def test_no_launch_is_far_slower_than_its_bytes(driver):
     # ROI pooling reads each pixel dozens of times, which its bytes do not count.
     assert {line.split(":")[0] for line in found["slow"]} <= {"pool_boxes"}
     assert 0 < found["their_bytes_ms"] <= found["own_kernels_ms"] < 2 * found["their_bytes_ms"]
-    assert all(name in done.stdout for name in ("depthwise_backward_weights", "put_rows"))
+    assert all(name in done.stdout for name in ("depthwise_backward_weights", "scatter_to_winners"))
