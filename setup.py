@@ -45,12 +45,18 @@ ISAS = {
     "arm64": {"neon": (16, 4, [])},
 }
 # Instructions that older assemblers lack. With LACKS_<name>, C leaves out the kernels that use one.
+ARM_INSTRUCTIONS = {
+    "I8MM": r".arch_extension dotprod\n.arch_extension i8mm\n"
+    r"sdot v0.4s, v0.16b, v0.4b[0]\nsmmla v0.4s, v0.16b, v0.16b"
+}
 NEWER_INSTRUCTIONS = {
     "x86_64": {
         "AVX512_VNNI": "vpdpwssd %zmm0, %zmm0, %zmm0",
         "AVX_VNNI": "{vex} vpdpwssd %ymm0, %ymm0, %ymm0",
         "AMX": "tilerelease; tdpbssd %tmm2, %tmm1, %tmm0",
-    }
+    },
+    "aarch64": ARM_INSTRUCTIONS,
+    "arm64": ARM_INSTRUCTIONS,
 }
 OLDEST_GCC, OLDEST_CLANG = 9, 10
 VERSION_PROBE = f"""#if __GNUC__ < {OLDEST_GCC} && __clang_major__ < {OLDEST_CLANG}

@@ -161,18 +161,24 @@ def opencv(job: dict, target: np.ndarray) -> Engine:
     return run
 
 
-def ncnn(job: dict, target: np.ndarray) -> Engine:
+def convert_for_ncnn(folder: str) -> None:
     import subprocess
-
-    import ncnn
 
     converter = os.path.join(os.path.dirname(sys.executable), "pnnx")
     subprocess.run(
         [converter, "net.onnx", "fp16=0"],
+        cwd=folder,
         check=True,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
     )
+
+
+def ncnn(job: dict, target: np.ndarray) -> Engine:
+    import ncnn
+
+    if not os.path.exists("net.ncnn.param"):
+        convert_for_ncnn(".")
     net = ncnn.Net()
     net.opt.num_threads = job["threads"]
     for half in "fp16_storage", "fp16_packed", "fp16_arithmetic", "bf16_storage":

@@ -26,6 +26,9 @@ else:
     import resource
 
 
+IS_ARM_LINUX = sys.platform == "linux" and os.uname().machine == "aarch64"
+LINUX_CORES = "/sys/devices/system/cpu"
+SLOW_CORE = 0.8  # of the fastest one's speed
 FORKS_SAFELY = sys.platform == "linux"
 HAS_HUGE_PAGES = hasattr(mmap, "MADV_HUGEPAGE")
 ACCESS_LIST = "system.posix_acl_access"
@@ -86,11 +89,14 @@ def _sysctl(name: str) -> int:
     return int.from_bytes(_sysctl_bytes(name), "little")
 
 
-def _apple_cores() -> set[int]:
-    """Without the efficiency cores, since every job would wait for one."""
+def _apple_levels() -> list[str]:
+    """The kinds of core, without the efficiency cores, since every job would wait for one."""
     levels = [f"hw.perflevel{level}" for level in range(_sysctl("hw.nperflevels"))]
-    fast = [level for level in levels if _sysctl_bytes(f"{level}.name") != b"Efficiency\0"]
-    count = sum(_sysctl(f"{level}.logicalcpu") for level in fast)
+    return [level for level in levels if _sysctl_bytes(f"{level}.name") != b"Efficiency\0"]
+
+
+def _apple_cores() -> set[int]:
+    count = sum(_sysctl(f"{level}.logicalcpu") for level in _apple_levels())
     return set(range(count or os.cpu_count() or 1))
 
 
@@ -120,6 +126,29 @@ def allowed_cores() -> set[int]:
     return set(range(os.cpu_count() or 1))
 
 
+def _of_linux_core(core: int, name: str) -> str:
+    with open(f"{LINUX_CORES}/cpu{core}/{name}") as file:
+        return file.read().strip()
+
+
+def _arm_speeds() -> dict[int, int]:
+    """Of each allowed core, as Linux rates it against the others."""
+    try:
+        return {core: int(_of_linux_core(core, "cpu_capacity")) for core in sorted(allowed_cores())}
+    except (OSError, ValueError):
+        return {0: 1}
+
+
+def has_unequal_cores() -> bool:
+    """Whether some of the allowed cores are much slower than others, as with ARM's big.LITTLE."""
+    if sys.platform == "darwin":
+        return len(_apple_levels()) > 1
+    if not IS_ARM_LINUX:
+        return False
+    speeds = _arm_speeds().values()
+    return min(speeds) < SLOW_CORE * max(speeds)
+
+
 class _WindowsProcessorRecord(ctypes.Structure):
     """SYSTEM_LOGICAL_PROCESSOR_INFORMATION, as it describes a cache."""
 
@@ -137,14 +166,40 @@ class _WindowsProcessorRecord(ctypes.Structure):
     INSTRUCTIONS = 1
 
 
-def _of_linux_cache(index: int, name: str) -> str:
-    with open(f"/sys/devices/system/cpu/cpu0/cache/index{index}/{name}") as file:
-        return file.read().strip()
+def _linux_caches(core: int) -> Iterator[tuple[int, int, str]]:
+    """Each data cache's level, bytes and folder."""
+    for index in itertools.count():
+        folder = f"cache/index{index}"
+        try:
+            kind, level, size = (
+                _of_linux_core(core, f"{folder}/{name}") for name in ("type", "level", "size")
+            )
+            if kind != "Instruction":
+                yield int(level), int(size.removesuffix("K")) * 1024, folder
+        except (OSError, ValueError):
+            return
+
+
+def _arm_cache_bytes() -> dict[int, int]:
+    """The first core is often a small one. A cluster may share its L2, and have no L3."""
+    speeds = _arm_speeds()
+    core = max(speeds, key=speeds.__getitem__)
+    sizes = {}
+    for level, size, folder in _linux_caches(core):
+        sizes[level] = size
+        if level == 2:
+            sizes.setdefault(3, size)
+            with suppress(OSError, ValueError, ZeroDivisionError):
+                sharers = _of_linux_core(core, f"{folder}/shared_cpu_map").replace(",", "")
+                sizes[2] //= int(sharers, 16).bit_count()
+    return sizes
 
 
 def cache_bytes() -> dict[int, int]:
-    """The first core's data caches by level, as far as the system tells."""
-    sizes = {}
+    """One core's data caches by level, as far as the system tells."""
+    if IS_ARM_LINUX:
+        return _arm_cache_bytes()
+    sizes = {level: size for level, size, _ in _linux_caches(0)}
     if sys.platform == "darwin":
         sizes[1] = _sysctl("hw.perflevel0.l1dcachesize")
         sizes[3] = _sysctl("hw.perflevel0.l2cachesize")  # which a cluster of cores shares
@@ -156,13 +211,6 @@ def cache_bytes() -> dict[int, int]:
         for each in records:
             if each.relationship == each.CACHE and each.kind != each.INSTRUCTIONS:
                 sizes.setdefault(each.level, each.size)
-    for index in itertools.count():
-        try:
-            kind, level, size = (_of_linux_cache(index, name) for name in ("type", "level", "size"))
-            if kind != "Instruction":
-                sizes[int(level)] = int(size.removesuffix("K")) * 1024
-        except (OSError, ValueError):
-            break
     return sizes
 
 

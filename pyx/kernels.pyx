@@ -147,6 +147,7 @@ cdef class Isa:
         if problem.direction == BACKWARD_WEIGHTS:
             kernel = self.table.nchw_winograd_gradient
         adopted(self, &plan, problem, name, &hardware)
+        hardware.threads = machine.planned_threads
         self.table.block_reordered(&plan, problem.direction, &hardware)
         plan.low = low
         return window_call(name, kernel, &plan, operands)

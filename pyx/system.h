@@ -166,6 +166,29 @@ static inline int may_use_amx(void) { return 0; }
 #endif
 #endif
 
+#if defined(__aarch64__) && defined(__APPLE__)
+#include <sys/sysctl.h>
+
+static inline int has_feature(const char *name) {
+    int value = 0;
+    size_t bytes = sizeof value;
+    return !sysctlbyname(name, &value, &bytes, NULL, 0) && value;
+}
+
+static inline int has_dot_products(void) { return 1; }
+static inline int has_byte_matrices(void) { return has_feature("hw.optional.arm.FEAT_I8MM"); }
+#elif defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+
+/* Linux names only what all the cores have. Older C libraries lack the names of these bits. */
+enum { ASIMDDP_BIT = 20, SECOND_HWCAP = 26, I8MM_BIT = 13 };
+static inline int has_dot_products(void) { return getauxval(AT_HWCAP) >> ASIMDDP_BIT & 1; }
+static inline int has_byte_matrices(void) { return getauxval(SECOND_HWCAP) >> I8MM_BIT & 1; }
+#elif defined(__aarch64__)
+static inline int has_dot_products(void) { return 0; }
+static inline int has_byte_matrices(void) { return 0; }
+#endif
+
 /* The calling thread's floating-point mode, and its bits that make denormal numbers zeros. */
 #if defined(__x86_64__)
 enum { FLUSHES_DENORMALS = 0x8040 };
@@ -180,7 +203,8 @@ static inline uint64_t float_mode(void) {
     return mode;
 }
 static inline void set_float_mode(uint64_t mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mode)); }
-static inline void pause_briefly(void) { __asm__ volatile("yield"); }
+/* `yield` does nothing on a core with one thread. This waits until the pipeline is empty. */
+static inline void pause_briefly(void) { __asm__ volatile("isb"); }
 #else
 enum { FLUSHES_DENORMALS = 0 };
 static inline uint64_t float_mode(void) { return 0; }

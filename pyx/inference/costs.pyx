@@ -32,6 +32,8 @@ cdef class CostModel:
         self.machine = machine
         self.isa = isa.table
         self.hardware = hardware_of(machine)
+        self.planned = self.hardware
+        self.planned.threads = machine.planned_threads
         self.is_exact = machine.options.is_exact
         self.is_reference = not machine.is_tuned
         self.has_nchw_pin = any([name.startswith("nchw ") for name in pinned])

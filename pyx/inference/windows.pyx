@@ -68,7 +68,7 @@ cdef class WindowNode(Node):
         set_geometry(&self.plan, costs.isa, &self.geometry, rows, ONES, ONES, False)
 
     cdef Call start_call(self, Planner planner, str algorithm, View x, View y):
-        planner.costs.isa.block(&self.plan, &planner.costs.hardware)
+        planner.costs.isa.block(&self.plan, &planner.costs.planned)
         cdef Call call = new_call(
             algorithm, planner.costs.isa.nhwc_windows, &self.plan, sizeof(WindowPlan),
             WINDOW_OPERANDS,

@@ -35,6 +35,9 @@ const MicroKernel *supported_micro_kernel(const Isa *isa, int rank) {
     OFFER(vnni, avx512, has_vnni(1));
     OFFER(amx, avx512, may_use_amx());
 #endif
+#elif defined(__aarch64__) && !defined(LACKS_I8MM)
+    OFFER(sdot, neon, has_dot_products());
+    OFFER(smmla, neon, has_byte_matrices());
 #endif
     return NULL;
 }

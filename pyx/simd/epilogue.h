@@ -46,7 +46,7 @@ INLINE Floats leaky(Floats value, Floats slopes) {
 }
 
 INLINE Floats clamped(const Epilogue *epilogue, Floats value) {
-    return at_most(at_least(value, splat(epilogue->low)), splat(epilogue->high));
+    return lowered_to(raised_to(value, splat(epilogue->low)), splat(epilogue->high));
 }
 
 /* `sum` includes the bias. */

@@ -6,6 +6,8 @@
 #include <string.h>
 #ifdef __AVX__
 #include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 #define INLINE static inline __attribute__((always_inline))
@@ -24,9 +26,11 @@
 #define IS_AVX512 1
 #elif defined(__FMA__) && VECTOR_BYTES == 32
 #define IS_AVX2 1
+#elif defined(__aarch64__) && VECTOR_BYTES == 16 && TILE_VECTORS == 4
+#define IS_NEON 1
 #endif
-/* A register tile is TILE_ROWS x TILE_VECTORS sums. */
-enum { TILE_ROWS = 6 };
+/* A register tile is TILE_ROWS x TILE_VECTORS sums. NEON keeps its operands in as many registers. */
+#define TILE_ROWS (LANES == 4 && TILE_VECTORS == 4 ? 4 : 6)
 
 typedef float Floats __attribute__((vector_size(VECTOR_BYTES)));
 typedef int32_t Ints __attribute__((vector_size(VECTOR_BYTES)));
@@ -56,11 +60,31 @@ typedef Quad LooseQuad __attribute__((aligned(4), may_alias));
 #endif
 
 /* total += a * b, with all three in registers and `total` staying in its own. Left to itself, GCC
-   loads an operand again for each product and moves the totals about, until it spills. */
+   loads an operand again for each product and moves the totals about, until it spills; and on ARM,
+   Clang hoists the loads until it does. */
 #if IS_AVX512 || IS_AVX2
 #define MULTIPLY_ADD(total, a, b) __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(total) : "v"(a), "v"(b))
+#elif IS_NEON
+#define MULTIPLY_ADD(total, a, b) __asm__ volatile("fmla %0.4s, %1.4s, %2.4s" : "+w"(total) : "w"(a), "w"(b))
 #else
 #define MULTIPLY_ADD(total, a, b) ((total) += (a) * (b))
+#endif
+
+#if IS_NEON
+#define IN_LANE(instruction, total, a, b) __asm__ volatile(instruction : "+w"(total) : "w"(a), "w"(b))
+#define BY_LANE(instruction, total, a, b, lane) \
+    switch (lane) { \
+        case 0: IN_LANE(instruction "[0]", total, a, b); break; \
+        case 1: IN_LANE(instruction "[1]", total, a, b); break; \
+        case 2: IN_LANE(instruction "[2]", total, a, b); break; \
+        default: IN_LANE(instruction "[3]", total, a, b); \
+    }
+
+/* total + a * b[lane], which spares the broadcast. */
+INLINE Floats with_lane(Floats total, Floats a, Floats b, const int lane) {
+    BY_LANE("fmla %0.4s, %1.4s, %2.s", total, a, b, lane);
+    return total;
+}
 #endif
 
 /* For the operand that changes fastest, where a tile needs 15 of AVX2's 16 registers. If that one
@@ -141,6 +165,15 @@ INLINE Floats at_least(Floats value, Floats bound) { return choose(bound > value
 INLINE Floats at_most(Floats value, Floats bound) { return choose(bound < value, bound, value); }
 #endif
 
+/* The same for a limit that is never NaN, which saves NEON an instruction. */
+#if IS_NEON
+INLINE Floats raised_to(Floats value, Floats limit) { return vmaxq_f32(value, limit); }
+INLINE Floats lowered_to(Floats value, Floats limit) { return vminq_f32(value, limit); }
+#else
+#define raised_to at_least
+#define lowered_to at_most
+#endif
+
 /* Stores the first `count` lanes, fewer than all. */
 INLINE void store_first(float *to, Floats value, int64_t count) {
 #if IS_AVX512
@@ -212,6 +245,8 @@ INLINE Ints with_run(Ints peaks, const float *run, int64_t count) {
 INLINE int32_t largest_lane(Ints values) {
 #if IS_AVX512
     return _mm512_reduce_max_epi32((__m512i)values);
+#elif IS_NEON
+    return vmaxvq_s32(values);
 #else
     int32_t largest = values[0];
     for (int lane = 1; lane < LANES; lane++) largest = values[lane] > largest ? values[lane] : largest;

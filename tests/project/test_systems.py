@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -124,3 +125,42 @@ def test_a_new_database_takes_only_the_room_that_it_needs():
     Image.new("RGB", (4, 4)).save("a.png")
     command("convert_imageset", "./", written("list", "a.png 0"), "db")
     assert os.path.getsize("db/data.mdb") < 100_000
+
+
+def arm_board(folder, monkeypatch, cores):
+    """Each core is its capacity, and its data caches' sizes and sharers, as Linux shows them."""
+    for core, (capacity, caches) in enumerate(cores):
+        files = {"cpu_capacity": capacity}
+        for index, (size, sharers) in enumerate(caches):
+            facts = {"type": "Unified", "level": index + 1, "size": size, "shared_cpu_map": sharers}
+            files |= {f"cache/index{index}/{name}": fact for name, fact in facts.items() if fact}
+        for name, content in files.items():
+            path = folder / f"cpu{core}" / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(f"{content}\n")
+    monkeypatch.setattr(system, "IS_ARM_LINUX", True)
+    monkeypatch.setattr(system, "LINUX_CORES", str(folder))
+    monkeypatch.setattr(system, "allowed_cores", lambda: set(range(len(cores))))
+
+
+SMALL_CORE = 414, [("32K", "01"), ("128K", "01"), ("3072K", "ff")]
+BIG_CORE = 1024, [("64K", "10"), ("512K", "10"), ("3072K", "ff")]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's files")
+@pytest.mark.parametrize(
+    ("cores", "kilobytes", "are_unequal"),
+    [
+        pytest.param([SMALL_CORE] * 4 + [BIG_CORE] * 4, [64, 512, 3072], True, id="RK3588"),
+        pytest.param(
+            [(1024, [("32K", "1"), ("1024K", "f")])] * 4, [32, 256, 1024], False, id="Pi 4"
+        ),
+        pytest.param([(1024, [(None, "1"), (None, "f")])] * 4, [], False, id="no sizes"),
+    ],
+)
+def test_an_arm_board_is_known_by_its_fastest_core(
+    cores, kilobytes, are_unequal, tmp_path, monkeypatch
+):
+    arm_board(tmp_path, monkeypatch, cores)
+    assert system.cache_bytes() == {level: 1024 * size for level, size in enumerate(kilobytes, 1)}
+    assert system.has_unequal_cores() == are_unequal

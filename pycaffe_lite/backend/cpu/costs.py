@@ -2,6 +2,9 @@
 
 benchmarks/fit_costs.py measures the costs, and writes costs.json. There they stand under the name
 of a micro-kernel and its instruction set. A name in their place borrows another's.
+
+None of NEON's are measured. float32 borrows AVX2's until the script has run on a board, and the
+others' products are modelled, from their instructions.
 """
 
 from __future__ import annotations

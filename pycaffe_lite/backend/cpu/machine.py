@@ -16,6 +16,7 @@ from pycaffe_lite.errors import require, require_known
 from pycaffe_lite.ir.options import Options, process, set_options
 
 FLOAT_BYTES = 4
+SLOWEST_CORE = 3  # a small ARM core takes about this many times as long as a big one
 
 
 class Caches(NamedTuple):
@@ -26,10 +27,17 @@ class Caches(NamedTuple):
     l3: int = 16 * 1024 * 1024 // FLOAT_BYTES
 
 
+# Many boards do not say. This is one core's share on a Raspberry Pi 4, whose L2 is its last cache.
+ARM_CACHES = Caches(l2=256 * 1024 // FLOAT_BYTES, l3=1024 * 1024 // FLOAT_BYTES)
+
+
 @functools.cache
 def read_caches() -> Caches:
+    usual = ARM_CACHES if system.IS_ARM_LINUX else Caches()
     sizes = {f"l{level}": size // FLOAT_BYTES for level, size in system.cache_bytes().items()}
-    return Caches(**{name: sizes[name] for name in Caches._fields if sizes.get(name, 0) > 0})
+    return usual._replace(
+        **{name: sizes[name] for name in Caches._fields if sizes.get(name, 0) > 0}
+    )
 
 
 class MicroKernel(NamedTuple):
@@ -52,6 +60,10 @@ class Machine:
         self.isa = isa
         self.options = options
         self.caches = read_caches()
+        self.planned_threads = options.threads
+        """That work is cut for. With one task each, all cores would wait for the slowest."""
+        if options.threads > 1 and system.has_unequal_cores():
+            self.planned_threads *= SLOWEST_CORE
         self.lanes = isa.lanes
         """Floats in a vector."""
         self.tile_rows = isa.tile_rows

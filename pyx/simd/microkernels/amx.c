@@ -14,7 +14,6 @@
 #if IS_AVX512 && KNOWS_NEWER_INSTRUCTIONS
 #include "rounding.h"
 
-#define LARGEST_DIGITS 32600.0f
 enum { CHUNK = 64, CHUNK_FLOATS = 2 * LANES, TILE_FLOATS = LANES * LANES };
 
 /* The tiles: 0 and 1 sum high times high, and 2 and 3 the mixed products. 4 and 5 hold the rows'

@@ -9,8 +9,11 @@
 #include <math.h>
 
 #include "../epilogue.h"
+#if IS_NEON
+#include "neon.h"
+#endif
 
-enum { PANEL = TILE_VECTORS * LANES, STEPS_AT_ONCE = 4 };
+enum { PANEL = TILE_VECTORS * LANES, STEPS_AT_ONCE = 4, FETCHING_TILES = 8 };
 
 /* c[rows, columns] = a[rows, depth] @ b[depth, columns], added to c if it `resumes`. */
 typedef struct {
@@ -95,11 +98,49 @@ INLINE void apply_to_tile(Totals totals, const Epilogue *epilogue, int64_t pixel
             totals[r][v] = leaky(totals[r][v], load(epilogue->slopes + v * LANES));
     }
     if (epilogue->low != -INFINITY) {
-        FOR_EACH_TOTAL (r, v) totals[r][v] = at_least(totals[r][v], splat(epilogue->low));
+        FOR_EACH_TOTAL (r, v) totals[r][v] = raised_to(totals[r][v], splat(epilogue->low));
     }
     if (epilogue->high != INFINITY) {
-        FOR_EACH_TOTAL (r, v) totals[r][v] = at_most(totals[r][v], splat(epilogue->high));
+        FOR_EACH_TOTAL (r, v) totals[r][v] = lowered_to(totals[r][v], splat(epilogue->high));
     }
+}
+
+/* From integers to floats, with the bias. A row's scale is its float number `words`. */
+INLINE void scale_sums(Totals totals, const Panel *panel, const float *const *a, int64_t words,
+                       const float *filter_scales, const int rows, const int vectors) {
+    FOR_EACH_TOTAL (r, v) {
+        const Floats sums = __builtin_convertvector((Ints)totals[r][v], Floats);
+        totals[r][v] = sums * load(filter_scales + v * LANES) * a[r][words];
+    }
+    if (panel->epilogue)
+        FOR_EACH_TOTAL (r, v) totals[r][v] += load(panel->epilogue->bias + v * LANES);
+}
+
+INLINE void finish_tile(Totals totals, const Panel *panel, int64_t row, int64_t c_stride,
+                        const int rows, const int vectors) {
+    float *c = panel->c + row * c_stride;
+    if (panel->resumes) {
+        FOR_EACH_TOTAL (r, v) totals[r][v] += load(c + r * c_stride + v * LANES);
+    }
+    if (panel->row_bias) {
+        FOR_EACH_TOTAL (r, v) totals[r][v] += panel->row_bias[row + r];
+    }
+    if (panel->epilogue)
+        apply_to_tile(totals, panel->epilogue, panel->first_pixel + row, rows, vectors);
+    if (panel->columns == vectors * LANES) {
+        FOR_EACH_TOTAL (r, v) store(c + r * c_stride + v * LANES, totals[r][v]);
+        return;
+    }
+    const int64_t last_lanes = panel->columns - (vectors - 1) * LANES;
+    FOR_EACH_TOTAL (r, v)
+        store_lanes(c + r * c_stride + v * LANES, totals[r][v],
+                    v + 1 < vectors ? LANES : last_lanes);
+}
+
+/* For NEON, from b to what this tile fetches. The tiles take turns at the next panel's lines. */
+INLINE intptr_t lead_of_tile(const Panel *panel, uint64_t row) {
+    return (intptr_t)panel->next_b - (intptr_t)panel->b +
+           row / TILE_ROWS % FETCHING_TILES * CACHE_LINE;
 }
 
 /* A quarter of those that the same steps read. */
@@ -129,6 +170,12 @@ INLINE void multiply_register_tile(const Panel *panel, int64_t row, const char *
     for (int64_t run = 0; run <= panel->further_runs; run++) {
         int64_t k = run * panel->run_stride;
         const int64_t end = k + depth;
+#if IS_NEON
+        const int64_t steps = depth & -LANE_STEPS;
+        add_by_lanes(totals, a, k, b, steps, lead_of_tile(panel, row), rows, vectors, 1, 0);
+        k += steps;
+        b += steps * width;
+#else
         for (; k + STEPS_AT_ONCE <= end; k += STEPS_AT_ONCE) {
             UNROLLED_FOR (int i = 0; i < fetched_lines; i++) {
                 __builtin_prefetch(ahead, 0, 2);
@@ -138,43 +185,21 @@ INLINE void multiply_register_tile(const Panel *panel, int64_t row, const char *
                 add_step(totals, a, k + i, b + i * width, rows, vectors, products);
             b += STEPS_AT_ONCE * width;
         }
+#endif
         for (; k < end; k++) {
             add_step(totals, a, k, b, rows, vectors, products);
             b += width;
         }
     }
 
-    if (products != OF_FLOATS) { /* the scales follow the words */
-        FOR_EACH_TOTAL (r, v) {
-            const Floats sums = __builtin_convertvector((Ints)totals[r][v], Floats);
-            totals[r][v] = sums * load(b + v * LANES) * a[r][depth];
-        }
-        if (panel->epilogue)
-            FOR_EACH_TOTAL (r, v) totals[r][v] += load(panel->epilogue->bias + v * LANES);
-    }
-    float *c = panel->c + row * c_stride;
-    if (panel->resumes) {
-        FOR_EACH_TOTAL (r, v) totals[r][v] += load(c + r * c_stride + v * LANES);
-    }
-    if (panel->row_bias) {
-        FOR_EACH_TOTAL (r, v) totals[r][v] += panel->row_bias[row + r];
-    }
-    if (panel->epilogue)
-        apply_to_tile(totals, panel->epilogue, panel->first_pixel + row, rows, vectors);
-    if (panel->columns == width) {
-        FOR_EACH_TOTAL (r, v) store(c + r * c_stride + v * LANES, totals[r][v]);
-        return;
-    }
-    const int64_t last_lanes = panel->columns - (vectors - 1) * LANES;
-    FOR_EACH_TOTAL (r, v)
-        store_lanes(c + r * c_stride + v * LANES, totals[r][v],
-                    v + 1 < vectors ? LANES : last_lanes);
+    if (products != OF_FLOATS) scale_sums(totals, panel, a, depth, b, rows, vectors);
+    finish_tile(totals, panel, row, c_stride, rows, vectors);
 }
 
 /* The last rows are split evenly, since a tile of one or two rows cannot keep the units busy. */
 INLINE int64_t rows_of_next_tile(int64_t rows_left) {
     if (rows_left > TILE_ROWS + 2) return TILE_ROWS;
-    return rows_left > TILE_ROWS ? 4 : rows_left;
+    return rows_left > TILE_ROWS ? TILE_ROWS / 2 + 1 : rows_left;
 }
 
 /* The next panel is fetched bit by bit during this one, so that weights stream while we compute. */
@@ -186,8 +211,10 @@ INLINE void multiply_rows(const Panel *panel, const int vectors, const int produ
     for (int64_t row = 0; row < panel->rows;) {
         const int64_t rows = rows_of_next_tile(panel->rows - row);
         switch (rows) {
+#if TILE_ROWS > 4
             case 6: multiply_register_tile(panel, row, ahead, step, 6, vectors, products); break;
             case 5: multiply_register_tile(panel, row, ahead, step, 5, vectors, products); break;
+#endif
             case 4: multiply_register_tile(panel, row, ahead, step, 4, vectors, products); break;
             case 3: multiply_register_tile(panel, row, ahead, step, 3, vectors, products); break;
             case 2: multiply_register_tile(panel, row, ahead, step, 2, vectors, products); break;

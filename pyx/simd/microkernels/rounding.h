@@ -11,6 +11,8 @@ typedef uint32_t Words __attribute__((vector_size(VECTOR_BYTES)));
 
 /* Added to a float under 2^22, this leaves the nearest integer in the sum's low bits. */
 #define ROUNDER 12582912.0f
+/* Of a 16-bit integer that is split into two signed bytes. */
+#define LARGEST_DIGITS 32600.0f
 /* Values under this count as this large, which keeps their factor finite. */
 #define MIN_PEAK 1e-30f
 

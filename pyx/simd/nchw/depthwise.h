@@ -99,7 +99,7 @@ INLINE void convolve_plane(const WindowJob *job, const Borders *borders, int64_t
                 }
             UNROLLED_FOR (int r = 0; r < PATCH_LINES; r++)
                 if (top + r < height)
-                    store_lanes(out + r * width + x, at_least(totals[r], low), width - x);
+                    store_lanes(out + r * width + x, raised_to(totals[r], low), width - x);
         }
     }
 }

@@ -13,10 +13,11 @@ INLINE void write_row(const DirectPlan *plan, float *to, const float *sums, int6
     const Floats low = splat(plan->low);
     if (phases == 1) {
         for (int64_t i = 0; i < count; i += LANES)
-            store_before(to + i, at_least(load(sums + i), low), limit);
+            store_before(to + i, raised_to(load(sums + i), low), limit);
     } else if (phases == 2) {
         for (int64_t i = 0; i < count; i += 2 * LANES, sums += LANES) {
-            Floats even = at_least(load(sums), low), odd = at_least(load(sums + line_stride), low);
+            Floats even = raised_to(load(sums), low),
+                   odd = raised_to(load(sums + line_stride), low);
             store_before(to + i, SHUFFLE(even, odd, EACH_LANE(LANE_ZIP_LOW)), limit);
             store_before(to + i + LANES, SHUFFLE(even, odd, EACH_LANE(LANE_ZIP_HIGH)), limit);
         }

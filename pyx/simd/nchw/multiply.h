@@ -35,7 +35,22 @@ INLINE void multiply_tile(const Product *product, int64_t at, const int rows, co
             totals[r][v] = load(sums + r * row_stride + v * LANES);
     }
     OPAQUE(staged);
-    _Pragma("GCC unroll 2") for (int64_t k = 0; k < depth; k++) {
+    int64_t first = 0;
+#if IS_NEON /* one load takes four of a row's weights */
+    for (; first + LANES <= depth; first += LANES) {
+        Floats held[TILE_ROWS];
+        UNROLLED_FOR (int r = 0; r < rows; r++) held[r] = load(weights[r] + first);
+        Floats pixels[2][MAX_VECTORS];
+        UNROLLED_FOR (int step = -1; step < LANES; step++) {
+            UNROLLED_FOR (int v = 0; v < vectors && step + 1 < LANES; v++)
+                pixels[(step + 1) % 2][v] = load(staged + offsets[first + step + 1] + v * LANES);
+            UNROLLED_FOR (int v = 0; v < vectors && step >= 0; v++)
+                UNROLLED_FOR (int r = 0; r < rows; r++)
+                    totals[r][v] = with_lane(totals[r][v], pixels[step % 2][v], held[r], step);
+        }
+    }
+#endif
+    _Pragma("GCC unroll 2") for (int64_t k = first; k < depth; k++) {
         const float *run = staged + offsets[k];
         Floats held[MAX_VECTORS]; /* the shorter side of the tile */
         if (rows < vectors) {
@@ -73,8 +88,10 @@ static __attribute__((noinline)) void multiply(const Product *product, int64_t r
         case 1: multiply_run(product, vectors, 1, MAX_VECTORS); break;
         case 2: multiply_run(product, vectors, 2, 4); break;
         case 3: multiply_run(product, vectors, 3, 4); break;
+#if TILE_ROWS > 4
         case 4: multiply_run(product, vectors, 4, TILE_VECTORS); break;
         case 5: multiply_run(product, vectors, 5, TILE_VECTORS); break;
+#endif
         default: multiply_run(product, vectors, TILE_ROWS, TILE_VECTORS);
     }
 }

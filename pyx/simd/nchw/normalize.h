@@ -62,7 +62,7 @@ INLINE void normalize_channel(const Normalization *job, int64_t channel, const i
         for (int64_t at = start, left = plan.pixels; left > 0; at += LANES, left -= LANES) {
             const Floats value = (load(x + at) - mean) * gain;
             if (keeps) store_lanes(standardized + at, value, left);
-            store_lanes(y + at, at_least(value * scale + shift, least), left);
+            store_lanes(y + at, raised_to(value * scale + shift, least), left);
         }
 }
 

@@ -92,9 +92,16 @@ INLINE void add_outer_tiles(const OuterProducts *outer, const int vectors) {
             if (v * VECTOR_BYTES % CACHE_LINE == 0)
                 __builtin_prefetch(sums + r * PANEL + v * LANES, 1);
         _Pragma("GCC unroll 2") for (int64_t tile = 0; tile < outer->tiles; tile++) {
+#if IS_NEON /* the rows are the lanes of one vector */
+            const Floats held = load(values);
+            Floats gradients[TILE_VECTORS];
+            UNROLLED_FOR (int v = 0; v < vectors; v++) gradients[v] = load(b + v * LANES);
+            FOR_EACH_TOTAL (r, v) totals[r][v] = with_lane(totals[r][v], gradients[v], held, r);
+#else
             const float *a[TILE_ROWS];
             UNROLLED_FOR (int r = 0; r < rows; r++) a[r] = values + r;
             add_products(totals, a, 0, b, rows, vectors);
+#endif
             values += outer->a_stride;
             b += PANEL;
         }

@@ -24,12 +24,19 @@ typedef struct {
 
 INLINE int strip_span(int width, int stride) { return (STRIP - 1) * stride + width; }
 
+INLINE void load_vectors(Floats *to, const float *pixel, int64_t offset, const int vectors) {
+    UNROLLED_FOR (int v = 0; v < vectors; v++) to[v] = load(pixel + offset + v * LANES);
+}
+
 INLINE void convolve_strip(const Strip *strip, int64_t c, const int width, const int stride,
                            const int vectors) {
     const int span = strip_span(width, stride);
     const int rows = STRIP;
     const float **pixels = strip->pixels;
-    const int64_t offset = strip->shift + c;
+    int64_t offset = strip->shift + c;
+#if IS_NEON
+    OPAQUE(offset);
+#endif
     const float *weights = strip->weights + c;
     Floats totals[STRIP][STRIP_VECTORS];
     FOR_EACH_TOTAL (o, v) totals[o][v] = load(strip->epilogue.bias + c + v * LANES);
@@ -39,9 +46,21 @@ INLINE void convolve_strip(const Strip *strip, int64_t c, const int width, const
             UNROLLED_FOR (int v = 0; v < vectors; v++) taps[x][v] = load(weights + v * LANES);
             weights += strip->channels;
         }
+#if IS_NEON /* a pixel is loaded while the one before is used, for the cores that run in order */
+        const float *places[2 * STRIP + WIDEST_STRIP_KERNEL];
+        Floats loaded[2][STRIP_VECTORS];
+        UNROLLED_FOR (int i = 0; i < span; i++) places[i] = pixels[i];
+        load_vectors(loaded[0], places[0], offset, vectors);
+#endif
         UNROLLED_FOR (int i = 0; i < span; i++)
             UNROLLED_FOR (int v = 0; v < vectors; v++) {
+#if IS_NEON
+                if (v == 0 && i + 1 < span)
+                    load_vectors(loaded[(i + 1) % 2], places[i + 1], offset, vectors);
+                const Floats value = loaded[i % 2][v];
+#else
                 const Floats value = in_last_register(load(pixels[i] + offset + v * LANES));
+#endif
                 UNROLLED_FOR (int o = 0; o < STRIP; o++) {
                     if (is_within(i - o * stride, width))
                         MULTIPLY_ADD(totals[o][v], value, taps[i - o * stride][v]);
@@ -54,11 +73,24 @@ INLINE void convolve_strip(const Strip *strip, int64_t c, const int width, const
     const int64_t lanes = vectors > 1 ? LANES : strip->channels - c;
     const int is_plain = !epilogue.residual && !epilogue.slopes;
     float *out = strip->output + strip->first_pixel * pixel_stride + c;
+#if IS_NEON /* with so few lanes, the epilogue is much of the work */
+    if (is_plain && lanes >= LANES) {
+        FOR_EACH_TOTAL (o, v) totals[o][v] = raised_to(totals[o][v], splat(epilogue.low));
+        if (epilogue.high != INFINITY)
+            FOR_EACH_TOTAL (o, v) totals[o][v] = lowered_to(totals[o][v], splat(epilogue.high));
+        FOR_EACH_TOTAL (o, v) {
+            if (o && o >= strip->windows) return;
+            store(out + o * pixel_stride + v * LANES, totals[o][v]);
+        }
+        return;
+    }
+#else
     if (is_plain && strip->windows >= STRIP && lanes >= LANES) {
         FOR_EACH_TOTAL (o, v)
             store(out + o * pixel_stride + v * LANES, clamped(&epilogue, totals[o][v]));
         return;
     }
+#endif
     FOR_EACH_TOTAL (o, v) {
         if (o >= strip->windows) return;
         const Floats result =

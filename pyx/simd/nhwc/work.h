@@ -9,10 +9,11 @@ enum {
     VALUES_PER_TASK = 40000,   /* that a task reads, where it has no panels */
     POWER_VALUES = 20,         /* a power and a division take about as long as reading this many */
     TASKS_PER_THREAD = 4,
-    RESIDENT_ROW_TILES = 4, /* register tiles down a block, where the weights stay in L2 */
-    SPARE_ROWS = 2,         /* a partly empty register tile wastes about this many */
-    STARTING_ROWS = 4,      /* fetching a task's weights takes about as long as this many */
-    MIN_BUSY_ROWS = 3,      /* a register tile of fewer waits for its weights */
+    /* Register tiles down a block, where the weights stay in L2. */
+    RESIDENT_ROW_TILES = TILE_ROWS > 4 ? 4 : 8,
+    SPARE_ROWS = 2,    /* a partly empty register tile wastes about this many */
+    STARTING_ROWS = 4, /* fetching a task's weights takes about as long as this many */
+    MIN_BUSY_ROWS = 3, /* a register tile of fewer waits for its weights */
 };
 
 #define MIN_BUSY_VECTORS 1.25 /* and one of a single vector for its pixels */

@@ -26,6 +26,7 @@ cdef class CostModel:
     cdef object machine
     cdef const IsaTable* isa
     cdef Hardware hardware
+    cdef Hardware planned  # the same, with the threads that work is cut for
     cdef bint is_exact, is_reference, has_nchw_pin, forces_bands, allows_bands
     cdef AlgorithmCosts algorithms[MAX_CANDIDATES]
     cdef MicroKernelCosts micro_kernels[MAX_CANDIDATES]
