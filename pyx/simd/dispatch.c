@@ -30,9 +30,13 @@ const MicroKernel *supported_micro_kernel(const Isa *isa, int rank) {
 #if defined(__x86_64__)
     OFFER(madd, avx2, 1);
     OFFER(madd, avx512, 1);
-#if KNOWS_NEWER_INSTRUCTIONS
+#if !LACKS_AVX_VNNI /* setup.py probes the assembler */
     OFFER(vnni, avx2, has_vnni(0));
+#endif
+#if !LACKS_AVX512_VNNI
     OFFER(vnni, avx512, has_vnni(1));
+#endif
+#if !LACKS_AMX
     OFFER(amx, avx512, may_use_amx());
 #endif
 #elif defined(__aarch64__) && !defined(LACKS_I8MM)

@@ -113,9 +113,6 @@ typedef struct {
     int64_t output_stride; /* from pixel to pixel if the output is NHWC, and otherwise 0 */
 } Im2colPlan;
 
-/* The assemblers of older compilers lack VNNI and AMX. */
-#define KNOWS_NEWER_INSTRUCTIONS (__GNUC__ >= 11 || __clang_major__ >= 12)
-
 /* Multiplies rows by a panel of weights: see microkernels/panel.h. One whose input is not float32
    has `load` and `pack`, which convert the rows and the weights. */
 typedef struct {

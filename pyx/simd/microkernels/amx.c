@@ -11,7 +11,7 @@
    finished while those of the next are being made. */
 #include "panel.h"
 
-#if IS_AVX512 && KNOWS_NEWER_INSTRUCTIONS
+#if IS_AVX512 && !LACKS_AMX
 #include "rounding.h"
 
 enum { CHUNK = 64, CHUNK_FLOATS = 2 * LANES, TILE_FLOATS = LANES * LANES };

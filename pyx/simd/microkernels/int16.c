@@ -106,7 +106,7 @@ static void multiply_and_add(const void *panel) { multiply_pairs(panel, PAIRS_TH
 
 const MicroKernel JOIN(madd, ISA) = {.name = "madd", .multiply = multiply_and_add, IN_PAIRS};
 
-#if KNOWS_NEWER_INSTRUCTIONS
+#if IS_AVX512 ? !LACKS_AVX512_VNNI : !LACKS_AVX_VNNI
 static void multiply_at_once(const void *panel) { multiply_pairs(panel, PAIRS_AT_ONCE); }
 
 const MicroKernel JOIN(vnni, ISA) = {.name = "vnni", .multiply = multiply_at_once, IN_PAIRS};
