@@ -14,7 +14,7 @@ from collections.abc import Iterator
 
 # Multiply-adds of vectors in a cycle. The N1 is the A76's twin.
 PEAKS = {"cortex-a55": 1, "cortex-a72": 1, "neoverse-n1": 2, "neoverse-v2": 4}
-FEWEST_PRODUCTS = 24
+MIN_PRODUCTS = 24
 PRODUCT = re.compile(r"fmla\s+v\d+\.4s")
 WASTE = re.compile(r"mov\s+v\d+\.16b|(ld|st)u?[rp]\s+q.*\[(sp|x29)")
 BRANCH = re.compile(r"(b|b\.\w+|cbn?z|tbn?z|bl|blr|br|ret)\b")
@@ -60,7 +60,7 @@ def main() -> None:
     with zipfile.ZipFile(options.wheel) as wheel, tempfile.TemporaryDirectory() as folder:
         libraries = [wheel.extract(name, folder) for name in wheel.namelist() if ".so" in name]
         loops = [loop for each in libraries for loop in inner_loops(each)]
-    loops = [loop for loop in loops if count(PRODUCT, loop) >= FEWEST_PRODUCTS]
+    loops = [loop for loop in loops if count(PRODUCT, loop) >= MIN_PRODUCTS]
     loops.sort(key=lambda loop: -count(PRODUCT, loop))
     print("products  instructions  wasted", *(f"{core:>12}" for core in PEAKS))
     for loop in loops[: options.most]:

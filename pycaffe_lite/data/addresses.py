@@ -49,7 +49,7 @@ def download(address: str) -> BinaryIO:
             while piece := response.read1(PIECE_BYTES):
                 content.write(piece)
                 require(
-                    content.tell() <= (size or opening.MOST_PIPED_BYTES_HELD),
+                    content.tell() <= (size or opening.MAX_PIPED_BYTES_HELD),
                     "a download of no stated size may give 64 MiB at most",
                 )
                 allowed_seconds = TIMEOUT_SECONDS + content.tell() / LEAST_BYTES_A_SECOND

@@ -16,7 +16,7 @@ from typing import Protocol
 
 from pycaffe_lite.ir.memory import Array
 
-MOST_PREFETCHED = 64
+MAX_PREFETCHED = 64
 SECONDS_TO_STOP = 2  # the thread may need a lock that its stopper holds
 SECONDS_TO_STOP_AT_EXIT = 30
 Request = tuple[int, range]  # the random key, and the numbers of the samples

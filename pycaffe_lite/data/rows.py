@@ -13,7 +13,7 @@ from pycaffe_lite.backend.cpu.machine import get_num_threads
 from pycaffe_lite.errors import located, require
 from pycaffe_lite.ir.memory import Array
 
-MOST_THREADS = 8  # each holds a whole decoded picture
+MAX_THREADS = 8  # each holds a whole decoded picture
 SECONDS_WORTH_THREADS = 4e-4  # for one sample; a quicker one is mostly Python, under the GIL
 Sample = TypeVar("Sample")
 Made = TypeVar("Made")
@@ -26,7 +26,7 @@ def fill(samples: Iterable[Sample], count: int, fill_row: Callable[[int, Sample]
     start = time.thread_time()
     fill_row(*first)
     is_slow = time.thread_time() - start > SECONDS_WORTH_THREADS
-    threads = min(get_num_threads(), MOST_THREADS, count - 1) if is_slow else 1
+    threads = min(get_num_threads(), MAX_THREADS, count - 1) if is_slow else 1
     if threads <= 1:
         for row, sample in numbered:
             fill_row(row, sample)

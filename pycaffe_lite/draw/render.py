@@ -11,7 +11,7 @@ from pycaffe_lite.draw.layout import FONT_SIZE, LINE_HEIGHT, PADDING, Placed, Po
 from pycaffe_lite.errors import InvalidInputError, require
 
 INK = "#404040"
-MOST_PIXELS = 2**28
+MAX_PIXELS = 2**28
 
 
 def _quoted(*lines: str) -> str:
@@ -70,7 +70,7 @@ def raster(placed: Placed, extension: str) -> bytes:
     kind = Image.registered_extensions().get(f".{extension.lower()}")
     require(kind in Image.SAVE, f"cannot draw {extension!r} files: try png, svg, pdf or dot")
     width, height = map(round, placed.size)
-    require(width * height <= MOST_PIXELS, "the net is too large for pixels: draw it as svg or dot")
+    require(width * height <= MAX_PIXELS, "the net is too large for pixels: draw it as svg or dot")
     picture = Image.new("RGB", (width, height), "white")
     pen, font = ImageDraw.Draw(picture), ImageFont.load_default(FONT_SIZE)
     for path in placed.paths:

@@ -25,7 +25,7 @@ from pycaffe_lite.version import __version__
 
 OPSET = 17
 IR_VERSION = 8
-FEWEST_FED = 4096
+MIN_FED = 4096
 
 
 def _exporter(step: Step) -> tuple[Exporter, object] | None:
@@ -110,7 +110,7 @@ class Translation:
         large = {
             name: array
             for name, array in self.constants.items()
-            if array.size >= FEWEST_FED and array.dtype.kind == "f"
+            if array.size >= MIN_FED and array.dtype.kind == "f"
         }
         small = {name: array for name, array in self.constants.items() if name not in large}
         inputs = [_declared(name, array.shape) for name, array in large.items()]

@@ -17,7 +17,7 @@ import numpy as np
 from pycaffe_lite.errors import InvalidTypeError
 
 Function = Callable[..., object]
-MOST_FACTORS = 4  # whole powers up to this are products
+MAX_FACTORS = 4  # whole powers up to this are products
 
 
 class Term(NamedTuple):
@@ -95,7 +95,7 @@ class Symbol:
     __rpow__ = _operator("pow", swap=True)
 
     def __pow__(self, power: Symbol | float) -> Symbol:
-        if isinstance(power, numbers.Real) and power in range(1, MOST_FACTORS + 1):
+        if isinstance(power, numbers.Real) and power in range(1, MAX_FACTORS + 1):
             return functools.reduce(product, [self] * int(power))
         return self.trace.add("pow", (self, power))
 

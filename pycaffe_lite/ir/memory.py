@@ -17,7 +17,7 @@ Array = NDArray[Any]
 DType = np.dtype[Any]
 
 ALIGNMENT = 64
-MOST_UNUSED_COUNT = 2**20  # memory that was never allocated is given up if it is larger by this
+MAX_UNUSED_COUNT = 2**20  # memory that was never allocated is given up if it is larger by this
 OVERREAD = 256  # the vector kernels load this many bytes past an array's end
 
 
@@ -99,7 +99,7 @@ class Memory:
         """Whether to keep it for this many elements. A request that was refused for its size
         must not leave that size behind, for every later one to be refused too."""
         is_allocated = self.is_on_host or bool(self.buffers)
-        is_oversized = self.capacity - count > MOST_UNUSED_COUNT and self.is_blank
+        is_oversized = self.capacity - count > MAX_UNUSED_COUNT and self.is_blank
         return count <= self.capacity and (is_allocated or not is_oversized)
 
     def copy(self) -> Memory:

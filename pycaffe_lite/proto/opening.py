@@ -16,7 +16,7 @@ from pycaffe_lite.files import FilePath, naming
 SECONDS_FOR_A_WRITER = 0.5
 PIECE_BYTES = 2**20
 MAX_DATA_BYTES = 2**30  # of a list or a picture
-MOST_PIPED_BYTES_HELD = 2**26  # more waits on disk until the pipe has ended
+MAX_PIPED_BYTES_HELD = 2**26  # more waits on disk until the pipe has ended
 
 
 @contextmanager
@@ -62,7 +62,7 @@ def seekable(path: FilePath, what: str) -> Iterator[BinaryIO]:
             require_size(size, MAX_DATA_BYTES, what)
             yield file
         else:
-            yield io.BytesIO(read_whole(file, MOST_PIPED_BYTES_HELD, f"{what} from a pipe"))
+            yield io.BytesIO(read_whole(file, MAX_PIPED_BYTES_HELD, f"{what} from a pipe"))
 
 
 def head_of(path: FilePath, size: int) -> bytes:
@@ -78,7 +78,7 @@ def read_whole(file: BinaryIO, limit: int, what: str, head: bytes = b"") -> byte
         return file.read(size)
     import tempfile
 
-    with tempfile.SpooledTemporaryFile(MOST_PIPED_BYTES_HELD) as spool:
+    with tempfile.SpooledTemporaryFile(MAX_PIPED_BYTES_HELD) as spool:
         spool.write(head)
         while piece := file.read(PIECE_BYTES):
             is_within = spool.tell() + len(piece) <= limit

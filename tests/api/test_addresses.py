@@ -77,7 +77,7 @@ def test_a_file_address():
     ],
 )
 def test_a_bad_answer(server, monkeypatch, path, kind, cause):
-    monkeypatch.setattr(opening, "MOST_PIPED_BYTES_HELD", 4000)
+    monkeypatch.setattr(opening, "MAX_PIPED_BYTES_HELD", 4000)
     if cause == "timed out":
         monkeypatch.setattr(addresses, "TIMEOUT_SECONDS", 0.1)
     with pytest.raises(kind, match=f"{server.address}{path}: .*{cause}"):

@@ -24,12 +24,12 @@ from tests.recordings.player import cases
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 150))
 ODD_NUMBERS = 0, 0, 1, 1, 2, 3, 7, -1, -5, 100, 2**31 - 1, 2**32 - 1
-MOST_ELEMENTS = 10**6  # a larger net is valid, but only slow
+MAX_ELEMENTS = 10**6  # a larger net is valid, but only slow
 
 
 def is_small(blobs):
     """As for the limit on elements, an empty axis does not make the others small."""
-    return all(math.prod(filter(None, blob.shape)) <= MOST_ELEMENTS for blob in blobs)
+    return all(math.prod(filter(None, blob.shape)) <= MAX_ELEMENTS for blob in blobs)
 
 
 def assert_shares(outcomes, **least):

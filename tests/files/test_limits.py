@@ -73,7 +73,7 @@ def test_a_huge_file_is_not_read(read, start):
 def test_endless_files(read, start, monkeypatch):
     monkeypatch.setattr(reading, "MAX_TEXT_BYTES", 20 * MIB)
     monkeypatch.setattr(reading, "MAX_BINARY_BYTES", 20 * MIB)
-    monkeypatch.setattr(opening, "MOST_PIPED_BYTES_HELD", MIB)
+    monkeypatch.setattr(opening, "MAX_PIPED_BYTES_HELD", MIB)
     with allocating_at_most(8 * MIB):
         with pytest.raises(caffe.CaffeError, match=r"^/dev/zero: this is"):
             read("/dev/zero")

@@ -160,7 +160,7 @@ def test_extract_features(pictures):
 
 @pytest.mark.parametrize("held", [0, 2**20], ids=["from_disk", "in_memory"])
 def test_shuffled_hdf5(held, monkeypatch):
-    monkeypatch.setattr(hdf5, "MOST_BYTES_HELD", held)
+    monkeypatch.setattr(hdf5, "MAX_BYTES_HELD", held)
     for name, rows in ("a.h5", np.arange(5)), ("b.h5", np.arange(5, 12)):
         with h5py.File(name, "w") as file:
             file["label"], file["data"] = rows, np.c_[rows, -rows]

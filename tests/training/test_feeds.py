@@ -51,10 +51,10 @@ def test_a_large_hdf5_file_feeds_as_a_small_one(shuffle, chunks, room, monkeypat
 
     held = epochs()
     assert np.array_equal(held[np.argsort(held[:90, 0, 0, 0])], ROWS)
-    monkeypatch.setattr(hdf5, "MOST_BYTES_HELD", 0)
-    monkeypatch.setattr(hdf5_file, "MOST_TILE_BYTES", 400)
+    monkeypatch.setattr(hdf5, "MAX_BYTES_HELD", 0)
+    monkeypatch.setattr(hdf5_file, "MAX_TILE_BYTES", 400)
     monkeypatch.setattr(hdf5_file, "LEAST_SLAB_BYTES", 1)
-    monkeypatch.setattr(hdf5_file, "MOST_UNPACKED_BYTES", room)
+    monkeypatch.setattr(hdf5_file, "MAX_UNPACKED_BYTES", room)
     sizes, read = [], h5py.Dataset.__getitem__
 
     def counted(dataset, where):
@@ -82,7 +82,7 @@ def test_a_small_hdf5_file_that_expands_to_gigabytes_is_refused(shape, chunks):
 @pytest.mark.parametrize("mode", ["r", "r+"])
 @pytest.mark.parametrize("held", [0, 2**20])
 def test_the_script_may_have_an_hdf5_file_open(mode, held, monkeypatch):
-    monkeypatch.setattr(hdf5, "MOST_BYTES_HELD", held)
+    monkeypatch.setattr(hdf5, "MAX_BYTES_HELD", held)
     write_hdf5(data=ROWS)
     with h5py.File("a.h5", mode) as file:
         net = hdf5_net("batch_size: 1")

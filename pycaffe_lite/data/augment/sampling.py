@@ -14,7 +14,7 @@ from pycaffe_lite.ir.memory import Array
 from pycaffe_lite.proto import caffe_pb2
 
 MEASURES = "jaccard_overlap", "sample_coverage", "object_coverage"
-MOST_TRIES = 100_000
+MAX_TRIES = 100_000
 
 
 def _constraint(constraint: caffe_pb2.SampleConstraint) -> tuple[float, float, float]:
@@ -41,7 +41,7 @@ class Samplers:
     def __init__(self, given: Iterable[caffe_pb2.BatchSampler]) -> None:
         samplers = [sampler for sampler in given if sampler.use_original_image]
         tries = np.array([sampler.max_trials for sampler in samplers], int)
-        require(tries.sum() <= MOST_TRIES, f"the samplers may make {MOST_TRIES:,} tries in all")
+        require(tries.sum() <= MAX_TRIES, f"the samplers may make {MAX_TRIES:,} tries in all")
         columns = np.repeat(np.reshape(list(map(_row, samplers)), (-1, 8)), tries, axis=0).T
         self._scales, self._ratios = columns[:2], columns[2:4]
         self._measures, self._lows, self._highs, self._most = columns[4:]

@@ -14,7 +14,7 @@ from pycaffe_lite.errors import require
 from pycaffe_lite.files import FilePath, using
 
 Record = tuple[bytes, bytes]
-MOST_BYTES_READ_TO_SKIP = 2**16  # a search by key costs about as much
+MAX_BYTES_READ_TO_SKIP = 2**16  # a search by key costs about as much
 
 
 class Reader(Protocol):
@@ -59,7 +59,7 @@ class Cursor:
     def __init__(self, database: Database) -> None:
         self._path, self._reader = database.path, database.reader
         self._count = self._reader.count
-        self._value_size = MOST_BYTES_READ_TO_SKIP
+        self._value_size = MAX_BYTES_READ_TO_SKIP
         self._rewind(0)
 
     def _rewind(self, number: int) -> None:
@@ -79,7 +79,7 @@ class Cursor:
 
     def at(self, number: int) -> Record:
         try:
-            if not 0 <= (number - self._next) * self._value_size < MOST_BYTES_READ_TO_SKIP:
+            if not 0 <= (number - self._next) * self._value_size < MAX_BYTES_READ_TO_SKIP:
                 self._approach(number)
             while True:
                 record = self._step()
@@ -113,7 +113,7 @@ class Cursor:
         """Passes over whole rounds by arithmetic, and over the rest by their keys alone."""
         if number < self._next:
             self._rewind(0)
-        while (number - self._next) * self._value_size >= MOST_BYTES_READ_TO_SKIP:
+        while (number - self._next) * self._value_size >= MAX_BYTES_READ_TO_SKIP:
             if self._count and number - self._next >= self._count:
                 passed = (number - self._next) // self._count * self._count
                 self._next += passed

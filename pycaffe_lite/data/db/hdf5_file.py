@@ -21,9 +21,9 @@ from pycaffe_lite.files import using
 from pycaffe_lite.ir.memory import Array
 from pycaffe_lite.ir.tensor import Shape
 
-MOST_TILE_BYTES = 2**24
+MAX_TILE_BYTES = 2**24
 LEAST_SLAB_BYTES = 2**14
-MOST_UNPACKED_BYTES = 2**34  # on disk, for one dataset
+MAX_UNPACKED_BYTES = 2**34  # on disk, for one dataset
 
 
 def _open(path: Path) -> Any:
@@ -74,7 +74,7 @@ def _tiles(slab: Shape, chunk: Shape, item_size: int) -> list[tuple[slice, ...]]
     """Parts of a row that are made of whole chunks, and small enough to read a slab's worth of."""
     tile = [slab[0], *map(min, chunk[1:], slab[1:])]
     for axis in reversed(range(1, len(slab))):
-        times = max(MOST_TILE_BYTES // (prod(tile) * item_size), 1)
+        times = max(MAX_TILE_BYTES // (prod(tile) * item_size), 1)
         tile[axis] = min(tile[axis] * times, slab[axis])
     cuts = [
         [slice(start, min(start + step, size)) for start in range(0, size, step)]
@@ -95,7 +95,7 @@ class Unpacked:
         self._dtype = dataset.dtype
         row_bytes = dataset.nbytes // self._count
         chunk_rows = min(dataset.chunks[0], self._count)
-        least_bytes = LEAST_SLAB_BYTES if is_shuffled else MOST_TILE_BYTES // 16
+        least_bytes = LEAST_SLAB_BYTES if is_shuffled else MAX_TILE_BYTES // 16
         self._slab_rows = chunk_rows * max(least_bytes // (chunk_rows * row_bytes), 1)
         self._slab_bytes = self._slab_rows * row_bytes
         self._tiles = _tiles(
@@ -103,7 +103,7 @@ class Unpacked:
         )
         self._slabs = -(-self._count // self._slab_rows)
         with _blaming_the_folder():
-            room = min(shutil.disk_usage(tempfile.gettempdir()).free // 2, MOST_UNPACKED_BYTES)
+            room = min(shutil.disk_usage(tempfile.gettempdir()).free // 2, MAX_UNPACKED_BYTES)
             self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         # Rows in order gain nothing from slots that will be reused before they come round again.

@@ -20,9 +20,9 @@ from pycaffe_lite.data.db import lmdb_pages
 from pycaffe_lite.data.db.lmdb_pages import BRANCH, LEAF, OVERFLOW, Page, Snapshot, damaged
 from pycaffe_lite.errors import FileError, InvalidInputError, require
 
-MOST_RUN_RECORDS = 256
-MOST_RUN_BYTES = 2**17
-MOST_VALUE_BYTES = 2**31 - 1  # protobuf's limit
+MAX_RUN_RECORDS = 256
+MAX_RUN_BYTES = 2**17
+MAX_VALUE_BYTES = 2**31 - 1  # protobuf's limit
 SECONDS_TO_OUTRUN_A_WRITER = 30
 Result = TypeVar("Result")
 
@@ -65,7 +65,7 @@ class LmdbReader:
             yield from found
             if found:
                 after = found[-1][0]
-                most = min(2 * len(found), MOST_RUN_RECORDS)
+                most = min(2 * len(found), MAX_RUN_RECORDS)
 
     def check_count(self, count: int) -> None:
         if self._snapshot == self._opened and count != self.count:
@@ -183,7 +183,7 @@ class LmdbReader:
         """Some records, and whether they were the last."""
         require(self._snapshot.depth, "the database has been emptied")
         found: list[tuple[bytes, bytes]] = []
-        room = MOST_RUN_BYTES
+        room = MAX_RUN_BYTES
         order, last = self._order, self._order(self._last_key)
         for leaf in self._leaves(self._snapshot.root, 1, after, None, None):
             for index in range(self._first_above(leaf, after, 0), leaf.count):
@@ -212,5 +212,5 @@ class LmdbReader:
         if (own_number, kind) != (number, OVERFLOW) or not fits:
             raise damaged(f"page {number} does not start a value of {size:,} bytes")
         self._start_of(number + pages - 1)
-        require(size <= MOST_VALUE_BYTES, f"a record of {size:,} bytes is over the limit of 2 GiB")
+        require(size <= MAX_VALUE_BYTES, f"a record of {size:,} bytes is over the limit of 2 GiB")
         return self._read(start + header.size, size)

@@ -22,7 +22,7 @@ MAGIC = struct.pack("=I", 0xBEEFC0DE)
 NUMBER = struct.Struct("=Q")
 NODE = struct.Struct("=IHH")  # the value's size, flags, the key's size
 META = struct.Struct("=4sI16xI44x4xHH24xQQQQ")  # the signature, and then Snapshot's fields
-MOST_DEPTH = 32
+MAX_DEPTH = 32
 
 
 class Layout(NamedTuple):
@@ -76,7 +76,7 @@ def snapshot_in(page: bytes, layout: Layout) -> Snapshot:
     snapshot = Snapshot(*fields)
     if snapshot.page_size.bit_count() != 1 or not 2**8 <= snapshot.page_size <= 2**16:
         raise damaged(f"its pages cannot have {snapshot.page_size} bytes")
-    if snapshot.depth > MOST_DEPTH:
+    if snapshot.depth > MAX_DEPTH:
         raise damaged(f"its tree cannot be {snapshot.depth} pages deep")
     return snapshot
 

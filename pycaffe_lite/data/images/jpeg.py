@@ -12,8 +12,8 @@ from pycaffe_lite.logs import logger
 
 END_MARKER = b"\xff\xd9"
 # What a file lacks is filled with grey, so a few bytes could ask for gigabytes.
-MOST_PIXELS_ON_TRUST = 2**24
-MOST_PIXELS_IN_A_BYTE = 2**9  # each block of 64 takes a bit, unless the coding is arithmetic
+MAX_PIXELS_ON_TRUST = 2**24
+MAX_PIXELS_IN_A_BYTE = 2**9  # each block of 64 takes a bit, unless the coding is arithmetic
 
 
 def _decode_into(pixels: Array, mode: str, content: bytes) -> Array:
@@ -30,7 +30,7 @@ def decode(header: Any, content: bytes, wants_grey: bool, name: str) -> Array:
     """Grey or RGB. libjpeg's own grey is the stored luma, not a mix of the colours."""
     width, height = header.size
     require(
-        width * height <= max(MOST_PIXELS_ON_TRUST, MOST_PIXELS_IN_A_BYTE * len(content)),
+        width * height <= max(MAX_PIXELS_ON_TRUST, MAX_PIXELS_IN_A_BYTE * len(content)),
         f"the picture claims {width} x {height} pixels, which {len(content):,} bytes cannot hold",
     )
     if header.mode == "CMYK":

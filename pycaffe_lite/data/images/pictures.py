@@ -20,7 +20,7 @@ from pycaffe_lite.proto.opening import seekable
 
 GREY_MODES = "1", "L", "LA", "La"
 JPEG_FORMATS = "JPEG", "MPO"
-MOST_BYTES_UNSEEN = 2**26  # a larger file must look like a picture before it is read
+MAX_BYTES_UNSEEN = 2**26  # a larger file must look like a picture before it is read
 ORIENTATION_TAG = 274
 UPRIGHT = 1
 EXTRA_SAMPLES_TAG = 338
@@ -88,7 +88,7 @@ def read(path: FilePath) -> Array:
 
 def read_encoded(path: Path) -> bytes:
     with seekable(path, "a picture") as file:
-        if file.seek(0, os.SEEK_END) > MOST_BYTES_UNSEEN:
+        if file.seek(0, os.SEEK_END) > MAX_BYTES_UNSEEN:
             with opened(file):
                 pass
         file.seek(0)

@@ -10,7 +10,7 @@ import numpy as np
 
 from pycaffe_lite.data.db import records
 from pycaffe_lite.data.db.databases import Bookmark, Cursor, Database, Record
-from pycaffe_lite.data.prefetch import MOST_PREFETCHED, Numbers
+from pycaffe_lite.data.prefetch import MAX_PREFETCHED, Numbers
 from pycaffe_lite.data.sources.base import Source
 from pycaffe_lite.data.transform import PICTURE_FIELDS, Transform
 from pycaffe_lite.errors import located, require
@@ -29,7 +29,7 @@ class DatabaseSource(Source):
         self._process = 0
         self._label_count = 1
         transform.warn_of_unused(self.transform_fields)
-        self._bookmarks: deque[Bookmark] = deque(maxlen=MOST_PREFETCHED + 2)
+        self._bookmarks: deque[Bookmark] = deque(maxlen=MAX_PREFETCHED + 2)
         self._resumed: Bookmark | None = None
 
     def bookmark_before(self, number: int) -> Bookmark | None:

@@ -20,11 +20,11 @@ from pycaffe_lite.ir.memory import Array
 from pycaffe_lite.ir.tensor import Shape
 from pycaffe_lite.proto.caffe_pb2 import HDF5DataParameter
 
-MOST_BYTES_HELD = 2**27  # a larger file is read as its rows are needed
+MAX_BYTES_HELD = 2**27  # a larger file is read as its rows are needed
 # Limits for a dataset that is over this many times the size of its file:
 SUSPECT_EXPANSION = 100
-MOST_BYTES_AT_ONCE = 2**27  # for a chunk, for a row, and for the shuffled order
-MOST_BYTES_FOR_A_BATCH = 2**30
+MAX_BYTES_AT_ONCE = 2**27  # for a chunk, for a row, and for the shuffled order
+MAX_BYTES_FOR_A_BATCH = 2**30
 
 
 def _one_for_each_file(lines: Iterator[lists.Line]) -> Iterator[lists.Line]:
@@ -44,7 +44,7 @@ class _File:
         self._unpacked: list[hdf5_file.Unpacked | None] = []
         with hdf5_file.datasets_in(path, names) as datasets:
             self._check(datasets)
-            if sum(dataset.nbytes for dataset in datasets) <= MOST_BYTES_HELD:
+            if sum(dataset.nbytes for dataset in datasets) <= MAX_BYTES_HELD:
                 self._held = [dataset[()] for dataset in datasets]
                 return
             for dataset in datasets:
@@ -121,12 +121,12 @@ class Hdf5Source(Source):
             return
         claim = f"{dataset.name} expands to {size:,} bytes from a file of {stored:,}"
         require(
-            max(chunk_bytes, row_bytes, order_bytes) <= MOST_BYTES_AT_ONCE,
+            max(chunk_bytes, row_bytes, order_bytes) <= MAX_BYTES_AT_ONCE,
             f"{claim}, and a chunk, a row or the shuffled order is over the limit of 128 MiB",
         )
         rows = self._batch_size * chunk[0] if self._shuffle else max(self._batch_size, chunk[0])
         require(
-            min(rows, count) * row_bytes <= MOST_BYTES_FOR_A_BATCH,
+            min(rows, count) * row_bytes <= MAX_BYTES_FOR_A_BATCH,
             f"{claim}, and one batch would unpack over the limit of 1 GiB: "
             "store it in smaller files, or in chunks of fewer rows",
         )

@@ -24,7 +24,7 @@ NEAR_ENOUGH = 2  # pixels by which a side may miss crop_size, and still be taken
 # Of a crop, in quarters of the spare room.
 CORNERS = (0, 0), (0, 4), (4, 0), (4, 4), (2, 2)
 MORE_CORNERS = (0, 2), (4, 2), (2, 0), (2, 4), (1, 1), (1, 3), (3, 1), (3, 3)
-MOST_FRAMES = 10_000
+MAX_FRAMES = 10_000
 
 
 def _joined(frames: Sequence[Array]) -> Array:
@@ -45,7 +45,7 @@ class SegmentSource(ListSource):
         super().__init__(param, transform, lists.read_lines(param.source))
         transform.warn_of_unused(TSN_FIELDS)
         count = param.num_segments * param.new_length
-        require(0 < count <= MOST_FRAMES, "num_segments or new_length is out of range")
+        require(0 < count <= MAX_FRAMES, "num_segments or new_length is out of range")
         self._is_flow = param.modality == param.FLOW
         self._pattern = param.name_pattern or (
             "flow_%c_%04d.jpg" if self._is_flow else "image_%04d.jpg"
@@ -115,7 +115,7 @@ class ClipSource(ListSource):
         super().__init__(param, transform, lists.read_lines(param.source))
         transform.warn_of_unused("")
         self._span = param.new_length * param.sampling_rate
-        require(0 < self._span <= MOST_FRAMES, "new_length or sampling_rate is out of range")
+        require(0 < self._span <= MAX_FRAMES, "new_length or sampling_rate is out of range")
         if len(transform.mean_values) > 1:
             transform.mean_values = transform.mean_values.repeat(param.new_length, axis=0)
 

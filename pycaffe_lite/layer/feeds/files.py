@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from pycaffe_lite.backend import rng
 from pycaffe_lite.data.db.databases import Bookmark
-from pycaffe_lite.data.prefetch import MOST_PREFETCHED, Prefetcher
+from pycaffe_lite.data.prefetch import MAX_PREFETCHED, Prefetcher
 from pycaffe_lite.data.shards import solver_count, solver_rank
 from pycaffe_lite.data.sources.base import Source
 from pycaffe_lite.data.sources.database import DatabaseSource
@@ -60,7 +60,7 @@ class FileFeed(SourceLayer):
         require(rank < ranks, f"the solver rank {rank} is not under the solver count {ranks}")
         stride, depth = (
             self.batch_size * ranks,
-            min(self.layer_param.data_param.prefetch, MOST_PREFETCHED),
+            min(self.layer_param.data_param.prefetch, MAX_PREFETCHED),
         )
         starts = range(self.position, self.position + (depth + 1) * stride, stride)
         now, *upcoming = (

@@ -22,7 +22,7 @@ from pycaffe_lite.proto import caffe_pb2
 EPS = 1e-5
 BLOBS_PER_UNIT = 5  # kernel, scale, shift, mean, variance
 BOTTLENECK = 4
-MOST_STEPS = 1000
+MAX_STEPS = 1000
 
 
 class _Unit(NamedTuple):
@@ -59,7 +59,7 @@ class DenseBlock(ComputeLayer):
         steps, growth = param.numTransition, param.growthRate
         require(all(image_size(shape)) and shape[1], f"the bottom, of shape {shape}, is empty")
         require(
-            0 < steps <= MOST_STEPS and growth > 0, "numTransition or growthRate is out of range"
+            0 < steps <= MAX_STEPS and growth > 0, "numTransition or growthRate is out of range"
         )
         require(0 <= param.dropout_amount < 1, "dropout_amount must be at least 0 and under 1")
         self.has_memory = self.phase == caffe_pb2.TRAIN

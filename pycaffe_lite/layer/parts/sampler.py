@@ -12,7 +12,7 @@ from pycaffe_lite.ir.program import Program
 from pycaffe_lite.ir.tensor import Shape, Tensor
 from pycaffe_lite.layer.bases.compute import ComputeLayer, Tensors
 
-MOST_PIXELS_IN_FLOAT32 = 2**24  # beyond which it cannot count them
+MAX_PIXELS_IN_FLOAT32 = 2**24  # beyond which it cannot count them
 
 
 def _corner(
@@ -57,8 +57,8 @@ class Sampler:
     def __init__(self, layer: ComputeLayer, image: Shape, points: Shape, pads: bool) -> None:
         pictures, self._channels, height, width = image
         pixels = pictures * height * width
-        is_countable = layer.blobs.dtype.itemsize > 4 or pixels <= MOST_PIXELS_IN_FLOAT32
-        require(is_countable, f"in float32 it takes {MOST_PIXELS_IN_FLOAT32:,} pixels at most")
+        is_countable = layer.blobs.dtype.itemsize > 4 or pixels <= MAX_PIXELS_IN_FLOAT32
+        require(is_countable, f"in float32 it takes {MAX_PIXELS_IN_FLOAT32:,} pixels at most")
         self._layer = layer
         self._settings = height, width, float(pads)
         self._table_shape = pictures, height, width, self._channels
