@@ -65,7 +65,7 @@ CASES = [
         "InnerProduct",
         {"num_output": 3, "normalize": True} | FILLED,
         [(4, 5)],
-        lambda x, w, b: x @ unit(w, 1e-6).T + b,
+        lambda x, w, b: x @ unit(w, 1e-12).T + b,
         has_gradient=False,
     ),
     Case("InnerDistance", ROWS, [(4, 5)], lambda x, w: ((x[:, None] - w) ** 2).sum(2)),
