@@ -167,6 +167,7 @@ typedef struct {
     int64_t depth_block; /* floats of a row at once; or channels, where no rows are gathered */
     int64_t parts;       /* of a weight gradient's sum */
     int64_t is_pointwise, shares_transform, splits_points, packs_late;
+    int64_t prefetches; /* its images, since they do not stay in L2 */
     const MicroKernel *micro_kernel;
     float low, high; /* results are clamped to these */
     float lrn[3];    /* k, alpha and beta */

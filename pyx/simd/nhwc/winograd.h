@@ -143,16 +143,55 @@ static void transform_output(const Winograd *w, Share share, const PanelPlace *p
     WITH_TILE_SHAPE(&w->tiling, write_tiles, w, share, panel, sums);
 }
 
-/* For each point, the product of `depth` values of each tile with that point's part of `weights`.
+/* The product of `depth` values of each tile with this point's part of `weights`. */
+INLINE void multiply_point(const Winograd *w, Panel panel, int64_t point, const float *weights,
+                           int64_t weights_stride) {
+    panel.a += point * w->point_stride;
+    panel.b = weights + point * weights_stride;
+    panel.next_b = panel.b + weights_stride;
+    panel.c += point * w->sums_stride;
+    w->tiling.job->plan.micro_kernel->multiply(&panel);
+}
+
+/* Into L2, without the first `skipped` lines and columns. */
+INLINE void prefetch_patch(const float *image, int64_t pixel_stride, int64_t channels, Patch patch,
+                           int64_t skipped) {
+    const int64_t first_y = max64(patch.down.lead, patch.down.length > 1 ? skipped : 0);
+    for (int64_t y = first_y; y < patch.down.end; y++)
+        for (int64_t x = max64(patch.across.lead, skipped); x < patch.across.end; x++) {
+            const int64_t pixel = patch.corner + y * patch.down_step + x * patch.across_step;
+            for (int64_t c = 0; c < channels; c += CACHE_LINE / sizeof(float))
+                __builtin_prefetch(image + pixel * pixel_stride + c, 0, 2);
+        }
+}
+
+/* The transforms would wait for memory, which is idle during the products. So between the points,
+   this fetches the panel's output, and with the last panel what is new in the next share's input.
  */
-INLINE void multiply_points(const Winograd *w, Panel panel, const float *weights,
-                            int64_t weights_stride) {
-    for (int64_t point = 0; point < volume(w->tiling.job->plan.points); point++) {
-        panel.b = weights + point * weights_stride;
-        panel.next_b = panel.b + weights_stride;
-        w->tiling.job->plan.micro_kernel->multiply(&panel);
-        panel.a += w->point_stride;
-        panel.c += w->sums_stride;
+static void multiply_points(const Winograd *w, Share share, const PanelPlace *place, Panel panel) {
+    const Tiling *tiling = &w->tiling;
+    const WindowJob *job = tiling->job;
+    const WindowPlan *plan = &job->plan;
+    const float *weights = job->weights + place->columns_before * filter_floats(plan);
+    const int64_t weights_stride = floats_of(plan, tiling->depth) * place->width;
+    const int64_t points = volume(plan->points);
+    const int64_t fetched_tiles = plan->prefetches ? share.rows : 0;
+    const int fetches_input = share.panel + 1 == share.last_panel;
+    const Place last_slice = {.at = {plan->slices[0] - 1}};
+    Place tile = place_of(share.row, tiling->grid);
+    Place next = place_of(share.row + share.rows, tiling->grid);
+    for (int64_t point = 0, row = 0; point < points; point++) {
+        for (; row * points < (point + 1) * fetched_tiles; row++) {
+            prefetch_patch(job->output + place->channel, plan->output_stride, place->columns,
+                           output_patch(tiling, &tile, place->phase), 0);
+            if (fetches_input)
+                prefetch_patch(job->input + share.group * plan->channels, plan->input_stride,
+                               plan->channels, input_patch(tiling, &next, &last_slice),
+                               plan->slice_taps - 1);
+            step_place(&tile, tiling->grid);
+            step_place(&next, tiling->grid);
+        }
+        multiply_point(w, panel, point, weights, weights_stride);
     }
 }
 
@@ -174,7 +213,9 @@ static void pack_and_multiply(const Winograd *w, const PanelPlace *place, Panel 
         for (int64_t slice = 0; slice < slices; slice++) {
             panel.a = input + slice * plan->channels + c;
             panel.resumes = c || slice;
-            multiply_points(w, panel, packed + slice * slice_floats, slices * slice_floats);
+            for (int64_t point = 0; point < volume(plan->points); point++)
+                multiply_point(w, panel, point, packed + slice * slice_floats,
+                               slices * slice_floats);
         }
     }
 }
@@ -220,16 +261,13 @@ static void convolve_tiles(const Winograd *w, Share share, float *sums) {
     }
     const int repairs = needs_repairs(verdicts, share.rows);
     begin_products(plan);
-    for (int64_t p = share.panel; p < share.last_panel; p++) {
-        const PanelPlace place = locate_panel(plan, share.group, p);
+    for (; share.panel < share.last_panel; share.panel++) {
+        const PanelPlace place = locate_panel(plan, share.group, share.panel);
         panel.columns = panel.c_stride = place.width;
-        if (w->packing) {
+        if (w->packing)
             pack_and_multiply(w, &place, panel, spare);
-        } else {
-            const float *weights =
-                tiling->job->weights + place.columns_before * filter_floats(plan);
-            multiply_points(w, panel, weights, floats_of(plan, tiling->depth) * place.width);
-        }
+        else
+            multiply_points(w, share, &place, panel);
         transform_output(w, share, &place, sums);
         if (repairs) repair_tiles(tiling, share, &place, verdicts, spare);
     }

@@ -121,6 +121,7 @@ static void block_winograd(WindowPlan *plan, const Hardware *hardware) {
         plan->row_block = balanced_rows(plan, tiles, share, threads);
         plan->panel_block = panels;
     }
+    plan->prefetches = !plan->shares_transform && pixel_floats(plan) > threads * hardware->l2;
 }
 
 #define WINOGRAD_ALGORITHM(which)                                                                  \
