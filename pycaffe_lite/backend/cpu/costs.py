@@ -1,10 +1,13 @@
 """What the cost models count, and what a unit of each costs.
 
 benchmarks/fit_costs.py measures the costs, and writes costs.json. There they stand under the name
-of a micro-kernel and its instruction set. A name in their place borrows another's.
+of a micro-kernel and its instruction set. An entry that is `like` another borrows its costs, with a
+factor for each kind of work that it names.
 
-None of NEON's are measured. float32 borrows AVX2's until the script has run on a board, and the
-others' products are modelled, from their instructions.
+NEON's are modelled, until the script has run on a board. A Cortex-A76 starts as many vector
+products and stores in a cycle as the Zen 3 on which AVX2's were fitted. It decodes 4 instructions
+where Zen 3 takes 6, and its vectors transpose half as many floats. The model has no memory in it.
+The costs of the 16-bit products follow from their instructions.
 """
 
 from __future__ import annotations
@@ -55,6 +58,10 @@ def _fitted() -> dict[str, Any]:
 
 def fitted_for(micro_kernel: str, isa: str) -> dict[str, Any]:
     """float32 has the costs of each algorithm. Another has its `product` and `result`."""
-    entry = _fitted()[f"{micro_kernel}_{isa}"]
-    costs: dict[str, Any] = _fitted()[entry] if isinstance(entry, str) else entry
-    return costs
+    entry: dict[str, Any] = _fitted()[f"{micro_kernel}_{isa}"]
+    if "like" not in entry:
+        return entry
+    return {
+        algorithm: {kind: cost * entry.get(kind, 1) for kind, cost in costs.items()}
+        for algorithm, costs in _fitted()[entry["like"]].items()
+    }
