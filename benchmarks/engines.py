@@ -17,7 +17,13 @@ import nets
 import numpy as np
 
 LEARNING_RATE = 1e-9  # small enough that thousands of timed steps stay finite
-ALLOWED_ERRORS = {"lite-fast": 2e-2, "openvino-auto": 1e-1}
+# With random weights, int8 is checked only for being the same net.
+ALLOWED_ERRORS = {
+    "lite-fast": 2e-2,
+    "openvino-auto": 1e-1,
+    "onnxruntime-int8": 1,
+    "openvino-int8": 1,
+}
 Engine = Callable[[np.ndarray], Any]
 Builder = Callable[[dict, np.ndarray], Engine]
 
@@ -129,23 +135,48 @@ def pytorch(channels_last: bool, graphs: bool = False) -> Builder:
     return build
 
 
-def onnxruntime(job: dict, target: np.ndarray) -> Engine:
+def in_int8() -> str:
+    """Has ONNX Runtime calibrate and quantise the net, and returns the name of that file."""
+    from onnxruntime import quantization
+
+    class Samples(quantization.CalibrationDataReader):
+        left = iter([{"data": x} for x in np.load("inputs.npy")])
+
+        def get_next(self) -> Any:
+            return next(self.left, None)
+
+    if not os.path.exists("int8.onnx"):
+        quantization.quant_pre_process("net.onnx", "folded.onnx", skip_symbolic_shape=True)
+        quantization.quantize_static(
+            "folded.onnx",
+            "int8.onnx",
+            Samples(),
+            per_channel=True,
+            reduce_range=True,
+            activation_type=quantization.QuantType.QUInt8,
+        )
+    return "int8.onnx"
+
+
+def onnxruntime(job: dict, target: np.ndarray, model: str = "net.onnx") -> Engine:
     import onnxruntime as ort
 
     options = ort.SessionOptions()
     options.intra_op_num_threads = job["threads"]
-    session = ort.InferenceSession("net.onnx", options, providers=["CPUExecutionProvider"])
+    session = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     return lambda data: session.run(None, {"data": data})[0]
 
 
-def openvino(job: dict, target: np.ndarray, in_float32: bool = True) -> Engine:
+def openvino(
+    job: dict, target: np.ndarray, in_float32: bool = True, model: str = "net.onnx"
+) -> Engine:
     sys.modules["openvino_telemetry"] = None  # the package would otherwise report usage
     import openvino as ov
 
     config = {"INFERENCE_NUM_THREADS": job["threads"]}
     if in_float32:
         config["INFERENCE_PRECISION_HINT"] = "f32"
-    request = ov.Core().compile_model("net.onnx", "CPU", config).create_infer_request()
+    request = ov.Core().compile_model(model, "CPU", config).create_infer_request()
     return lambda data: request.infer([data])[0]
 
 
@@ -239,6 +270,8 @@ ENGINES = {
     "onnxruntime": onnxruntime,
     "openvino": openvino,
     "openvino-auto": lambda job, target: openvino(job, target, in_float32=False),
+    "onnxruntime-int8": lambda job, target: onnxruntime(job, target, in_int8()),
+    "openvino-int8": lambda job, target: openvino(job, target, in_float32=False, model=in_int8()),
     "ncnn": ncnn,
     "mnn": mnn,
 }
