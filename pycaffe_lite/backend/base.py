@@ -17,6 +17,8 @@ Call = Callable[[], object]
 """Work whose kernels are chosen, and whose addresses are resolved."""
 Target = Callable[[Shape], Array]
 """Gives the array, of this shape, that an output is to be written into."""
+WholePass = Callable[[dict[str, Any]], dict[str, Array] | None]
+"""From a net's inputs to its outputs, by name. Gives None for inputs that it was not made for."""
 
 
 class Job(NamedTuple):
@@ -39,6 +41,12 @@ class Prepared(ABC):
 
     def reshape(self, shapes: list[Shape], options: Options) -> None:  # noqa: B027
         """Does now what the first run at these shapes would do, if that is of any use."""
+
+    def replay(
+        self, inputs: dict[str, Shape], outputs: dict[str, int], options: Options
+    ) -> WholePass | None:
+        """A quicker way to repeat a run, if it has one. `outputs` has each name's position."""
+        return None
 
     def run_on_device(self, inputs: Sequence[Any], options: Options) -> list[Any]:
         """The inputs may lie on the device, and the outputs do."""

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pycaffe_lite import system
-from pycaffe_lite.backend.base import Backend, Job, Prepared, Target
+from pycaffe_lite.backend.base import Backend, Job, Prepared, Target, WholePass
 from pycaffe_lite.backend.cpu._plan import release_workspaces
 from pycaffe_lite.backend.interop import DeviceArray, lies_on_device
 from pycaffe_lite.backend.mode import active
@@ -139,6 +139,8 @@ class FrozenNet:
         }
         self._prepared: dict[Backend, list[_Ready | LayerStep]] = {}
         self._last_run: list[Prepared | Job] | None = None
+        self._replay: tuple[object, WholePass | None] = None, None
+        """The settings of the last pass, and a quicker way to repeat it."""
         self._lock = threading.RLock()  # around preparing, and around a pass that takes turns
         _alive.add(self)
         pack_before_fork(self)
@@ -195,16 +197,38 @@ class FrozenNet:
     def _forward(
         self, inputs: dict[str, Any], place: Device | None, max_threads: int | None = None
     ) -> dict[str, Any]:
-        options = self._options(max_threads)
         backend = active.backend
+        settings = backend, process.options, place, max_threads
+        last_settings, replay = self._replay
         try:
+            if replay and settings == last_settings and (outputs := replay(inputs)):
+                return outputs
+            options = self._options(max_threads)
             with self._lock if self._takes_turns else nullcontext(), backend.whole_pass():
                 arrays = self._checked(inputs)
                 self._run(arrays, backend, options, place)
+                self._replay = settings, self._replay_of(arrays, backend, options)
                 return self._handed_out(arrays, place)
         except CaffeError as error:
             located(self._file).mark(error)
             raise
+
+    def _replay_of(
+        self, arrays: dict[Value, Any], backend: Backend, options: Options
+    ) -> WholePass | None:
+        """If one segment reads all of the net's inputs, and makes each of its outputs."""
+        stages = self._prepared[backend]
+        if len(stages) != 1 or not isinstance(stage := stages[0], _Ready):
+            return None
+        names = {value: name for name, value in self._flow.inputs.items()}
+        wanted = self._flow.outputs
+        if len(stage.inputs) != len(self.inputs) or len(stage.outputs) != len(wanted):
+            return None
+        if set(stage.outputs) != set(wanted.values()):
+            return None
+        shapes = {names[value]: arrays[value].shape for value in stage.inputs}
+        positions = {name: stage.outputs.index(value) for name, value in wanted.items()}
+        return stage.prepared.replay(shapes, positions, options)
 
     def _checked(self, inputs: dict[str, ArrayLike]) -> dict[Value, Any]:
         known = self._flow.inputs

@@ -7,6 +7,7 @@ that runs once, or whose shapes keep changing, pays nothing for it.
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Iterable
 from contextlib import nullcontext
 
@@ -71,8 +72,9 @@ class Replay:
     def is_current(self) -> bool:
         if stamp_of(*self._blobs) != self._stamp:
             return False
-        if any(name in attributes for attributes in self._attributes for name in BOTH_WAYS):
-            return False  # a method was patched
+        for name in BOTH_WAYS:
+            if any(map(operator.contains, self._attributes, itertools.repeat(name))):
+                return False  # a method was patched
         for node in self._formulas:  # a user may have changed what the formula uses
             node.reshape()
         return self._present_state() == self._state

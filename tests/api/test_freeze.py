@@ -63,6 +63,35 @@ def test_it_is_a_snapshot_and_the_results_are_the_callers(typed):
     assert_close(first, expected, tolerance_of(typed.dtype))
 
 
+@pytest.mark.parametrize(
+    "outputs", [["y"], ["y", "b"], ["y", "x"], ["b", "flat"], ["z", "y", "flat"]], ids="-".join
+)
+def test_a_repeated_pass_sees_all_that_has_changed(outputs):
+    more = layer("Flatten", "flat", "b") + inputs(w=(1, 4, 12, 12)) + layer("Eltwise", "z", "w b")
+    net = randomize(net_of(BLOCK + more))
+    frozen = net.freeze(outputs)
+    random = np.random.default_rng(0)
+    earlier = []
+    for change in [np.float32] * 3 + [np.asfortranarray, np.float64, np.int8, np.ndarray.tolist]:
+        feed = {n: random.normal(size=net.blobs[n].shape).astype(np.float32) for n in ("w", "x")}
+        feed["x"] = change(feed["x"])
+        expected = {name: array.copy() for name, array in net.forward(outputs, **feed).items()}
+        earlier.append((frozen.forward(**feed), expected))
+    for found, expected in earlier:
+        assert list(found) == outputs
+        for name in outputs:
+            assert_close(found[name], expected[name])
+
+
+def test_a_repeated_pass_still_checks_its_inputs():
+    frozen = net_of(BLOCK).freeze()
+    x = np.ones((1, 8, 12, 12), np.float32)
+    for feed in {}, {"y": x}, {"x": x, "y": x}, {"x": x.astype(np.complex64)}, {"x": x[:, :7]}:
+        frozen.forward(x=x)
+        with pytest.raises(caffe.CaffeError, match=r"net\.prototxt"):
+            frozen.forward(**feed)
+
+
 def test_calls_from_several_threads(typed):
     frozen = randomize(net_of(BLOCK + layer("Softmax", "z", "y"), dtype=typed.dtype)).freeze()
     images = [typed.gaussian(1, 8, 5 + i % 4, 9) for i in range(40)]

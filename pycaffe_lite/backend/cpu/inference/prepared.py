@@ -6,14 +6,13 @@ import functools
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Sequence
-from typing import NamedTuple
 
 from pycaffe_lite import system
 from pycaffe_lite.backend.base import Job, Prepared, Target
-from pycaffe_lite.backend.cpu import blas_threads
 from pycaffe_lite.backend.cpu._kernels import Isa
-from pycaffe_lite.backend.cpu._plan import Plan, as_input, new_output
+from pycaffe_lite.backend.cpu._plan import Plan
 from pycaffe_lite.backend.cpu.inference._costs import CostModel
+from pycaffe_lite.backend.cpu.inference._sized import Replay, SizedPlan
 from pycaffe_lite.backend.cpu.inference.nodes import planner_for
 from pycaffe_lite.backend.cpu.machine import machine_for
 from pycaffe_lite.ir.forms import Detect
@@ -29,10 +28,10 @@ MAX_CALLS = 4096  # in all of a segment's plans
 _cost_model = functools.lru_cache(maxsize=64)(CostModel)
 
 
-class _Sized(NamedTuple):
-    plan: Plan
-    run: Callable[..., object]
-    output_shapes: list[Shape]
+def _detections(table: Array) -> Array:
+    from pycaffe_lite.backend.cpu._boxes import rows_of
+
+    return rows_of(table)[0]
 
 
 class CpuPrepared(Prepared):
@@ -42,46 +41,43 @@ class CpuPrepared(Prepared):
         self._isa = isa
         self._last: Plan | None = None
         tables = [step.outputs[0] for step in segment.steps if isinstance(step.form, Detect)]
-        self._tables = list(map(segment.outputs.index, tables))
+        self._finishers: list[Callable[[Array], Array] | None] = [
+            _detections if value in tables else None for value in segment.outputs
+        ]
         self._start_afresh()
         _alive.add(self)
 
     def _start_afresh(self) -> None:
         self._planner = planner_for(self._segment, self._dtype)
-        self._plans: dict[Hashable, _Sized] = {}
+        self._plans: dict[Hashable, SizedPlan] = {}
         self._lock = threading.Lock()  # around planning
 
     def run(
         self, inputs: Sequence[Array], targets: Sequence[Target | None], options: Options
     ) -> list[Array]:
-        dtype = self._dtype
-        shapes = [array.shape for array in inputs]
-        key = options, *shapes
-        sized = self._plans.get(key) or self._reshape(key, shapes, options)
-        outputs = [
-            target(shape) if target else new_output(shape, dtype)
-            for target, shape in zip(targets, sized.output_shapes, strict=True)
-        ]
-        sized.run(*[as_input(array, dtype) for array in inputs], *outputs)
+        sized = self._sized([array.shape for array in inputs], options)
+        outputs = sized.run(inputs, targets)
         self._last = sized.plan
-        for position in self._tables:
-            from pycaffe_lite.backend.cpu._boxes import rows_of
-
-            outputs[position], _ = rows_of(outputs[position])
         return outputs
 
     def reshape(self, shapes: list[Shape], options: Options) -> None:
-        self._reshape((options, *shapes), shapes, options)
+        self._sized(shapes, options)
 
-    def _reshape(self, key: Hashable, shapes: list[Shape], options: Options) -> _Sized:
+    def replay(self, inputs: dict[str, Shape], outputs: dict[str, int], options: Options) -> Replay:
+        return Replay(self._sized(list(inputs.values()), options), list(inputs), outputs)
+
+    def _sized(self, shapes: list[Shape], options: Options) -> SizedPlan:
+        key = options, *shapes
+        if sized := self._plans.get(key):
+            return sized
         costs = _cost_model(machine_for(self._isa, options))
         with self._lock:
             plan, output_shapes = self._planner.reshape(shapes, costs)
             plans = self._plans
             while plans and len(plans) >= min(MAX_PLANS, MAX_CALLS // (len(plan.calls) + 1)):
                 del plans[next(iter(plans))]
-            run = blas_threads.single_threaded(plan) if plan.uses_blas else plan
-            sized = plans[key] = _Sized(plan, run, output_shapes)
+            sized = SizedPlan(plan, self._dtype, shapes, output_shapes, self._finishers)
+            plans[key] = sized
         return sized
 
     def jobs(self) -> list[Job]:
