@@ -1,4 +1,4 @@
-"""One contestant in its own process: `engines.py ENGINE FOLDER`.
+"""One contestant in its own process: `engines.py ENGINE FOLDER [ISA]`.
 
 Prints its error as a share of what is allowed, then times a burst of runs for each line on stdin.
 An engine is a function of the input: it returns the output, or takes a step and returns the
@@ -282,7 +282,18 @@ def peak_megabytes() -> float:
         return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) / 1024
 
 
-def main(engine: str, folder: str) -> None:
+def hold_to(isa_name: str) -> None:
+    from pycaffe_lite.backend import mode
+    from pycaffe_lite.backend.cpu._kernels import supported_isas
+    from pycaffe_lite.backend.cpu.backend import CpuBackend
+
+    isas = {isa.name: isa for isa in supported_isas()}
+    mode.active.backend = CpuBackend(isas[isa_name])
+
+
+def main(engine: str, folder: str, isa: str = "") -> None:
+    if isa and engine.startswith("lite"):
+        hold_to(isa)
     reply = os.fdopen(os.dup(1), "w", 1)
     os.dup2(2, 1)
     os.chdir(folder)

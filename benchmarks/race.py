@@ -52,6 +52,7 @@ GPU_FIELD = {
     "infer": "lite,lite-graphs,lite-frozen,lite-frozen-graphs,torch,torch-graphs,torch-nhwc-graphs",
     "train": "lite,lite-graphs,torch,torch-graphs,torch-nhwc-graphs",
 }
+WORKER = Path(__file__).with_name("engines.py")
 PYTHON = {"caffe": os.environ.get("CAFFE_PYTHON")}
 
 
@@ -97,7 +98,7 @@ def prepare(options: argparse.Namespace, work: str, folder: Path) -> None:
     (folder / "job.json").write_text(json.dumps(job))
 
 
-def race(engines: list[str], folder: Path, rounds: int) -> dict[str, dict]:
+def race(engines: list[str], folder: Path, rounds: int, isa: str | None) -> dict[str, dict]:
     """Each engine's {ms, mb}, or {fault}. Waiting ones are stopped, so that none can spin."""
     results, workers = {}, {}
     try:
@@ -108,7 +109,7 @@ def race(engines: list[str], folder: Path, rounds: int) -> dict[str, dict]:
                 continue
             with log.open("w") as errors:
                 worker = subprocess.Popen(
-                    [python, "-B", Path(__file__).with_name("engines.py"), engine, folder],
+                    [python, "-B", WORKER, engine, folder, isa or ""],
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=errors,
@@ -152,6 +153,7 @@ def main() -> None:
     parser.add_argument("--dtype", choices=["float32", "float64"], default="float32")
     parser.add_argument("--gpu", action="store_true", help="on the GPU, against PyTorch with cuDNN")
     parser.add_argument("--tf32", action="store_true", help="allow TF32 on both sides")
+    parser.add_argument("--isa", help="hold our engines, and no others, to an instruction set")
     parser.add_argument("--json", type=Path)
     options = parser.parse_intermixed_args()
     all_work, field = (GPU_WORK, GPU_FIELD) if options.gpu else (WORK, FIELD)
@@ -166,7 +168,7 @@ def main() -> None:
                 work = real_models.title(work)
             else:
                 prepare(options, work, Path(folder))
-            row = table[work] = race(engines, Path(folder), options.rounds)
+            row = table[work] = race(engines, Path(folder), options.rounds, options.isa)
         cells = ("{ms:.4g} ({mb:.0f})".format(**row[e]) if "ms" in row[e] else "-" for e in engines)
         print(f"{work:24}" + "".join(f"{cell:>19}" for cell in cells), flush=True)
         for engine, result in row.items():
