@@ -147,14 +147,18 @@ def count_file(counter, path, batch):
         "forward": counter.count(lambda: net.forward(**feed)),
         "frozen": counter.count(lambda: frozen.forward(**feed)),
     }
-    learner = caffe.Net(trainable(path), caffe.TRAIN)
+    learner = caffe.Net(trainable(path, net), caffe.TRAIN)
     for key, array in feed.items():
         learner.blobs[key].reshape(*array.shape)
     return results | {"both ways": counter.count(lambda: (learner.forward(), learner.backward()))}
 
 
-def trainable(path):
+def trainable(path, net):
+    """Without the layers of the TRAIN phase alone, whose labels the race does not give."""
     message = read_net(path)
+    for index in reversed(range(len(message.layer))):
+        if message.layer[index].name not in net.layer_dict:
+            del message.layer[index]
     message.force_backward = True
     return message
 
