@@ -15,7 +15,6 @@ from pycaffe_lite.ir.tensor import Tensor
 
 STRIP = 8
 MAX_TILE_SIDE = 7  # of the weights whose gradients one thread keeps in registers
-MIN_STRIPS = 2  # for a thread that sums them
 
 
 def is_depthwise(op: ops.Convolve) -> bool:
@@ -92,5 +91,5 @@ def bind(gpu: Gpu, op: ops.Convolve) -> Call:
         results=op.weights.size // (tile_rows * tile_cols),
         terms=images * strips * cols.grid,
         value_bytes=tile_rows * tile_cols * dtype.itemsize,
-        min_terms=MIN_STRIPS,
+        min_terms=1,  # a strip is work enough for a thread
     )
