@@ -4,6 +4,7 @@ import copy
 import gc
 import pickle
 import sys
+import traceback
 import weakref
 
 import numpy as np
@@ -185,14 +186,22 @@ def detector():
     )
 
 
+def is_in_finalizer(frame):
+    """Python drops what is raised there, so an interrupt would not reach the pass."""
+    return any(
+        each.f_code.co_name == "__del__" or each.f_code is weakref.finalize.__call__.__code__
+        for each, _ in traceback.walk_stack(frame)
+    )
+
+
 def interrupted_at(line, function):
     """Raises KeyboardInterrupt before the function's line of this number. True if it got there."""
     left = line
 
     def trace(frame, event, argument):
         nonlocal left
-        left -= event == "line" and frame.f_code.co_name != "__del__"
-        if left < 0:
+        left -= event == "line"
+        if left < 0 and event == "line" and not is_in_finalizer(frame):
             raise KeyboardInterrupt
         return trace
 
