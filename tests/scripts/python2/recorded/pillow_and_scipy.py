@@ -55,6 +55,7 @@ for size in (5, 5), (20, 9), (99, 99):
     small = Image.open('a.png')
     small.thumbnail(size, Image.ANTIALIAS)
     show(small.format, small)
-font = getattr(ImageFont, 'load_default_imagefont', ImageFont.load_default)()
+ImageFont.core = None  # without FreeType, every Pillow has the same default font
+font = ImageFont.load_default()
 draw = ImageDraw.Draw(picture)
 print font.getsize('cat 0.9'), draw.textsize('dog', font), draw.textsize('a\nlonger', font=font)
