@@ -5,6 +5,7 @@ Each of our threads calls BLAS on its own tile, so BLAS must be held to one thre
 
 from cython cimport floating
 from libc.stdint cimport int64_t
+from libc.string cimport memcpy, memmove
 
 from pycaffe_lite.backend.cpu._columns cimport Windows, describe_object, transfer
 from pycaffe_lite.backend.cpu._plan cimport Address, Call, JobList, add_job, call_on
@@ -30,6 +31,7 @@ cdef struct Tiling:
     Py_ssize_t channel_block, filter_block, position_block, parts
     Direction direction
     bint pointwise  # the image is its own column matrix
+    bint pads  # every forward product has position_block columns, so that all sum in one order
 
 cdef struct Convolution:
     Tiling tiling
@@ -69,6 +71,16 @@ cdef inline floating* columns_of(
     return scratch
 
 
+cdef void widen_rows(
+    floating* rows, Py_ssize_t count, Py_ssize_t length, Py_ssize_t wider,
+) noexcept nogil:
+    """In place, with zeros."""
+    cdef Py_ssize_t row
+    for row in reversed(range(count if length < wider else 0)):
+        memmove(rows + row * wider, rows + row * length, length * sizeof(floating))
+        fill_rows(rows + row * wider + length, 1, wider - length, 0, <floating*>NULL)
+
+
 cdef void forward(const Convolution* job, Py_ssize_t task, floating* scratch) noexcept nogil:
     cdef Tiling t = job.tiling
     cdef Py_ssize_t taps = job.windows.taps, positions = job.windows.positions
@@ -82,15 +94,24 @@ cdef void forward(const Convolution* job, Py_ssize_t task, floating* scratch) no
     cdef floating* out = <floating*>job.output + (slab * t.filters + m) * positions + first
     cdef floating* image
     cdef floating* columns
-    fill_rows(out, rows, count, positions, <floating*>job.bias + filter if job.bias else NULL)
+    cdef floating* sums = scratch + t.channel_block * taps * t.position_block if t.pads else out
+    cdef Py_ssize_t width = t.position_block if t.pads else count
+    cdef Py_ssize_t sums_stride = width if t.pads else positions
+    cdef Py_ssize_t row
+    fill_rows(sums, rows, width, sums_stride, <floating*>job.bias + filter if job.bias else NULL)
     while channel < t.channels:
         channels = min(t.channel_block, t.channels - channel)
         image = <floating*>job.image + (slab * t.channels + channel) * job.windows.pixels
         columns = columns_of(job, image, channels, first, count, scratch, &stride)
-        gemm(False, False, rows, count, channels * taps, <floating>1,
+        if t.pads:
+            widen_rows(columns, channels * taps, count, width)
+            stride = width
+        gemm(False, False, rows, width, channels * taps, <floating>1,
              <floating*>job.weights + (filter * t.channels + channel) * taps, t.channels * taps,
-             columns, stride, <floating>1, out, positions)
+             columns, stride, <floating>1, sums, sums_stride)
         channel += channels
+    for row in range(rows if t.pads else 0):
+        memcpy(out + row * positions, sums + row * width, count * sizeof(floating))
 
 
 cdef void backward_data(const Convolution* job, Py_ssize_t task, floating* scratch) noexcept nogil:
@@ -171,6 +192,8 @@ cdef void convolution_kernel(const void* plan, Address* operands, JobList* jobs)
     cdef size_t item = sizeof(float) if job.single else sizeof(double)
     cdef size_t scratch = t.channel_block * job.windows.taps * t.position_block * item
     cdef Py_ssize_t tasks = t.groups * (t.parts if t.direction == BACKWARD_WEIGHTS else t.images)
+    if t.pads:
+        scratch += t.filter_block * t.position_block * item
     if t.direction == FORWARD:
         tasks *= blocks(job.windows.positions, t.position_block)
         tasks *= blocks(t.filters, t.filter_block)

@@ -121,6 +121,25 @@ def test_fast_precision(kind, stride, mark):
         assert_accurate(y, *forward, tolerance=2e-2)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("kernel", [1, 3])
+@pytest.mark.parametrize("size", [(5, 7), (13, 19), (32, 47), (64, 96)])
+@pytest.mark.parametrize("filters", [3, 17, 64])
+def test_plain_sums_of_equal_windows_are_equal(isa, dtype, kernel, size, filters):
+    text = inputs(x=(2, 70, *size)) + conv("y", "x", filters, kernel, "engine: CAFFE")
+    net = randomize(net_of(text, dtype=dtype))
+    pixel = np.random.default_rng(0).normal(size=(70, 1, 1))
+    x = np.broadcast_to(pixel, (2, 70, *size))
+    weights, bias = (blob.data for blob in net.params["y"])
+    with pinned(isa=isa):
+        for route in net, net.freeze():
+            y = route.forward(x=x)["y"]
+            assert (y == y[:1, :, :1, :1]).all()
+            np.testing.assert_allclose(
+                y[0, :, 0, 0], (weights * pixel).sum((1, 2, 3)) + bias, atol=1e-4
+            )
+
+
 def test_ties_before_a_mask_go_to_the_first_position(isa):
     text = inputs(x=(1, 3, 32, 48)) + conv("a", "x", 64, 3) + conv("b", "a", 64, 3)
     text += layer("Pooling", "p", "b", "pooling_param { kernel_size: 2 stride: 2 }", "p mask")

@@ -13,6 +13,9 @@ from pycaffe_lite.records import Record
 
 DEPTH = 384  # the rows of a tile of columns, which suits BLAS's own blocking
 MIN_POSITIONS = 32
+# BLAS sums the columns that do not fill a register tile in another order, so that equal windows
+# get unequal results. The usual tiles' widths all divide this.
+EXACT_POSITIONS = 96
 MIN_FILTERS = 16
 MULTIPLICATIONS_PER_TASK = 100_000
 
@@ -30,9 +33,10 @@ class Tiling(Record):
     filter_block: int
     position_block: int
     parts: int = 1
+    pads: bool = False
 
 
-def _tiling(problem: Problem, machine: Machine, itemsize: int) -> Tiling:
+def _tiling(problem: Problem, machine: Machine, itemsize: int, is_exact: bool) -> Tiling:
     windows, images, groups, channels, filters, direction = problem
     positions = prod(windows.grid)
     column_items = machine.caches.l2 // 2 * FLOAT_BYTES // itemsize
@@ -41,10 +45,14 @@ def _tiling(problem: Problem, machine: Machine, itemsize: int) -> Tiling:
     position_block = even_block(positions, max(fitting, MIN_POSITIONS))
     blocks = channel_block, filters, position_block
     tiling = Tiling(*problem[1:5], direction, windows.is_pointwise, *blocks)
+    if is_exact and direction is Direction.FORWARD:
+        tiling.pads = True
+        tiling.pointwise = False
+        tiling.position_block = EXACT_POSITIONS
     worthwhile = problem.output_floats * channels * windows.taps // MULTIPLICATIONS_PER_TASK
     wanted = max(min(2 * machine.options.threads, worthwhile), 1)
     if direction is Direction.FORWARD:
-        tasks = images * groups * ceil_div(positions, position_block)
+        tasks = images * groups * ceil_div(positions, tiling.position_block)
         tiling.filter_block = max(ceil_div(filters, ceil_div(wanted, tasks)), MIN_FILTERS)
     elif direction is Direction.BACKWARD_DATA:
         shared_out = ceil_div(channels, ceil_div(wanted, images * groups))
@@ -57,5 +65,6 @@ def _tiling(problem: Problem, machine: Machine, itemsize: int) -> Tiling:
 def bind(op: ops.Convolve, machine: Machine) -> list[Call]:
     from pycaffe_lite.backend.cpu import _reference  # importing BLAS is slow
 
-    tiling = _tiling(Problem.of(op), machine, op.image.dtype.itemsize)
+    is_exact = op.is_exact or machine.options.is_exact
+    tiling = _tiling(Problem.of(op), machine, op.image.dtype.itemsize, is_exact)
     return [_reference.convolution(vars(tiling), op)]
