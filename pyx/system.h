@@ -18,6 +18,7 @@ typedef struct {
 #define WIN32_LEAN_AND_MEAN
 #define NOGDI
 #define NOMINMAX
+#define NOUSER
 #include <malloc.h>
 #include <process.h>
 #include <windows.h>
