@@ -17,6 +17,7 @@ interpreter of a BVLC Caffe.
 """
 
 import argparse
+import contextlib
 import json
 import os
 import signal
@@ -128,7 +129,8 @@ def race(engines: list[str], folder: Path, rounds: int, isa: str | None) -> dict
         for _ in range(rounds):
             for engine, worker in list(workers.items()):
                 worker.send_signal(signal.SIGCONT)
-                print(file=worker.stdin, flush=True)
+                with contextlib.suppress(BrokenPipeError):  # it then gives no reply either
+                    print(file=worker.stdin, flush=True)
                 if not (reply := worker.stdout.readline()):
                     results[engine] = {"fault": f"died with status {workers.pop(engine).wait()}"}
                     continue
