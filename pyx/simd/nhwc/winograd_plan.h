@@ -15,6 +15,7 @@ enum {
     MIN_RESIDENT_TILES = 8,
     MIN_DISTANT_TILES = 32,
     MIN_SPLITTING_THREADS = 3,
+    NEAR_IMAGES = 2,  /* times L2's size, up to which prefetching them gains nothing */
     OUTPUT_TILES = 4, /* in a task that only transforms sums */
 };
 
@@ -121,7 +122,7 @@ static void block_winograd(WindowPlan *plan, const Hardware *hardware) {
         plan->row_block = balanced_rows(plan, tiles, share, threads);
         plan->panel_block = panels;
     }
-    plan->prefetches = !plan->shares_transform && pixel_floats(plan) > threads * hardware->l2;
+    plan->prefetches = !plan->shares_transform && pixel_floats(plan) > NEAR_IMAGES * hardware->l2;
 }
 
 #define WINOGRAD_ALGORITHM(which)                                                                  \
