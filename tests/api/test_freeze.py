@@ -4,6 +4,11 @@ import numpy as np
 import pytest
 
 import pycaffe_lite as caffe
+from pycaffe_lite import system
+from pycaffe_lite.backend.cpu.backend import CPU
+from pycaffe_lite.backend.cpu.inference import prepared
+from pycaffe_lite.backend.cpu.machine import Machine
+from pycaffe_lite.ir.options import changed_options, process
 from tests.helpers import assert_close, conv, inputs, layer, net_of, randomize, tolerance_of
 from tests.random_nets import random_net, resized
 from tests.recordings.player import Player, cases, play
@@ -31,6 +36,21 @@ def test_random_graphs(typed, seed):
         for name, got in frozen.forward(x=x).items():
             assert got.dtype == typed.dtype
             assert_close(got, expected[name], tolerance_of(typed.dtype))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_work_is_cut_finer_for_cores_of_unequal_speed(seed, monkeypatch):
+    monkeypatch.setattr(system, "has_unequal_cores", lambda: True)
+    monkeypatch.setattr(prepared, "machine_for", Machine)  # not the one that is cached
+    random = np.random.default_rng(seed)
+    text = random_net(random)
+    net, exact = (randomize(net_of(text, dtype=dtype)) for dtype in (np.float32, np.float64))
+    x = random.normal(size=net.blobs["x"].shape)
+    with changed_options(threads=2):
+        assert Machine(CPU.isa, process.options).planned_threads == 6
+        found = net.freeze().forward(x=x)
+    for name, expected in exact.forward(x=x).items():
+        assert_close(found[name], expected)
 
 
 class FreezingPlayer(Player):
