@@ -174,3 +174,13 @@ def test_segnets_bn_shows_its_statistics():
     found = net_of(HEAD + layer("BN", "bn", "x", "", "y mean variance"), caffe.TRAIN).forward(x=X)
     assert_close(found["mean"], X.mean((0, 2, 3), keepdims=True))
     assert_close(found["variance"], X.var((0, 2, 3), keepdims=True))
+
+
+def test_segnets_accuracy_takes_the_void_label_for_a_miss(typed):
+    text = inputs(x=(1, 2, 4), t=(1, 4)) + layer("Accuracy", "a", "x t", "", "y each")
+    data = {"x": [[[-1, -1, -1, -1], [-2, -2, -2, -2]]], "t": [[0, 2, 1, 0]]}
+    found = net_of('fork: "segnet"\n' + text, dtype=typed.dtype).forward(**data)
+    assert found["y"] == 0.5
+    assert found["each"].ravel().tolist() == [1, 0]
+    with pytest.raises(ValueError, match="the label 2 is out of range"):
+        net_of(text, dtype=typed.dtype).forward(**data)

@@ -26,12 +26,17 @@ def counts(label: Symbol, ignored: Symbol) -> Symbol:
     return whole(label) != ignored
 
 
+def is_in_range(label: Symbol, limit: Symbol) -> Symbol:
+    """Whether it rounds to one of 0 to limit - 1."""
+    return (label > -1) * (label < limit)
+
+
 def ignored_label(param: caffe_pb2.LossParameter | caffe_pb2.AccuracyParameter) -> float:
     return param.ignore_label if param.HasField("ignore_label") else NO_LABEL
 
 
 def _offence(label: Symbol, limit: Symbol, ignored: Symbol) -> Symbol:
-    is_fine = (label > -1) * (label < limit) + (whole(label) == ignored)
+    is_fine = is_in_range(label, limit) + (whole(label) == ignored)
     return where(is_fine, -inf, where(label == label, maximum(label, -3e38), inf))
 
 

@@ -14,6 +14,7 @@ from pycaffe_lite.layer.parts.labels import (
     describe_pick,
     describe_range_check,
     ignored_label,
+    is_in_range,
     whole,
 )
 from pycaffe_lite.layer.registry import register_layer
@@ -28,6 +29,10 @@ def _outranks(x: Symbol, index: Symbol, own: Symbol, label: Symbol, order: Symbo
     return 1 - (x * order < own * order) - (x == own) * (index * order <= whole(label) * order)
 
 
+def _is_hit(rank: Symbol, top_k: Symbol, counted: Symbol, label: Symbol, classes: Symbol) -> Symbol:
+    return (rank < top_k) * counted * is_in_range(label, classes)
+
+
 @register_layer("Accuracy")
 class Accuracy(ComputeLayer):
     """An optional second top has each class's accuracy. With no label to count, the result is 0."""
@@ -35,6 +40,7 @@ class Accuracy(ComputeLayer):
     blocks = ("accuracy_param",)
     bottoms, tops = exactly(2), between(1, 2)
     score_of_absent_class = 0.0
+    refuses_unknown_labels = True
 
     def settings(self) -> AccuracyParameter:
         return self.layer_param.accuracy_param
@@ -54,11 +60,12 @@ class Accuracy(ComputeLayer):
         x, labels = bottom[0].reshape(*self.view), bottom[1].reshape(outer, 1, inner)
         ignored, index = ignored_label(param), self.counting(classes)[:, None]
         hit, counted = self.scratch("hit", labels.shape), self.scratch("counted", labels.shape)
-        describe_range_check(self, program, "the label", labels, classes, ignored)
+        if self.refuses_unknown_labels:
+            describe_range_check(self, program, "the label", labels, classes, ignored)
         own = describe_pick(self, program, x, labels)
         program.sum(hit, _outranks, x, index, own, labels, -1 if param.min_is_better else 1)
         program.map(counted, counts, labels, ignored)
-        program.map(hit, lambda rank, counted, k: (rank < k) * counted, hit, counted, param.top_k)
+        program.map(hit, _is_hit, hit, param.top_k, counted, labels, classes)
 
         def describe_ratio(result: Tensor, empty: float, term: Function, *inputs: Tensor) -> None:
             total = self.scratch(f"total of {result.size}", result.shape)

@@ -20,9 +20,10 @@ from pycaffe_lite.proto import caffe_pb2
 
 
 class SegNetAccuracy(Accuracy):
-    """A class that the batch lacks scores 1."""
+    """A class that the batch lacks scores 1, and a label of no class is a miss."""
 
     score_of_absent_class = 1.0
+    refuses_unknown_labels = False  # its recipes ignore the void label in the loss only
 
     def resolve(self, bottom: Shapes) -> Shapes:
         total, (classes,) = super().resolve(bottom)
