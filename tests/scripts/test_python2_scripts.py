@@ -237,3 +237,13 @@ for shown in Image(data=held), Image(held), Image('a.jpg'):
 def test_a_scipy_that_has_no_misc():
     script = "import scipy\nscipy.__path__ = []\nfrom scipy.misc import imread\nprint(imread)"
     assert "function imread" in run(written("new.py", script)).stdout
+
+
+def test_pils_modules_have_their_bare_names():
+    source = """import Image, ImageDraw
+from ImageOps import mirror
+picture = Image.new("L", (2, 1))
+ImageDraw.Draw(picture).point((0, 0), 200)
+print list(bytearray(mirror(picture).resize((4, 1)).tobytes()))
+"""
+    assert run("--python2", written("bare.py", source)).stdout == "[0, 0, 200, 200]\n"

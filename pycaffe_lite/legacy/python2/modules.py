@@ -27,6 +27,7 @@ from pycaffe_lite.legacy.python2.calls import as_value
 from pycaffe_lite.legacy.python2.order import iterated
 from pycaffe_lite.legacy.python2.strings import as_bytes
 
+PIL_MODULES = "Image ImageChops ImageDraw ImageEnhance ImageFilter ImageFont ImageOps ImageStat"
 # Each old module, and those that have its names now.
 MOVED = {
     "ConfigParser": "configparser",
@@ -45,6 +46,7 @@ MOVED = {
     "urllib": "urllib urllib.request urllib.parse",
     "urllib2": "urllib.request urllib.error urllib.parse",
     "urlparse": "urllib.parse",
+    **{name: f"PIL.{name}" for name in PIL_MODULES.split()},  # Pillow put them in a package
 }
 STRING_METHODS = "find lower lstrip replace rfind rstrip split strip upper zfill"
 ABSTRACT_CLASSES = "Callable Hashable Iterable Iterator Mapping MutableMapping Sequence Set Sized"
