@@ -38,6 +38,7 @@ IS_ABI3 = os.environ.get("PYCAFFE_LITE_ABI3") == "1"
 PORTABLE = {"portable": (16, 2, [])}
 ISAS = {
     "x86_64": {
+        **PORTABLE,
         "avx2": (32, 2, ["-mavx2", "-mfma"]),
         "avx512": (64, 4, ["-mavx512f", "-mavx512dq", "-mfma"]),
     },
@@ -165,7 +166,7 @@ class BuildExtensions(build_ext):
     def build_extension(self, ext: Extension) -> None:
         if ext.name.endswith("._kernels"):
             ext.libraries.append("m")
-            isas = PORTABLE | ISAS.get(MACHINE, {})
+            isas = ISAS.get(MACHINE, PORTABLE)
             with ThreadPoolExecutor() as threads:
                 builds = [
                     threads.submit(self.compile_for_isa, source, name, *settings)

@@ -11,10 +11,12 @@ const Isa *supported_isa(int rank) {
     const int level = x86_level();
     if (level >= X86_AVX512) found[count++] = &isa_avx512;
     if (level >= X86_AVX2) found[count++] = &isa_avx2;
-#elif defined(__aarch64__)
-    found[count++] = &isa_neon;
 #endif
+#if defined(__aarch64__) /* every such core has NEON */
+    found[count++] = &isa_neon;
+#else
     found[count++] = &isa_portable;
+#endif
     return rank < count ? found[rank] : NULL;
 }
 

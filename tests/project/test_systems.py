@@ -24,7 +24,9 @@ def test_this_processor_has_tuned_kernels_and_the_system_tells_its_cores():
     features = core._multiarray_umath.__cpu_features__
     needs = {"avx2": ["AVX2", "FMA3"], "avx512": ["AVX512F", "AVX512DQ"], "neon": ["ASIMD"]}
     expected = {name for name, flags in needs.items() if all(map(features.get, flags))}
-    assert {isa.name for isa in supported_isas()} == {"portable", *expected}
+    if "neon" not in expected:
+        expected.add("portable")
+    assert {isa.name for isa in supported_isas()} == expected
     assert 1 <= len(system.allowed_cores()) <= os.cpu_count()
 
 
